@@ -1,0 +1,1 @@
+//! Reads token shards as one run of tokens.
