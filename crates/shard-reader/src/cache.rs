@@ -1,0 +1,178 @@
+//! Files that are derived once and shared by every process of a user.
+//!
+//! An entry is its content, then its length, key and checksum. It is built under a lock, in a file that is
+//! renamed when whole, so a killed builder leaves nothing that looks finished. Keys cover everything that
+//! the content depends on, so an entry is never updated, only rebuilt when damaged.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+use crate::storage::{Location, Opened};
+use crate::{Error, Result};
+
+/// Ends every entry. Changing the layout of any entry needs a new one.
+const MAGIC: &[u8; 8] = b"tfcache1";
+const TRAILER: u64 = 40;
+const CHUNK: usize = 256 << 10;
+/// A larger entry is checksummed once, and after that only when its file shows a change.
+const ALWAYS_CHECKED: u64 = 4 << 20;
+
+/// Joins a file's key with the settings that shape what is derived from it.
+pub(crate) fn key(content: u128, settings: impl std::fmt::Debug) -> u128 {
+    xxh3_128(format!("{content:x} {settings:?}").as_bytes())
+}
+
+pub(crate) struct Cache {
+    folder: Option<PathBuf>,
+    is_default: bool,
+}
+
+impl Cache {
+    pub fn new(folder: Option<&Path>) -> Self {
+        let default = || {
+            let xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+            Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("tokenfeed"))
+        };
+        let given = folder.map(|folder| std::path::absolute(folder).unwrap_or_else(|_| folder.into()));
+        Self { is_default: given.is_none(), folder: given.or_else(default) }
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.is_default
+    }
+
+    pub fn error(&self, cause: io::Error) -> Error {
+        let path = self.folder.as_deref().unwrap_or(Path::new("cache_dir")).display().to_string();
+        Error::Cache { path, cause }
+    }
+
+    fn folder(&self) -> io::Result<&Path> {
+        self.folder.as_deref().ok_or_else(|| io::Error::other("this user has no home folder"))
+    }
+
+    /// A nameless file for a builder's overflow.
+    #[allow(dead_code)]
+    pub fn spill(&self) -> io::Result<File> {
+        tempfile::tempfile_in(self.folder()?)
+    }
+
+    /// The content for `key`, written by `build` unless a sound entry exists.
+    pub fn entry(
+        &self,
+        kind: &str,
+        key: u128,
+        build: impl FnOnce(&mut Writer) -> Result<()>,
+    ) -> Result<Opened> {
+        let failed = |cause| self.error(cause);
+        let folder = self.folder().map_err(failed)?;
+        let path =
+            folder.join(format!("{}-{key:032x}", kind.replace(|c: char| !c.is_ascii_alphanumeric(), "-")));
+        if let Some(entry) = sound_entry(&path, key) {
+            return Ok(entry);
+        }
+        fs::create_dir_all(folder).map_err(failed)?;
+        let lock =
+            File::options().create(true).append(true).open(path.with_extension("lock")).map_err(failed)?;
+        // Under the lock the name is fixed, so the next builder overwrites what a killed one left.
+        let partial = match wait_for(&lock) {
+            Ok(()) => path.with_extension("partial"),
+            Err(cause) => {
+                tracing::debug!(%cause, "the cache's file system has no locks, so work may be repeated");
+                let unique =
+                    tempfile::Builder::new().suffix(".partial").tempfile_in(folder).map_err(failed)?;
+                unique.path().into()
+            }
+        };
+        if let Some(entry) = sound_entry(&path, key) {
+            return Ok(entry);
+        }
+        let write = || {
+            let file = BufWriter::with_capacity(CHUNK, File::create(&partial).map_err(failed)?);
+            let mut writer = Writer { file, hash: Xxh3::new(), len: 0 };
+            build(&mut writer)?;
+            writer.finish(key).and_then(|()| fs::rename(&partial, &path)).map_err(failed)
+        };
+        write().inspect_err(|_| drop(fs::remove_file(&partial)))?;
+        sound_entry(&path, key)
+            .ok_or_else(|| failed(io::Error::other("an entry was damaged as it was written")))
+    }
+}
+
+fn wait_for(lock: &File) -> io::Result<()> {
+    loop {
+        match lock.lock() {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            other => return other,
+        }
+    }
+}
+
+fn trailer(len: u64, key: u128, checksum: u64) -> Vec<u8> {
+    [&len.to_le_bytes()[..], &key.to_le_bytes(), MAGIC, &checksum.to_le_bytes()].concat()
+}
+
+fn sound_entry(path: &Path, key: u128) -> Option<Opened> {
+    let location = Location::local(path);
+    let file = location.open().ok()?;
+    let len = file.size().checked_sub(TRAILER)?;
+    // Names the state of the file in which its checksum last held.
+    let stamp_path = path.with_extension("checked");
+    let stamp =
+        (len > ALWAYS_CHECKED && file.unsettled_for().is_zero()).then(|| file.content_key().to_le_bytes());
+    if stamp.is_none_or(|stamp| !fs::read(&stamp_path).is_ok_and(|stored| stored == stamp)) {
+        let (mut hash, mut buffer) = (Xxh3::new(), vec![0; len.min(CHUNK as u64) as usize]);
+        for offset in (0..len).step_by(CHUNK) {
+            let chunk = &mut buffer[..(len - offset).min(CHUNK as u64) as usize];
+            file.read_at(offset, chunk).ok()?;
+            hash.update(chunk);
+        }
+        if file.bytes_at(len, TRAILER).ok()? != trailer(len, key, hash.digest()) {
+            tracing::warn!(path = %location, "rebuilding a damaged cache entry");
+            return None;
+        }
+        if let Some(stamp) = stamp {
+            // Without the stamp the entry is merely checked again.
+            let _ = fs::write(&stamp_path, stamp);
+        }
+    }
+    Some(file.standing_for(&location, len))
+}
+
+/// The content of a new entry.
+pub(crate) struct Writer {
+    file: BufWriter<File>,
+    hash: Xxh3,
+    len: u64,
+}
+
+impl Writer {
+    /// Forgets all that was written.
+    pub fn restart(&mut self) -> io::Result<()> {
+        self.file.rewind()?;
+        (self.hash, self.len) = (Xxh3::new(), 0);
+        self.file.get_ref().set_len(0)
+    }
+
+    fn finish(mut self, key: u128) -> io::Result<()> {
+        self.file.write_all(&trailer(self.len, key, self.hash.digest()))?;
+        self.file.flush()?;
+        // A small entry torn by a power cut fails its checksum. A large one may not be checked again.
+        if self.len > ALWAYS_CHECKED { self.file.get_ref().sync_data() } else { Ok(()) }
+    }
+}
+
+impl Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.hash.update(&bytes[..written]);
+        self.len += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}

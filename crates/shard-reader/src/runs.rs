@@ -1,0 +1,57 @@
+//! Finds which of many consecutive runs holds a token, in constant time on average.
+//!
+//! It serves both the shards of a source and the records of a shard. The table is one array of words, so
+//! that it can live in the cache: the count, the bucket width, a `(first token, value)` pair for each run
+//! and for the end, then for each bucket of tokens the run that holds its first.
+
+use crate::Words;
+
+pub(crate) struct Runs(Words);
+
+/// The run that holds a token.
+pub(crate) struct Run {
+    pub start: u64,
+    pub end: u64,
+    pub value: u64,
+}
+
+impl Runs {
+    /// The table for runs of these lengths, each with a value. The lengths' sum must fit `u64`.
+    pub fn table(runs: impl IntoIterator<Item = (u64, u64)>) -> Vec<u64> {
+        let (mut words, mut total) = (vec![0, 0], 0);
+        for (len, value) in runs {
+            words.extend([total, value]);
+            total += len;
+        }
+        let count = words.len() / 2 - 1;
+        words.extend([total, 0]);
+        let shift = (total / count.max(1) as u64).max(1).ilog2();
+        (words[0], words[1]) = (count as u64, shift.into());
+        let mut run = 0;
+        for bucket in 0..=total >> shift {
+            while run + 1 < count && words[4 + 2 * run] <= bucket << shift {
+                run += 1;
+            }
+            words.push(run as u64);
+        }
+        words.push(count.saturating_sub(1) as u64);
+        words.shrink_to_fit();
+        words
+    }
+
+    pub fn new(table: impl Into<Words>) -> Self {
+        Self(table.into())
+    }
+
+    /// The run that holds `token`, which must lie before the end. It is never an empty one.
+    #[inline]
+    pub fn find(&self, token: u64) -> Run {
+        let words = &*self.0;
+        let (pairs, buckets) = words[2..].split_at(2 * words[0] as usize + 2);
+        let pairs = pairs.as_chunks::<2>().0;
+        let bucket = (token >> words[1]) as usize;
+        let (first, last) = (buckets[bucket] as usize, buckets[bucket + 1] as usize);
+        let run = first + pairs[first + 1..last + 1].partition_point(|pair| pair[0] <= token);
+        Run { start: pairs[run][0], end: pairs[run + 1][0], value: pairs[run][1] }
+    }
+}

@@ -1,0 +1,94 @@
+//! Questions about a source's content: its fingerprint, and its largest token.
+
+use std::ops::Range;
+
+use super::{ShardPrint, Source};
+use crate::spec::{PADDING, print};
+use crate::work::{self, Progress, percent};
+use crate::{Error, Result};
+
+impl Source {
+    /// One print for each shard with tokens inside `tokens`, of the part inside it. So a grown file that
+    /// is held to its old length keeps its print, as does a file converted to another format.
+    pub fn fingerprint(&self, tokens: Range<u64>) -> Result<Vec<ShardPrint>> {
+        let take = |_, (shard, part)| self.print(shard, part, true);
+        work::map(self.parts(tokens).collect(), self.store.threads(), take).into_iter().collect()
+    }
+
+    /// The print of part of a shard. With `may_recall`, a whole shard's is not taken again.
+    pub(super) fn print(&self, shard: usize, part: Range<u64>, may_recall: bool) -> Result<ShardPrint> {
+        let spec = &self.specs[shard];
+        let recall = |known: Option<u64>| known.filter(|_| may_recall && part == (0..spec.count));
+        let hash = match recall(spec.print) {
+            _ if spec.is_hole() => 0,
+            Some(hash) => hash,
+            None => {
+                let tokens = spec.tokens.reader()?;
+                print(part.clone(), |at, out| tokens.read(at, out))?
+            }
+        };
+        let mask_hash = spec.mask.as_ref().map(|mask| match recall(mask.print) {
+            Some(hash) => Ok(hash),
+            None => print(part.clone(), self.flag_reader(shard)?),
+        });
+        Ok(ShardPrint {
+            shard,
+            offset: part.start,
+            tokens: part.end - part.start,
+            hash,
+            mask_hash: mask_hash.transpose()?,
+        })
+    }
+
+    /// Reads a shard's mask without the pool.
+    pub(super) fn flag_reader(&self, shard: usize) -> Result<impl FnMut(u64, &mut [u8]) -> Result<()>> {
+        let spec = &self.specs[shard];
+        let mask =
+            spec.mask.as_ref().map(|mask| Ok::<_, Error>((mask, mask.values.reader()?))).transpose()?;
+        let tokens =
+            mask.as_ref().filter(|(mask, _)| mask.needs_ids()).map(|_| spec.tokens.reader()).transpose()?;
+        Ok(move |at, out: &mut [u8]| {
+            out.fill(1);
+            let Some((mask, reader)) = &mask else { return Ok(()) };
+            let (mut values, mut ids) = (vec![0; out.len()], vec![0; out.len()]);
+            reader.read(at, &mut values)?;
+            tokens.as_ref().map_or(Ok(()), |tokens| tokens.read(at, &mut ids))?;
+            mask.flags(&self.shards[shard], at, &values, &ids, out)
+        })
+    }
+
+    /// The largest token inside `tokens` plus one, by reading them all. Holes and -100 are skipped, and
+    /// any other negative token is an error.
+    pub fn vocab_size(&self, tokens: Range<u64>) -> Result<u64> {
+        let (stretches, progress) = (self.stretches(tokens), Progress::new());
+        let total = stretches.len() as u64;
+        let sizes = work::map(stretches, self.store.threads(), |number, (shard, part)| {
+            progress.report(|| format!("scanning tokens: {}%", percent(number as u64, total)));
+            self.check_tokens(shard, part, None)
+        });
+        sizes.into_iter().try_fold(0, |largest, size| Ok(size?.max(largest)))
+    }
+
+    /// The largest token in part of a shard plus one, which must not exceed `limit`.
+    pub(super) fn check_tokens(&self, shard: usize, part: Range<u64>, limit: Option<u64>) -> Result<u64> {
+        let (spec, mut largest) = (&self.specs[shard], 0);
+        if spec.is_hole() {
+            return Ok(0);
+        }
+        // A negative token counts as a huge one.
+        let needs = |token: i64| if token == PADDING { 0 } else { (token as u64).saturating_add(1) };
+        let limit = limit.unwrap_or(u64::MAX).min(1 << 63);
+        spec.tokens.reader()?.scan(part, |at, tokens| {
+            largest = tokens.iter().map(|&token| needs(token)).fold(largest, u64::max);
+            let bad = (largest > limit).then(|| (at..).zip(tokens).find(|&(_, &token)| needs(token) > limit));
+            let Some((offset, &token)) = bad.flatten() else { return Ok(()) };
+            let problem = if token < 0 {
+                "is negative, and only -100 may be; check dtype, or regenerate the file".into()
+            } else {
+                format!("is not below vocab_size {limit}; check vocab_size, dtype and the tokenizer")
+            };
+            Err(Error::Token { path: self.path(shard), offset, token, problem })
+        })?;
+        Ok(largest)
+    }
+}

@@ -1,0 +1,77 @@
+//! Reads every byte that a run could read, and names each bad file.
+
+use super::Source;
+use super::open::{self, Pending};
+use crate::formats::{Context, Facts};
+use crate::{Error, Result, SourceOptions, Store, work};
+
+/// Flags checked at a time.
+const MASK_CHUNK: u64 = 32 << 10;
+
+/// What [`verify`] found.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The shards looked at, bad ones included.
+    pub shards: usize,
+    /// The tokens in the sound shards.
+    pub tokens: u64,
+    /// One error for each bad file, in the shards' order.
+    pub problems: Vec<Error>,
+}
+
+/// Reads everything in a source: checksums, indexes, masks and tokens, which must be below `vocab_size`.
+///
+/// Unlike [`Source::open`] it goes on after a bad file. It fails only when the shards cannot be listed.
+pub fn verify(options: &SourceOptions, store: &Store, vocab_size: Option<u64>) -> Result<Report> {
+    let context = Context::new(options, store);
+    let (pending, facts) = open::list(&context)?;
+    let mut report = Report { shards: pending.len(), tokens: 0, problems: Vec::new() };
+    let checked = work::map(pending, store.threads(), |number, shard| {
+        context.progress.report(|| format!("verifying shard {} of {}", number + 1, report.shards));
+        check(shard, &context, vocab_size)
+    });
+    let (mut shards, mut specs) = (Vec::new(), Vec::new());
+    for shard in checked {
+        match shard {
+            Ok(sound) => {
+                report.tokens += sound.count;
+                shards.extend(sound.shards);
+                specs.extend(sound.specs);
+            }
+            Err(problem) => report.problems.push(problem),
+        }
+    }
+    match Source::join(shards, specs, facts, store) {
+        Ok(source) if report.problems.is_empty() => {
+            report.problems.extend(options.range.resolve(source.count).err())
+        }
+        joined => report.problems.extend(joined.err()),
+    }
+    Ok(report)
+}
+
+/// Checks one shard, as a source of its own.
+fn check(shard: Pending, context: &Context<'_>, vocab_size: Option<u64>) -> Result<Source> {
+    let (info, spec) = shard.describe(context)?;
+    let source = Source::join(vec![info], vec![spec], Facts::default(), context.store)?;
+    let (info, spec, count) = (&source.shards[0], &source.specs[0], source.count);
+    if !spec.is_hole() {
+        spec.audit.as_ref().map_or(Ok(()), |audit| audit(spec))?;
+        source.check_tokens(0, 0..count, vocab_size)?;
+        spec.index.as_ref().map_or(Ok(()), |index| index.for_each(info, count, drop))?;
+        if spec.mask.is_some() {
+            let (mut read, mut flags) = (source.flag_reader(0)?, vec![0; MASK_CHUNK as usize]);
+            for at in (0..count).step_by(MASK_CHUNK as usize) {
+                read(at, &mut flags[..MASK_CHUNK.min(count - at) as usize])?;
+            }
+        }
+        if source.print(0, 0..count, true)? != source.print(0, 0..count, false)? {
+            return Err(Error::damaged(
+                info,
+                "its tokens or mask differ from the fingerprint recorded for them",
+            ));
+        }
+    }
+    Ok(source)
+}
