@@ -32,6 +32,8 @@ mod index;
 mod input;
 mod kinds;
 mod listing;
+#[doc(hidden)]
+pub mod manifest;
 mod mask;
 mod names;
 mod pool;

@@ -75,6 +75,9 @@ impl<'a> Lister<'a> {
             || Ok::<_, Error>(prefixed("idx").kind()?.is_some() || prefixed("bin").kind()?.is_some());
         let file = match location.kind()? {
             Some(Kind::Folder) => return self.folder(&location.as_folder()),
+            Some(Kind::File) if location.name() == crate::manifest::FILE_NAME => {
+                return self.folder(location.folder());
+            }
             Some(Kind::File) => match location.name().strip_suffix(".idx") {
                 Some(prefix) => location.folder().join(format!("{prefix}.bin")),
                 None => location.clone(),
@@ -93,6 +96,7 @@ impl<'a> Lister<'a> {
         if !self.catalogs.contains_key(folder)
             || self.catalogs[folder].get(&location).is_some_and(Plan::is_taken)
         {
+            formats::manifest::check_settled(folder, neighbours)?;
             let mut plans = HashMap::new();
             if let Some(catalog) = formats::catalog(folder, neighbours, self.context)? {
                 self.facts.push(catalog.facts);

@@ -109,6 +109,11 @@ impl Location {
         }
     }
 
+    /// The size of a file that must exist, unless asking would cost a request.
+    pub fn local_size(&self) -> Result<Option<u64>> {
+        fs::metadata(self.path()).map(|metadata| Some(metadata.len())).map_err(|cause| Error::io(self, cause))
+    }
+
     pub fn open(&self) -> Result<Opened> {
         let open = system::open_without_blocking(&self.path()).and_then(|file| Ok((file.metadata()?, file)));
         let (metadata, file) = open.map_err(|cause| Error::io(self, cause))?;

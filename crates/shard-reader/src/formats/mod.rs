@@ -4,6 +4,7 @@
 //! read them. Any other file is recognised by its first bytes and by the files beside it.
 
 mod decode;
+pub(crate) mod manifest;
 pub(crate) mod npy;
 mod raw;
 mod text;
@@ -108,11 +109,11 @@ impl Plan {
 
 /// Reads the folder's own index, if it has one.
 pub(crate) fn catalog(
-    _folder: &Folder,
-    _neighbours: &Neighbours,
-    _context: &Context<'_>,
+    folder: &Folder,
+    neighbours: &Neighbours,
+    context: &Context<'_>,
 ) -> Result<Option<Catalog>> {
-    Ok(None)
+    manifest::catalog(folder, neighbours, context)
 }
 
 /// Opens a file and reads its first bytes.

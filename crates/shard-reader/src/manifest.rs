@@ -1,0 +1,344 @@
+//! `tokenfeed.json`, and the little else that `shard_writer` must do exactly as this crate does.
+//!
+//! Datasets outlive programs. A field may be added if an older reader can do without it; any other
+//! change needs a new [`VERSION`].
+
+use std::cmp::Ordering;
+use std::fmt::{self, Display};
+use std::io::{self, BufReader};
+use std::path::{Component, Path};
+use std::str::FromStr;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::storage::{Location, Opened};
+use crate::{Dtype, Error, Result, names, spec};
+
+/// The manifest's name in its folder.
+pub const FILE_NAME: &str = "tokenfeed.json";
+/// The folder beside it in which builds work.
+pub const STAGING: &str = "tokenfeed.tmp";
+/// A file in [`STAGING`] that exists while shards are moved into place.
+pub const PUBLISHING: &str = "publishing.tmp";
+/// The newest version of the format.
+pub const VERSION: u32 = 1;
+
+/// Room for about three million shards.
+const MAX_BYTES: u64 = 1 << 30;
+/// Small enough that a file's size in bytes cannot overflow.
+const MAX_COUNT: u64 = 1 << 60;
+
+/// A dataset. `docs/dataset-format.md` describes each field.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the format's own page describes them")]
+pub struct Manifest {
+    version: u32,
+    pub shard_format: ShardFormat,
+    #[serde(with = "dtype_name")]
+    pub dtype: Dtype,
+    pub row_len: Option<u64>,
+    pub tokens: u64,
+    pub documents: Option<u64>,
+    pub tokenizer: Option<TokenizerEntry>,
+    pub eos_id: Option<u64>,
+    pub bos_id: Option<u64>,
+    pub shards: Vec<ShardEntry>,
+}
+
+/// The tokenizer that gave the ids.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TokenizerEntry {
+    /// What the user called it.
+    pub name: String,
+    /// Equal for tokenizers that give equal ids.
+    pub digest: String,
+}
+
+/// One shard.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the format's own page describes them")]
+pub struct ShardEntry {
+    pub file: String,
+    pub tokens: u64,
+    pub checksum: Hash,
+    pub fingerprint: Hash,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<IndexEntry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mask: Option<Box<MaskEntry>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub megatron_index: Option<Box<FileEntry>>,
+}
+
+/// The ends of the documents that end in a shard.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the format's own page describes them")]
+pub struct IndexEntry {
+    pub file: String,
+    pub documents: u64,
+    pub checksum: Hash,
+}
+
+/// A shard's loss mask.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the format's own page describes them")]
+pub struct MaskEntry {
+    pub file: String,
+    pub checksum: Hash,
+    pub fingerprint: Hash,
+}
+
+/// A file that only another tool reads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the format's own page describes them")]
+pub struct FileEntry {
+    pub file: String,
+    pub bytes: u64,
+    pub checksum: Hash,
+}
+
+/// An XXH3-64, written as 16 hexadecimal digits since JSON numbers lose bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hash(pub u64);
+
+impl Serialize for Hash {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{:016x}", self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Hash {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let digits = String::deserialize(deserializer)?;
+        let hash = u64::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 16);
+        hash.map(Self).ok_or_else(|| D::Error::custom("a hash is not 16 hexadecimal digits"))
+    }
+}
+
+/// A [`Dtype`] as its name, for `#[serde(with)]`.
+#[allow(missing_docs, reason = "serde sets their meaning")]
+pub mod dtype_name {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(dtype: &Dtype, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(dtype)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dtype, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    }
+}
+
+/// The kind of file that holds a built dataset's tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ShardFormat {
+    /// NumPy's `.npy`.
+    #[default]
+    Npy,
+    /// Megatron's `.bin` with its `.idx`.
+    Megatron,
+    /// llm.c's `.bin`.
+    Llmc,
+}
+
+impl ShardFormat {
+    /// Bytes before the first token.
+    #[doc(hidden)]
+    pub fn header_bytes(self) -> u64 {
+        match self {
+            Self::Npy => 128,
+            Self::Megatron => 0,
+            Self::Llmc => 1024,
+        }
+    }
+}
+
+impl Display for ShardFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for ShardFormat {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = [Self::Npy, Self::Megatron, Self::Llmc];
+        let found = known.into_iter().find(|known| name.eq_ignore_ascii_case(&known.to_string()));
+        found.ok_or_else(|| Error::setting("--out-format", format!("{name:?} is not npy, megatron or llmc")))
+    }
+}
+
+impl Manifest {
+    /// A dataset of no shards.
+    pub fn new(shard_format: ShardFormat, dtype: Dtype) -> Self {
+        let (row_len, tokens, documents, tokenizer, eos_id, bos_id, shards) = Default::default();
+        Self {
+            version: VERSION,
+            shard_format,
+            dtype,
+            row_len,
+            tokens,
+            documents,
+            tokenizer,
+            eos_id,
+            bos_id,
+            shards,
+        }
+    }
+
+    /// Reads and checks a local manifest.
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::read(&Location::local(path).open()?)
+    }
+
+    pub(crate) fn read(file: &Opened) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        if file.size() > MAX_BYTES {
+            return Err(Error::unusable(
+                file,
+                format!("has {} bytes, past the limit of {MAX_BYTES}", file.size()),
+            ));
+        }
+        // Streamed, so that the text of 100,000 entries is never in memory beside them.
+        let start = if file.head(3)? == b"\xEF\xBB\xBF" { 3 } else { 0 };
+        let text = || BufReader::with_capacity(file.size().min(4 << 20) as usize, file.reader(start));
+        let parsed = serde_json::from_reader::<_, Self>(text());
+        let version = match &parsed {
+            Ok(manifest) => Some(manifest.version),
+            Err(_) => serde_json::from_reader(text()).ok().map(|only: Versioned| only.version),
+        };
+        if let Some(version) = version.filter(|&version| version > VERSION) {
+            let problem = format!(
+                "has format version {version}, and this tokenfeed reads up to {VERSION}; upgrade tokenfeed"
+            );
+            return Err(Error::unusable(file, problem));
+        }
+        let manifest = parsed.map_err(|cause| match cause.is_io() {
+            true => Error::io(file, cause.into()),
+            false => Error::damaged(file, format!("is not a whole manifest ({cause})")),
+        })?;
+        manifest.check().map_err(|problem| Error::damaged(file, problem))?;
+        Ok(manifest)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let (mut tokens, mut documents) = (0u64, 0u64);
+        for shard in &self.shards {
+            let ends = shard.index.as_ref().map(|index| index.documents);
+            if shard.tokens > MAX_COUNT
+                || ends > Some(MAX_COUNT)
+                || ends.is_some() != self.documents.is_some()
+            {
+                return Err(format!("its counts for {} cannot be right", shard.file));
+            }
+            let is_inside = |file: &str| {
+                !file.is_empty()
+                    && Path::new(file).components().all(|part| matches!(part, Component::Normal(_)))
+            };
+            if let Some((file, _)) = self.files(shard).find(|(file, _)| !is_inside(file)) {
+                return Err(format!("it lists {file:?}, which is not inside its folder"));
+            }
+            tokens = tokens.saturating_add(shard.tokens);
+            documents = documents.saturating_add(ends.unwrap_or(0));
+        }
+        let stated = (self.tokens, self.documents.unwrap_or(0));
+        if (tokens, documents) != stated {
+            return Err(format!(
+                "it states {} tokens and {} documents, but its shards add up to {tokens} and {documents}",
+                stated.0, stated.1
+            ));
+        }
+        if self.version == 0 { Err("its version is 0".into()) } else { Ok(()) }
+    }
+
+    /// Each file of one of its shards, with its size in bytes. The tokens come first.
+    pub fn files<'a>(&self, shard: &'a ShardEntry) -> impl Iterator<Item = (&'a str, u64)> + use<'a> {
+        shard.files(self.shard_format, self.dtype)
+    }
+
+    /// The file's contents, with a line for each shard.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        const ONLY_STRING_KEYS: &str = "a manifest has only strings as keys";
+        let top = Self { shards: Vec::new(), tokenizer: self.tokenizer.clone(), ..*self };
+        let mut bytes = serde_json::to_vec_pretty(&top).expect(ONLY_STRING_KEYS);
+        bytes.truncate(bytes.len() - "]\n}".len());
+        for (number, shard) in self.shards.iter().enumerate() {
+            bytes.extend(if number == 0 { &b"\n    "[..] } else { b",\n    " });
+            serde_json::to_writer(&mut bytes, shard).expect(ONLY_STRING_KEYS);
+        }
+        bytes.extend(b"\n  ]\n}\n");
+        bytes
+    }
+}
+
+impl ShardEntry {
+    /// Each of its files, with its size in bytes. The tokens come first.
+    pub fn files(&self, format: ShardFormat, dtype: Dtype) -> impl Iterator<Item = (&str, u64)> {
+        let files = [
+            Some((&*self.file, format.header_bytes() + self.tokens * dtype.width())),
+            self.index.as_ref().map(|index| (&*index.file, index.documents * 8)),
+            self.mask.as_ref().map(|mask| (&*mask.file, self.tokens)),
+            self.megatron_index.as_ref().map(|index| (&*index.file, index.bytes)),
+        ];
+        files.into_iter().flatten()
+    }
+
+    /// The name of each of its files, in the order of [`files`](Self::files).
+    pub fn names_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let names = [
+            Some(&mut self.file),
+            self.index.as_mut().map(|index| &mut index.file),
+            self.mask.as_mut().map(|mask| &mut mask.file),
+            self.megatron_index.as_mut().map(|index| &mut index.file),
+        ];
+        names.into_iter().flatten()
+    }
+}
+
+/// The fingerprint of `count` tokens of `dtype`, or without one of as many mask flags. `read` fills
+/// bytes from a byte offset into them.
+pub fn fingerprint(
+    dtype: Option<Dtype>,
+    count: u64,
+    mut read: impl FnMut(u64, &mut [u8]) -> io::Result<()>,
+) -> io::Result<Hash> {
+    let mut read =
+        |at, out: &mut [u8]| read(at, out).map_err(|cause| Error::Io { path: String::new(), cause });
+    let print = match dtype {
+        None => spec::print(0..count, read),
+        Some(dtype) => spec::print(0..count, |at, out: &mut [i64]| {
+            let mut bytes = vec![0; out.len() * dtype.size()];
+            read(at * dtype.width(), &mut bytes).map(|()| _ = dtype.widen(&bytes, out))
+        }),
+    };
+    print
+        .map(Hash)
+        .map_err(|error| if let Error::Io { cause, .. } = error { cause } else { io::Error::other(error) })
+}
+
+/// The order in which a folder's files are read.
+pub fn natural_order(a: &str, b: &str) -> Ordering {
+    names::natural(a, b)
+}
+
+/// A file's extension in lower case, looking past that of a compressed file.
+pub fn extension(name: &str) -> String {
+    names::extension(name)
+}
+
+/// A glob for each split, if `names` hold training beside evaluation data.
+pub fn mixed_splits<'a>(names: impl Iterator<Item = &'a str>) -> Option<Vec<String>> {
+    names::mixed_splits(names.map(Into::into))
+}
+
+/// The three words with which an llm.c shard begins.
+pub fn llmc_header(dtype: Dtype, count: u64) -> [i32; 3] {
+    if dtype == Dtype::U16 { [20240520, 1, count as i32] } else { [20240801, 7, count as i32] }
+}

@@ -1,0 +1,71 @@
+//! A worker's job: one chunk of input to tokens.
+
+use std::borrow::Cow;
+
+use crate::chunk::{Batch, Chunk, Entry, JsonColumns, Texts, Tokens};
+use crate::input::jsonl;
+use crate::tokenizer::Encoder;
+use crate::{Result, Tokenizer};
+
+pub(crate) fn encode(chunk: Chunk, tokenizer: &Tokenizer, strip: bool) -> Result<Batch> {
+    match chunk {
+        Chunk::Texts(texts) => encode_texts(texts, tokenizer.encoder(), strip),
+        Chunk::JsonLines { bytes, columns } if columns.holds_ids => Ok(parse_ids(&bytes, &columns)),
+        Chunk::JsonLines { bytes, columns } => encode_lines(&bytes, &columns, tokenizer.encoder(), strip),
+        Chunk::Ids(batch) => Ok(batch),
+    }
+}
+
+fn encode_texts(texts: Texts, mut encoder: Encoder<'_>, strip: bool) -> Result<Batch> {
+    let Texts { text, mut entries, mut overlap, mut continues } = texts;
+    let mut rest = text.as_str();
+    for entry in &mut entries {
+        let ends = matches!(entry, Entry::Document(_));
+        let (Entry::Document(len) | Entry::Piece(len)) = entry else { continue };
+        let mut piece;
+        (piece, rest) = rest.split_at(*len);
+        if strip && !continues {
+            piece = piece.trim_start();
+        }
+        if strip && ends {
+            piece = piece.trim_end();
+        }
+        *len = encoder.push(piece, std::mem::take(&mut overlap))?;
+        continues = !ends;
+    }
+    Ok(Batch { tokens: Tokens::Narrow(encoder.finish()), entries, ..Batch::default() })
+}
+
+fn encode_lines(bytes: &[u8], columns: &JsonColumns, mut encoder: Encoder<'_>, strip: bool) -> Result<Batch> {
+    let mut batch = Batch::default();
+    for line in jsonl::lines(bytes) {
+        batch.lines += 1;
+        let Some(line) = line else { continue };
+        let text: Result<Cow<'_, str>, String> = jsonl::text(line, &columns.value);
+        batch.entries.push(match text {
+            Ok(text) => Entry::Document(encoder.push(if strip { text.trim() } else { &text }, 0)?),
+            Err(problem) => Entry::Bad { number: batch.lines, problem },
+        });
+    }
+    batch.tokens = Tokens::Narrow(encoder.finish());
+    Ok(batch)
+}
+
+fn parse_ids(bytes: &[u8], columns: &JsonColumns) -> Batch {
+    let mut batch = Batch::default();
+    let mut tokens = Vec::new();
+    for line in jsonl::lines(bytes) {
+        batch.lines += 1;
+        let Some(line) = line else { continue };
+        batch.entries.push(match jsonl::ids(line, columns) {
+            Ok((ids, mask)) => {
+                tokens.extend_from_slice(&ids);
+                batch.mask.extend(mask);
+                Entry::Document(ids.len())
+            }
+            Err(problem) => Entry::Bad { number: batch.lines, problem },
+        });
+    }
+    batch.tokens = Tokens::Wide(tokens);
+    batch
+}

@@ -1,0 +1,182 @@
+//! Text in a column of a Parquet or Arrow file. Columns of ids are left to `shard_reader`.
+
+use std::fs::File;
+use std::io::{BufReader, Read, Seek};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatchReader};
+use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_schema::{DataType, Schema};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use super::Reader;
+use super::stream::utf8;
+use crate::chunk::{CHUNK_BYTES, Chunk, Entry, Texts};
+use crate::error::list;
+use crate::{Error, InputFormat, Result};
+
+type Failure = Box<dyn std::error::Error>;
+/// The distinct texts of a batch, and which of them each row has.
+type Dictionary = (ArrayRef, Vec<usize>);
+
+/// What closes a whole Arrow stream. One that was cut between batches would still parse.
+const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
+
+pub(crate) struct ColumnReader {
+    name: String,
+    batches: Box<dyn RecordBatchReader>,
+    column: usize,
+    current: Option<(ArrayRef, Option<Dictionary>)>,
+    next_row: usize,
+    rows_read: u64,
+    size: u64,
+    rows: Option<u64>,
+    text_bytes: u64,
+}
+
+impl ColumnReader {
+    /// Opens the column of text; `None` if the file holds ids instead.
+    pub fn open(path: &Path, format: InputFormat, column: Option<&str>) -> Result<Option<Self>> {
+        let name = path.display().to_string();
+        let mut file = guarded(&name, || Ok(File::open(path)?))?;
+        let size = guarded(&name, || Ok(file.metadata()?.len()))?;
+        let (batches, column, rows): (Box<dyn RecordBatchReader>, _, _) = if format == InputFormat::Parquet {
+            let builder = guarded(&name, || Ok(ParquetRecordBatchReaderBuilder::try_new(file)?))?;
+            let Some(column) = text_column(&name, builder.schema(), column)? else { return Ok(None) };
+            let rows = builder.metadata().file_metadata().num_rows().max(1) as u64;
+            let bytes =
+                builder.metadata().row_groups().iter().map(|group| group.total_byte_size().max(0) as u64);
+            // Rows may be whole books, so a batch is sized by bytes.
+            let row_bytes = (bytes.fold(0, u64::saturating_add) / rows).max(1);
+            let batch_rows = (CHUNK_BYTES as u64 / row_bytes).clamp(1, 1024) as usize;
+            let only = ProjectionMask::roots(builder.parquet_schema(), [column]);
+            let batches =
+                guarded(&name, || Ok(builder.with_projection(only).with_batch_size(batch_rows).build()?))?;
+            (Box::new(batches), 0, Some(rows))
+        } else {
+            let batches = guarded(&name, || open_arrow(&mut file))?;
+            let Some(column) = text_column(&name, &batches.schema(), column)? else { return Ok(None) };
+            (batches, column, None)
+        };
+        Ok(Some(Self {
+            name,
+            batches,
+            column,
+            current: None,
+            next_row: 0,
+            rows_read: 0,
+            size,
+            rows,
+            text_bytes: 0,
+        }))
+    }
+
+    /// Moves to a batch with rows left; `false` at the end.
+    fn fill(&mut self) -> Result<bool> {
+        while self.current.as_ref().is_none_or(|(array, _)| self.next_row == array.len()) {
+            let Some(batch) = guarded(&self.name, || Ok(self.batches.next().transpose()?))? else {
+                return Ok(false);
+            };
+            let array = batch.column(self.column).clone();
+            let dictionary = array.as_any_dictionary_opt().filter(|words| !words.values().is_empty());
+            let dictionary = dictionary.map(|words| (words.values().clone(), words.normalized_keys()));
+            (self.current, self.next_row) = (Some((array, dictionary)), 0);
+        }
+        Ok(true)
+    }
+}
+
+fn open_arrow(file: &mut File) -> Result<Box<dyn RecordBatchReader>, Failure> {
+    let (mut first, mut last) = ([0; 6], [0; 8]);
+    file.read_exact(&mut first)?;
+    file.seek(std::io::SeekFrom::End(-8))?;
+    file.read_exact(&mut last)?;
+    file.rewind()?;
+    let reader = BufReader::new(file.try_clone()?);
+    if &first == b"ARROW1" {
+        Ok(Box::new(FileReader::try_new(reader, None)?))
+    } else if last == END_OF_STREAM {
+        Ok(Box::new(StreamReader::try_new(reader, None)?))
+    } else {
+        Err("it does not end as an Arrow stream does".into())
+    }
+}
+
+/// The Arrow crates panic on some damaged files, where they return errors for others.
+fn guarded<T>(name: &str, read: impl FnOnce() -> Result<T, Failure>) -> Result<T> {
+    let result =
+        catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err("its structure is broken".into()));
+    result.map_err(|error| {
+        Error::input(name, format!("cannot read it ({error}); if it is damaged, copy it again"))
+    })
+}
+
+fn text_column(name: &str, schema: &Schema, column: Option<&str>) -> Result<Option<usize>> {
+    fn is_text(data: &DataType) -> bool {
+        use DataType::{Binary, BinaryView, Dictionary, LargeBinary, LargeUtf8, Utf8, Utf8View};
+        matches!(data, Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView)
+            || matches!(data, Dictionary(_, values) if is_text(values))
+    }
+    let is_ids = |data: &DataType| match data {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            item.data_type().is_integer()
+        }
+        _ => false,
+    };
+    let wanted = column.unwrap_or("text");
+    let problem = match schema.column_with_name(wanted) {
+        Some((index, field)) if is_text(field.data_type()) => return Ok(Some(index)),
+        Some((_, field)) if is_ids(field.data_type()) => return Ok(None),
+        Some((_, field)) => {
+            format!("column {wanted:?} holds {}, not text or lists of ids", field.data_type())
+        }
+        None if column.is_none() && schema.fields().iter().any(|field| is_ids(field.data_type())) => {
+            return Ok(None);
+        }
+        None => format!("it has no column {wanted:?}"),
+    };
+    let names = list(schema.fields().iter().map(|field| format!("{:?}", field.name())));
+    Err(Error::input(name, format!("{problem}; pick one of {names} with --column")))
+}
+
+fn value(array: &dyn Array, row: usize) -> Result<&str, String> {
+    match array.data_type() {
+        _ if array.is_null(row) => Err("its text is null".into()),
+        DataType::Utf8 => Ok(array.as_string::<i32>().value(row)),
+        DataType::LargeUtf8 => Ok(array.as_string::<i64>().value(row)),
+        DataType::Utf8View => Ok(array.as_string_view().value(row)),
+        DataType::Binary => utf8(array.as_binary::<i32>().value(row)),
+        DataType::LargeBinary => utf8(array.as_binary::<i64>().value(row)),
+        DataType::BinaryView => utf8(array.as_binary_view().value(row)),
+        other => Err(format!("it holds {other}, not text")),
+    }
+}
+
+impl Reader for ColumnReader {
+    fn next(&mut self) -> Result<Option<Chunk>> {
+        let mut texts = Texts::default();
+        while !texts.is_full() && self.fill()? {
+            let Some((array, dictionary)) = &self.current else { break };
+            let text = match dictionary {
+                Some((words, keys)) if array.is_valid(self.next_row) => value(words, keys[self.next_row]),
+                _ => value(array, self.next_row),
+            };
+            self.next_row += 1;
+            self.rows_read += 1;
+            match text {
+                Ok(text) => texts.push(text),
+                Err(problem) => texts.entries.push(Entry::Bad { number: self.rows_read, problem }),
+            }
+        }
+        self.text_bytes += texts.text.len() as u64;
+        Ok(texts.into_chunk())
+    }
+
+    fn bytes_read(&self) -> u64 {
+        let by_rows = |rows| (u128::from(self.size) * u128::from(self.rows_read) / u128::from(rows)) as u64;
+        self.rows.map_or(self.text_bytes, by_rows).min(self.size)
+    }
+}

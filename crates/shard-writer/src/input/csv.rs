@@ -1,0 +1,218 @@
+//! CSV with a header line, as programs and spreadsheets write it.
+//!
+//! The separator is the one under which a line near the top names the wanted column. A row may
+//! have up to 64 MiB and 65,536 fields.
+
+use std::io::{self, BufRead};
+
+use csv_core::{ReadRecordResult, ReaderBuilder};
+
+use super::stream::{Stream, utf8};
+use super::{Reader, unreadable};
+use crate::chunk::{Chunk, Entry, MAX_RECORD_BYTES, Texts};
+use crate::error::list;
+use crate::{Error, Result};
+
+const SEPARATORS: &[u8] = b",\t;|";
+const MAX_FIELDS: usize = 1 << 16;
+/// Rows above the header, such as a title, that are passed over.
+const MAX_TITLE_ROWS: usize = 10;
+
+pub(crate) struct CsvReader {
+    name: String,
+    stream: Stream,
+    rows: Rows,
+    header: Header,
+    /// Whether the column's name leaves open that it holds ids, until a row shows that it does not.
+    may_hold_ids: bool,
+}
+
+struct Header {
+    separator: u8,
+    /// Rows above it.
+    above: usize,
+    column: usize,
+    /// Fields up to the last that has a name.
+    fields: usize,
+    /// Whether its line ends in CRLF, in which case line ends inside fields are read as LF.
+    crlf: bool,
+}
+
+/// The parser, and the row that it read last.
+struct Rows {
+    parser: csv_core::Reader,
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    fields: usize,
+    /// Where the row starts.
+    line: u64,
+    /// Whether the file ended inside its quotes.
+    unclosed: bool,
+}
+
+impl Rows {
+    fn new(separator: u8) -> Self {
+        let parser = ReaderBuilder::new().delimiter(separator).build();
+        Self { parser, bytes: vec![0; 1 << 10], ends: vec![0; 16], fields: 0, line: 1, unclosed: false }
+    }
+
+    /// Reads a row; `false` at the end.
+    fn advance(&mut self, input: &mut impl BufRead) -> io::Result<bool> {
+        // Blank lines are passed here, so that the row's own line is known.
+        while let Some(&byte @ (b'\r' | b'\n')) = input.fill_buf()?.first() {
+            self.parser.set_line(self.parser.line() + u64::from(byte == b'\n'));
+            input.consume(1);
+        }
+        (self.line, self.fields, self.unclosed) = (self.parser.line(), 0, false);
+        let (mut used, mut closing) = (0, false);
+        loop {
+            let available = input.fill_buf()?;
+            // A last line end closes the last row, unless a quote is still open.
+            let at_end = available.is_empty();
+            self.unclosed = at_end && closing;
+            let feed = if at_end && !closing { b"\n" } else { available };
+            let (result, read, written, ended) =
+                self.parser.read_record(feed, &mut self.bytes[used..], &mut self.ends[self.fields..]);
+            closing |= at_end && read > 0;
+            input.consume(if at_end { 0 } else { read });
+            used += written;
+            self.fields += ended;
+            match result {
+                ReadRecordResult::Record => return Ok(true),
+                ReadRecordResult::End => return Ok(false),
+                ReadRecordResult::InputEmpty => {}
+                ReadRecordResult::OutputFull if used < MAX_RECORD_BYTES => self.bytes.resize(used * 2, 0),
+                ReadRecordResult::OutputEndsFull if self.fields < MAX_FIELDS => {
+                    self.ends.resize(self.fields * 2, 0)
+                }
+                _ => {
+                    return Err(io::Error::new(
+                        io::ErrorKind::Unsupported,
+                        format!(
+                            "the row at line {} is past the limits of {} MiB and {MAX_FIELDS} fields; \
+                             is a quote left open?",
+                            self.line,
+                            MAX_RECORD_BYTES >> 20
+                        ),
+                    ));
+                }
+            }
+        }
+    }
+
+    fn field(&self, index: usize) -> &[u8] {
+        &self.bytes[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
+    }
+
+    fn all(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.fields).map(|index| self.field(index))
+    }
+
+    /// Fields up to the last that holds something. Spreadsheets pad rows with empty ones.
+    fn filled(&self) -> usize {
+        (0..self.fields).rfind(|&index| !self.field(index).trim_ascii().is_empty()).map_or(0, |last| last + 1)
+    }
+}
+
+impl Header {
+    fn find(head: &[u8], column: &str) -> Option<Self> {
+        let candidates = SEPARATORS.iter().filter_map(|&separator| Self::find_with(head, column, separator));
+        // The highest such line, split into the most fields; the comma, where that is one field.
+        candidates.min_by_key(|header| (header.above, std::cmp::Reverse(header.fields)))
+    }
+
+    fn find_with(head: &[u8], column: &str, separator: u8) -> Option<Self> {
+        let (mut rows, mut rest) = (Rows::new(separator), head);
+        for above in 0..=MAX_TITLE_ROWS {
+            if !rows.advance(&mut rest).ok()? {
+                break;
+            }
+            let loosely = |name: &[u8]| {
+                let name = String::from_utf8_lossy(name);
+                name.trim().trim_matches('"').to_lowercase() == column.to_lowercase()
+            };
+            let exact = rows.all().position(|name| name == column.as_bytes());
+            if let Some(column) = exact.or_else(|| rows.all().position(loosely)) {
+                let crlf = head[..head.len() - rest.len()].ends_with(b"\r");
+                return Some(Self { separator, above, column, fields: rows.filled(), crlf });
+            }
+        }
+        None
+    }
+}
+
+impl CsvReader {
+    pub fn new(name: &str, mut stream: Stream, column: Option<&str>) -> Result<Self> {
+        let column = column.unwrap_or("text");
+        let header = match Header::find(stream.head(), column) {
+            Some(header) => header,
+            None if stream.head().trim_ascii().is_empty() => {
+                Header { separator: b',', above: usize::MAX, column: 0, fields: 1, crlf: false }
+            }
+            None => return Err(Error::input(name, no_such_column(stream.head(), column))),
+        };
+        let mut rows = Rows::new(header.separator);
+        for _ in 0..=header.above {
+            if !rows.advance(stream.reader()).map_err(|error| unreadable(name, &error))? {
+                break;
+            }
+        }
+        Ok(Self { name: name.to_owned(), stream, rows, header, may_hold_ids: column != "text" })
+    }
+
+    fn text(&self) -> Result<&str, String> {
+        let (rows, header) = (&self.rows, &self.header);
+        if rows.unclosed {
+            return Err("a quote opens here and is never closed".into());
+        }
+        if rows.filled() > header.fields || rows.fields <= header.column {
+            return Err(format!(
+                "it has {} fields where the header has {}, and text that holds {:?} or a line end needs quotes",
+                rows.fields, header.fields, header.separator as char
+            ));
+        }
+        utf8(rows.field(header.column))
+    }
+}
+
+fn is_list_of_ids(field: &str) -> bool {
+    serde_json::from_str::<Vec<i64>>(field).is_ok_and(|ids| ids.len() > 1)
+}
+
+fn no_such_column(head: &[u8], column: &str) -> String {
+    let names = SEPARATORS.iter().rev().map(|&separator| {
+        let mut rows = Rows::new(separator);
+        let found = rows.advance(&mut &head[..]).unwrap_or(false);
+        let shorten = |name| String::from_utf8_lossy(name).chars().take(40).collect::<String>();
+        rows.all().filter(|_| found).map(|name| format!("{:?}", shorten(name))).collect::<Vec<_>>()
+    });
+    let names = list(names.max_by_key(Vec::len).unwrap_or_default());
+    format!("line 1: it has no column {column:?}, only {names}; pick one with --column, or add a header line")
+}
+
+impl Reader for CsvReader {
+    fn next(&mut self) -> Result<Option<Chunk>> {
+        let mut texts = Texts::default();
+        while !texts.is_full()
+            && self.rows.advance(self.stream.reader()).map_err(|error| unreadable(&self.name, &error))?
+        {
+            if std::mem::take(&mut self.may_hold_ids) && self.text().is_ok_and(is_list_of_ids) {
+                let problem = "the column holds lists of ids, and CSV is read only as text; save them as JSON Lines or Parquet";
+                return Err(Error::input(&self.name, problem));
+            }
+            match self.text() {
+                _ if self.rows.filled() == 0 && !self.rows.unclosed => texts.push(""),
+                Ok(text) if self.header.crlf && text.contains('\r') => {
+                    texts.push(&text.replace("\r\n", "\n"))
+                }
+                Ok(text) => texts.push(text),
+                Err(problem) => texts.entries.push(Entry::Bad { number: self.rows.line, problem }),
+            }
+        }
+        Ok(texts.into_chunk())
+    }
+
+    fn bytes_read(&self) -> u64 {
+        self.stream.bytes_read()
+    }
+}

@@ -1,0 +1,205 @@
+//! Turns the paths that a user gives into files, in order.
+
+use std::fs::{self, Metadata};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use shard_reader::manifest::{self, extension, natural_order};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::unreadable;
+use crate::publish::names_in;
+use crate::{Error, InputFormat, Result};
+
+/// How deep folders are followed, which also ends a loop of links.
+const MAX_DEPTH: usize = 32;
+
+pub(super) struct InputFile {
+    pub path: PathBuf,
+    /// `None` for stdin or a pipe.
+    pub size: Option<u64>,
+    pub identity: Option<u64>,
+}
+
+impl InputFile {
+    fn new(path: PathBuf, metadata: Option<Metadata>) -> Self {
+        let metadata = metadata.filter(Metadata::is_file);
+        let identity = metadata.as_ref().map(|metadata| {
+            let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+            let name = path.file_name().unwrap_or_default();
+            xxh3_64(format!("{name:?} {} {modified:?}", metadata.len()).as_bytes())
+        });
+        Self { size: metadata.map(|metadata| metadata.len()), identity, path }
+    }
+
+    pub fn name(&self) -> String {
+        if self.path == Path::new("-") { "stdin".into() } else { self.path.display().to_string() }
+    }
+
+    /// What its name says that it holds.
+    pub fn named_format(&self) -> Option<InputFormat> {
+        named_format(&file_name(&self.path))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Listing {
+    pub files: Vec<InputFile>,
+    /// Files in folders that are not data.
+    pub clutter: Vec<PathBuf>,
+    /// Whether an input is a dataset of tokens, a Megatron prefix or a URL.
+    pub has_tokens: bool,
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn named_format(name: &str) -> Option<InputFormat> {
+    match &*extension(name) {
+        "txt" | "text" | "md" => Some(InputFormat::Text),
+        "jsonl" | "ndjson" | "json" => Some(InputFormat::Jsonl),
+        "csv" | "tsv" => Some(InputFormat::Csv),
+        "parquet" | "pq" => Some(InputFormat::Parquet),
+        "arrow" | "feather" | "ipc" => Some(InputFormat::Arrow),
+        "bin" | "npy" | "ds" | "idx" | "mds" => Some(InputFormat::Tokens),
+        _ => None,
+    }
+}
+
+pub(crate) fn is_token_file(name: &str) -> bool {
+    !name.starts_with('.') && named_format(name) == Some(InputFormat::Tokens)
+}
+
+fn is_clutter(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let stem = name.split('.').next().unwrap_or_default();
+    ["readme", "license", "licence", "_success", "dataset_info", "dataset_infos"].contains(&stem)
+        || name.ends_with('~')
+        || [
+            "tmp",
+            "part",
+            "partial",
+            "incomplete",
+            "crdownload",
+            "swp",
+            "bak",
+            "lock",
+            "crc",
+            "pkl",
+            "pyc",
+            "db",
+        ]
+        .contains(&&*extension(&name))
+}
+
+impl Listing {
+    /// Lists `inputs`, leaving out the folder `out` where it lies inside one. A `format` says that
+    /// folders hold no token files.
+    pub fn new(inputs: &[PathBuf], out: &Path, format: Option<InputFormat>) -> Result<Self> {
+        if inputs.is_empty() {
+            return Err(Error::option(
+                "INPUT",
+                "none is given; name files, folders or globs, or - for stdin",
+            ));
+        }
+        let mut listing = Self::default();
+        let out = out.canonicalize().ok();
+        for input in inputs {
+            let (shown, before) = (input.to_string_lossy(), listing.files.len());
+            match fs::metadata(input) {
+                _ if shown == "-" => listing.files.push(InputFile::new(input.clone(), None)),
+                Ok(metadata) if metadata.is_dir() => listing.folder(input, out.as_deref(), format)?,
+                Ok(metadata) => listing.files.push(InputFile::new(input.clone(), Some(metadata))),
+                Err(_) if shown.contains("://") || Path::new(&format!("{shown}.bin")).exists() => {
+                    listing.has_tokens = true;
+                }
+                Err(_) if shown.contains(['*', '?', '[']) => listing.glob(&shown, out.as_deref(), format)?,
+                Err(error) => return Err(unreadable(&shown, &error)),
+            }
+            if listing.files.len() == before && !listing.has_tokens {
+                return Err(Error::input(shown, "it holds no file to read; check the path"));
+            }
+        }
+        Ok(listing)
+    }
+
+    /// A digest of the files' names and sizes, the same on every machine that sees them.
+    pub fn digest(&self) -> u64 {
+        let add = |digest, file: &InputFile| {
+            xxh3_64_with_seed(format!("{} {:?}", file_name(&file.path), file.size).as_bytes(), digest)
+        };
+        self.files.iter().fold(0, add)
+    }
+
+    fn glob(&mut self, pattern: &str, out: Option<&Path>, format: Option<InputFormat>) -> Result<()> {
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let matches = glob::glob_with(pattern, options).map_err(|error| {
+            Error::input(pattern, format!("it is neither a file nor a glob ({})", error.msg))
+        })?;
+        let mut paths =
+            matches.collect::<Result<Vec<_>, _>>().map_err(|error| Error::input(pattern, error))?;
+        paths.sort_by(|a, b| natural_order(&a.to_string_lossy(), &b.to_string_lossy()));
+        // `**` matches folders and also their files.
+        let (folders, files): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| path.is_dir());
+        if files.is_empty() {
+            return folders.iter().try_for_each(|folder| self.folder(folder, out, format));
+        }
+        files.into_iter().try_for_each(|path| self.file(path))
+    }
+
+    fn file(&mut self, path: PathBuf) -> Result<()> {
+        let metadata = fs::metadata(&path).map_err(|error| unreadable(&path.to_string_lossy(), &error))?;
+        if metadata.is_file() {
+            self.files.push(InputFile::new(path, Some(metadata)));
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, folder: &Path, out: Option<&Path>, format: Option<InputFormat>) -> Result<()> {
+        let names: Vec<_> = names_in(folder).filter(|name| !name.starts_with('.')).collect();
+        let is_dataset = names.iter().any(|name| name == manifest::FILE_NAME || is_token_file(name));
+        if is_dataset && format.is_none() {
+            self.has_tokens = true;
+            return Ok(());
+        }
+        if names.iter().any(|name| name == "dataset_dict.json")
+            || manifest::mixed_splits(names.iter().map(String::as_str)).is_some()
+                && format != Some(InputFormat::Text)
+        {
+            let problem = format!(
+                "it holds several splits, which must not be trained on together; name one, as in {}",
+                folder.join("*train*").display()
+            );
+            return Err(Error::input(folder.display(), problem));
+        }
+        self.walk(folder, out, 0)
+    }
+
+    fn walk(&mut self, folder: &Path, out: Option<&Path>, depth: usize) -> Result<()> {
+        if depth > MAX_DEPTH {
+            return Err(Error::input(folder.display(), "it lies too deep; do links form a loop?"));
+        }
+        if let Some(names) = saved_by_datasets(folder) {
+            return names.iter().try_for_each(|name| self.file(folder.join(name)));
+        }
+        let paths = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut paths: Vec<PathBuf> = paths.map_err(|error| unreadable(&folder.to_string_lossy(), &error))?;
+        paths.retain(|path| !file_name(path).starts_with('.') && file_name(path) != manifest::STAGING);
+        paths.sort_by(|a, b| natural_order(&file_name(a), &file_name(b)));
+        for path in paths {
+            if !path.is_dir() {
+                if is_clutter(&file_name(&path)) { self.clutter.push(path) } else { self.file(path)? }
+            } else if path.canonicalize().ok().as_deref() != out {
+                self.walk(&path, out, depth + 1)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The data files of a folder that Hugging Face's `save_to_disk` wrote. Caches beside them hold other data.
+fn saved_by_datasets(folder: &Path) -> Option<Vec<String>> {
+    let state: serde_json::Value = serde_json::from_slice(&fs::read(folder.join("state.json")).ok()?).ok()?;
+    state["_data_files"].as_array()?.iter().map(|file| Some(file["filename"].as_str()?.to_owned())).collect()
+}

@@ -1,0 +1,99 @@
+//! Finds the inputs, tells what each holds, and reads it as chunks.
+//!
+//! The first input that holds anything decides whether the build is of text or of ids. Token files
+//! are read through `shard_reader`, and all else by the readers here.
+
+#[cfg(feature = "columnar")]
+mod columnar;
+mod csv;
+mod documents;
+mod feed;
+mod files;
+pub(crate) mod jsonl;
+mod listing;
+mod stream;
+mod text;
+mod tokens;
+
+use std::io;
+
+pub use documents::Document;
+use documents::DocumentReader;
+pub(crate) use feed::{Feed, Label, Position};
+use feed::{Item, Origin};
+pub(crate) use files::open;
+pub(crate) use listing::is_token_file;
+use shard_reader::Dtype;
+use shard_reader::manifest::TokenizerEntry;
+
+use crate::chunk::Chunk;
+use crate::shape::PAD;
+use crate::{Error, Result};
+
+/// One input. Its chunks depend on its contents alone, never on how a pipe delivers them.
+pub(crate) trait Reader {
+    fn next(&mut self) -> Result<Option<Chunk>>;
+    /// How far into the input it is, in bytes as they are stored.
+    fn bytes_read(&self) -> u64;
+}
+
+/// What the inputs hold. The default is text.
+#[derive(Default)]
+pub(crate) struct Content {
+    pub holds_ids: bool,
+    pub is_masked: bool,
+    /// Whether it is ids with no document edges.
+    pub is_flat: bool,
+    /// Whether it has shard edges that the output keeps.
+    pub has_shards: bool,
+    pub dtype: Option<Dtype>,
+    pub row_len: Option<u64>,
+    pub tokenizer: Option<TokenizerEntry>,
+    pub eos_id: Option<u64>,
+    pub bos_id: Option<u64>,
+}
+
+impl Content {
+    fn ids(is_masked: bool) -> Self {
+        Self { holds_ids: true, is_masked, ..Self::default() }
+    }
+}
+
+pub(crate) fn from_documents<'a>(
+    documents: impl Iterator<Item = Result<Document>> + 'a,
+) -> Result<(Content, Feed<'a>)> {
+    let (reader, content) = DocumentReader::new(documents)?;
+    let open = || Ok((Box::new(reader) as Box<dyn Reader>, Origin::new("the documents", "document")));
+    Ok((content, Feed::new(vec![Item { identity: None, bytes: None, open: Box::new(open) }], 0)))
+}
+
+fn unreadable(name: &str, error: &io::Error) -> Error {
+    use io::ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof, Unsupported};
+    match error.kind() {
+        Unsupported => Error::input(name, error),
+        InvalidData | InvalidInput | UnexpectedEof | Other => {
+            Error::input(name, format!("it is damaged or cut short ({error}); copy it again"))
+        }
+        _ => Error::input(name, format!("cannot read it: {error}")),
+    }
+}
+
+/// Reads one document's mask: zeros and ones, or labels that are each the id or -100.
+fn mask_flags(ids: &[i64], values: &[i64], name: &str) -> Result<Vec<u8>, String> {
+    if ids.len() != values.len() {
+        return Err(format!("{name:?} has {} values for {} ids", values.len(), ids.len()));
+    }
+    if name != "labels" && values.iter().all(|&value| value == 0 || value == 1) {
+        return Ok(values.iter().map(|&value| value as u8).collect());
+    }
+    let is_wrong =
+        |(&value, &id): (&i64, &i64)| value != id && value != PAD && (name == "labels" || value != 1);
+    match values.iter().zip(ids).position(is_wrong) {
+        None => Ok(values.iter().map(|&value| u8::from(value != PAD)).collect()),
+        Some(at) => Err(format!(
+            "{name:?} has {} at place {at}, where the id is {}; labels must be unshifted, each the id or -100 \
+             (--mask none ignores them)",
+            values[at], ids[at]
+        )),
+    }
+}

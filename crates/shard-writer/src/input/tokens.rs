@@ -1,0 +1,215 @@
+//! Token files in any format that the loader reads, with their edges, rows and masks.
+
+use std::path::{Path, PathBuf};
+
+use shard_reader::manifest::TokenizerEntry;
+use shard_reader::{Format, Scratch, Source, Store, StoreOptions, Words};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::feed::{Feed, Item, Origin};
+use super::{Content, Reader};
+use crate::chunk::{Batch, CHUNK_BYTES, Chunk, Entry, Tokens};
+use crate::plan::whole_documents;
+use crate::shape::PAD;
+use crate::{BuildOptions, Eos, Error, Part, Result};
+
+const CHUNK_TOKENS: u64 = (CHUNK_BYTES / size_of::<i64>()) as u64;
+
+/// Where documents end.
+enum Ends {
+    Listed(Words),
+    /// Rows of this length, counted from this token.
+    Every(u64, u64),
+    Nowhere,
+}
+
+struct TokenReader {
+    source: Source,
+    scratch: Scratch,
+    ends: Ends,
+    /// The number of the next document to end.
+    document: usize,
+    /// Whether rows are to be fitted to another length, so that their padding goes.
+    unpads: bool,
+    /// Whether the last document is unfinished.
+    in_document: bool,
+    /// Ends of the source's shards that are still to come, the next one last.
+    edges: Vec<u64>,
+    start: u64,
+    at: u64,
+    end: u64,
+    /// Whether `end` is the end of all, and not only of this part.
+    closes: bool,
+    is_done: bool,
+}
+
+pub(super) fn open<'a>(
+    inputs: &[PathBuf],
+    cache: &Path,
+    options: &BuildOptions,
+) -> Result<(Content, Feed<'a>)> {
+    if inputs.iter().any(|input| input == Path::new("-")) {
+        return Err(Error::input("stdin", "token files cannot be read from a pipe; save it to a file"));
+    }
+    let mut store = StoreOptions::default();
+    store.cache_dir = Some(cache.to_owned());
+    let mut wanted = options.source.clone();
+    wanted.inputs = inputs.iter().map(|input| input.clone().into()).collect();
+    wanted.column.clone_from(&options.column);
+    wanted.eos_id = if let Eos::On { id, .. } = options.eos { id.map(u64::from) } else { None };
+    wanted.bos_id = options.bos_id.map(u64::from);
+    let source = Source::open(&wanted, &Store::new(&store)?)?;
+
+    let range = source.range();
+    let listed = if source.row_len().is_some() { None } else { source.document_ends()? };
+    let ends = match (listed, source.row_len(), options.row_len) {
+        (Some(ends), ..) => Ends::Listed(ends),
+        (_, Some(row_len), _) => Ends::Every(row_len, 0),
+        (_, _, Some(row_len)) => Ends::Every(row_len, range.start),
+        _ => Ends::Nowhere,
+    };
+    let content = Content {
+        holds_ids: true,
+        is_masked: source.has_mask(),
+        is_flat: matches!(ends, Ends::Nowhere),
+        has_shards: options.shard_tokens.is_none(),
+        dtype: Some(source.dtype()).filter(|_| !matches!(source.format(), Format::Text | Format::Jsonl)),
+        row_len: source.row_len(),
+        tokenizer: source.tokenizer().map(|id| TokenizerEntry { name: id.name, digest: id.digest }),
+        eos_id: source.eos_id(),
+        bos_id: source.bos_id(),
+    };
+
+    // A part starts at a shard's start, or at the next document's where those must stay whole.
+    let next_end = |token: u64| match &ends {
+        Ends::Listed(ends) if token > 0 => ends.get(ends.partition_point(|&end| end < token)).copied(),
+        Ends::Every(row_len, first) => Some(first + (token - first).next_multiple_of(*row_len)),
+        _ => None,
+    };
+    let whole = |token| next_end(token).unwrap_or(token).min(source.token_count());
+    let range = if content.row_len.is_some() { whole(range.start)..whole(range.end) } else { range };
+    let shard_ends = || source.shards().iter().map(|shard| shard.start() + shard.token_count());
+    let edge = |offset: u64| {
+        let token = range.start + offset;
+        let token = if offset == 0 { token } else { shard_ends().find(|&end| end >= token).unwrap_or(token) };
+        if offset > 0 && whole_documents(options, &content) { whole(token) } else { token }.min(range.end)
+    };
+    let share = options.part.unwrap_or(Part::WHOLE).share(range.end - range.start);
+    let (start, end) = (edge(share.start), edge(share.end));
+    // What lies exactly at a part's start, such as an empty document, is the earlier part's.
+    let is_first = start == range.start && start < end;
+    let is_mine = |token: u64| token > start || (token == 0 && is_first);
+    let mut edges: Vec<_> =
+        shard_ends().filter(|&token| content.has_shards && is_mine(token) && token <= end).collect();
+    edges.reverse();
+
+    let mut digest = Xxh3::new();
+    for print in source.fingerprint(range.clone())? {
+        digest.update(bytemuck::bytes_of(&[print.tokens, print.hash, print.mask_hash.unwrap_or(0)]));
+    }
+    let listing = digest.digest();
+    // The fingerprint reads few tokens, so a continued build also wants the files untouched.
+    for shard in 0..source.shards().len() {
+        let modified = std::fs::metadata(source.path(shard)).and_then(|metadata| metadata.modified());
+        digest.update(format!("{:?}", modified.ok()).as_bytes());
+    }
+    let name = crate::error::list(inputs.iter().map(|input| input.display()));
+    let bytes = (end - start) * source.dtype().size() as u64;
+    let reader = TokenReader {
+        document: if let Ends::Listed(ends) = &ends { ends.partition_point(|&end| !is_mine(end)) } else { 0 },
+        unpads: content.row_len.is_some()
+            && options.row_len.is_some_and(|row_len| Some(row_len) != content.row_len),
+        in_document: false,
+        closes: end == range.end,
+        is_done: start == end,
+        scratch: Scratch::default(),
+        at: start,
+        source,
+        ends,
+        edges,
+        start,
+        end,
+    };
+    let open = move || Ok((Box::new(reader) as Box<dyn Reader>, Origin::new(name, "token")));
+    let item = Item { identity: Some(digest.digest()), bytes: Some(bytes), open: Box::new(open) };
+    Ok((content, Feed::new(vec![item], if options.part.is_some() { listing } else { 0 })))
+}
+
+impl TokenReader {
+    /// The next document's end, given that reading stands at `at`.
+    fn next_end(&self) -> Option<u64> {
+        match &self.ends {
+            Ends::Listed(ends) => ends.get(self.document).copied(),
+            Ends::Every(row_len, first) => Some(self.at + row_len - (self.at - first) % row_len),
+            Ends::Nowhere => None,
+        }
+    }
+
+    /// The steps from `at` to `stop`: documents' ends first, then shards' at the same token.
+    fn entries(&mut self, stop: u64) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        loop {
+            let edge = self.edges.last().copied().filter(|&edge| edge <= stop);
+            let until = edge.unwrap_or(stop);
+            let len = |to: u64| (to - self.at) as usize;
+            if let Some(end) = self.next_end().filter(|&end| end <= until) {
+                entries.push(Entry::Document(len(end)));
+                (self.at, self.document, self.in_document) = (end, self.document + 1, false);
+            } else if self.at < until {
+                entries.push(Entry::Piece(len(until)));
+                (self.at, self.in_document) = (until, true);
+            } else if edge.is_none() {
+                return entries;
+            } else {
+                // Where `range` ends inside a document, that ends too.
+                if until == self.end && self.closes && std::mem::take(&mut self.in_document) {
+                    entries.push(Entry::Document(0));
+                }
+                entries.push(Entry::ShardEdge);
+                self.edges.pop();
+            }
+        }
+    }
+}
+
+impl Reader for TokenReader {
+    fn next(&mut self) -> Result<Option<Chunk>> {
+        if self.is_done {
+            return Ok(None);
+        }
+        let (start, stop) = (self.at, self.end.min(self.at + CHUNK_TOKENS));
+        self.source.advise(stop..self.end.min(stop + 4 * CHUNK_TOKENS));
+        let mut tokens = vec![0; (stop - start) as usize];
+        let mut mask = vec![0; if self.source.has_mask() { tokens.len() } else { 0 }];
+        self.source.read(start, &mut tokens)?;
+        self.source.read_mask(start, &mut mask, &mut self.scratch)?;
+        let mut entries = self.entries(stop);
+        self.is_done = stop == self.end;
+        if self.is_done && self.closes && self.in_document {
+            entries.push(Entry::Document(0));
+        }
+        if self.unpads {
+            unpad(&mut tokens, &mut mask, &mut entries);
+        }
+        Ok(Some(Chunk::Ids(Batch { tokens: Tokens::Wide(tokens), mask, entries, lines: 0 })))
+    }
+
+    fn bytes_read(&self) -> u64 {
+        (self.at - self.start) * self.source.dtype().size() as u64
+    }
+}
+
+/// Takes the padding out of rows.
+fn unpad(tokens: &mut Vec<i64>, mask: &mut Vec<u8>, entries: &mut [Entry]) {
+    let mut rest = &tokens[..];
+    for entry in entries {
+        if let Entry::Document(len) | Entry::Piece(len) = entry {
+            let row;
+            (row, rest) = rest.split_at(*len);
+            *len = row.iter().filter(|&&token| token != PAD).count();
+        }
+    }
+    let mut flagged = tokens.iter();
+    mask.retain(|_| flagged.next() != Some(&PAD));
+    tokens.retain(|&token| token != PAD);
+}

@@ -1,0 +1,207 @@
+//! The settings of a build.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use shard_reader::{Dtype, SourceOptions};
+
+use crate::{Error, Result, ShardFormat, Tokenizer};
+
+/// The settings of a build. Start from `default()`: byte tokens in `.npy` shards.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct BuildOptions {
+    /// Encodes text; `bytes` when unset. With ids, it is only recorded.
+    pub tokenizer: Option<Tokenizer>,
+    /// What the input files hold, where neither their names nor their contents tell.
+    pub input_format: Option<InputFormat>,
+    /// The column of text or ids. The default is `text`, or else `input_ids`.
+    pub column: Option<String>,
+    /// What makes a document in plain text.
+    pub split: Split,
+    /// How to read token files: `dtype`, `format`, `mask`, `range` and `exclude`. Its `inputs`,
+    /// `column`, `eos_id` and `bos_id` are replaced by this build's.
+    pub source: SourceOptions,
+    /// The token that ends each document of text.
+    pub eos: Eos,
+    /// A token to put before each document of text. With ids, it is only recorded.
+    pub bos_id: Option<u32>,
+    /// Trims white space from both ends of each document.
+    pub strip: bool,
+    /// Counts and reports bad records, and goes on without them.
+    pub skip_bad: bool,
+    /// Stops after exactly this many tokens, or the whole rows that they make.
+    pub token_limit: Option<u64>,
+    /// Stores each document as one row of this length, cut or padded with -100.
+    pub row_len: Option<u64>,
+    /// Tokens in a shard. Unset, it is 100 million, and token files keep their own shard edges.
+    pub shard_tokens: Option<u64>,
+    /// The stored type. Unset, it is the smallest that holds the vocabulary, the type that ids
+    /// come in, or `i32` for padded rows and for ids of unstated type.
+    pub out_dtype: Option<Dtype>,
+    /// The kind of file that holds the tokens.
+    pub out_format: ShardFormat,
+    /// What to do about a dataset that is already in the folder.
+    pub existing: Existing,
+    /// Builds one piece of the dataset, for [`Builder::join`](crate::Builder::join) to publish.
+    pub part: Option<Part>,
+    /// Threads that tokenize; one a core when unset. It never changes the output.
+    pub threads: Option<usize>,
+}
+
+/// The token that ends each document of text. Ids are stored as they are, so for them an id is
+/// only recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Eos {
+    /// No end token.
+    Off,
+    /// `count` copies of `id`, or of the tokenizer's own end token.
+    On {
+        /// Overrules the tokenizer's end token.
+        id: Option<u32>,
+        /// How many to add, from 1 to 1,024.
+        count: u32,
+    },
+}
+
+impl Default for Eos {
+    fn default() -> Self {
+        Self::On { id: None, count: 1 }
+    }
+}
+
+/// What to do about a dataset that is already in the output folder.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Existing {
+    /// Stop with an error.
+    #[default]
+    Refuse,
+    /// Add shards after its own.
+    Append,
+    /// Replace it, once the new dataset is whole.
+    Overwrite,
+}
+
+/// What makes a document in plain text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Split {
+    /// The whole file.
+    #[default]
+    File,
+    /// Each line, without its line end.
+    Line,
+    /// Each block of lines between blank lines.
+    Block,
+}
+
+impl FromStr for Split {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "file" => Ok(Self::File),
+            "line" => Ok(Self::Line),
+            "block" => Ok(Self::Block),
+            _ => Err(Error::option("--split", format!("`{name}` is not file, line or block"))),
+        }
+    }
+}
+
+/// What an input holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InputFormat {
+    /// Plain text.
+    Text,
+    /// A JSON object a line.
+    Jsonl,
+    /// A table with a header line, separated by commas, semicolons, tabs or bars.
+    Csv,
+    /// Parquet.
+    Parquet,
+    /// An Arrow IPC stream or file.
+    Arrow,
+    /// Token files in any format that the loader reads.
+    Tokens,
+}
+
+impl FromStr for InputFormat {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "text" => Ok(Self::Text),
+            "jsonl" => Ok(Self::Jsonl),
+            "csv" => Ok(Self::Csv),
+            "parquet" => Ok(Self::Parquet),
+            "arrow" => Ok(Self::Arrow),
+            "tokens" => Ok(Self::Tokens),
+            _ => Err(Error::option(
+                "--input-format",
+                format!("`{name}` is not text, jsonl, csv, parquet, arrow or tokens"),
+            )),
+        }
+    }
+}
+
+/// Piece `K` of `N` of a build, written `K/N` and counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Part {
+    number: u32,
+    count: u32,
+}
+
+impl Part {
+    pub(crate) const WHOLE: Self = Self { number: 1, count: 1 };
+    const MAX_COUNT: u32 = 1_000_000;
+
+    /// Part `number` of `count`, where `1 <= number <= count <= 1_000_000`.
+    pub fn new(number: u32, count: u32) -> Result<Self> {
+        if number == 0 || number > count || count > Self::MAX_COUNT {
+            let problem = format!(
+                "there is no part {number}/{count}: in K/N, K counts from 1 to N, and N is at most {}",
+                Self::MAX_COUNT
+            );
+            return Err(Error::option("--part", problem));
+        }
+        Ok(Self { number, count })
+    }
+
+    /// `K`, from 1.
+    pub fn number(self) -> u32 {
+        self.number
+    }
+
+    /// `N`.
+    pub fn count(self) -> u32 {
+        self.count
+    }
+
+    /// This part's stretch of `0..total`. The parts' stretches tile it.
+    pub(crate) fn share(self, total: u64) -> std::ops::Range<u64> {
+        let edge = |k: u32| (u128::from(total) * u128::from(k) / u128::from(self.count)) as u64;
+        edge(self.number - 1)..edge(self.number)
+    }
+}
+
+impl FromStr for Part {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once('/').map(|(k, n)| (k.trim().parse(), n.trim().parse())) {
+            Some((Ok(number), Ok(count))) => Self::new(number, count),
+            _ => Err(Error::option("--part", format!("`{text}` is not of the form K/N, such as 3/8"))),
+        }
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.number, self.count)
+    }
+}

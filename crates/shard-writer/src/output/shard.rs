@@ -1,0 +1,231 @@
+//! The files of one shard while it is written: tokens, document ends and mask.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use crossbeam_channel::Sender;
+use shard_reader::Dtype;
+use shard_reader::manifest::{self, FileEntry, Hash, IndexEntry, MaskEntry, ShardEntry};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Task, headers};
+use crate::error::Writing;
+use crate::plan::Plan;
+use crate::{Error, Result, ShardFormat};
+
+const BUFFER_BYTES: usize = 256 << 10;
+/// Bytes after which writing to the disk is started, so that little is left to wait for at the end.
+const SYNC_BYTES: usize = 16 << 20;
+
+/// A token as a tokenizer or a source of ids gives it.
+pub(crate) trait Token: Copy + Into<i64> {}
+impl Token for u32 {}
+impl Token for i64 {}
+
+/// A token outside the output type.
+pub(super) struct Misfit(pub i64);
+
+pub(super) struct ShardFiles<'a> {
+    plan: &'a Plan,
+    tokens: Hashed,
+    ends: Option<Hashed>,
+    mask: Option<Hashed>,
+    documents: u64,
+}
+
+impl<'a> ShardFiles<'a> {
+    pub fn create(plan: &'a Plan, folder: &Path, number: u64, syncer: Sender<Task>) -> Result<Self> {
+        // No staged name looks like a shard's, whatever glob a user tries.
+        let create =
+            |kind: &str, skip| Hashed::create(folder.join(format!("{number:05}.{kind}.tmp")), skip, &syncer);
+        Ok(Self {
+            plan,
+            tokens: create("tokens", plan.shard_format.header_bytes())?,
+            ends: plan.indexed.then(|| create("ends", 0)).transpose()?,
+            mask: plan.masked.then(|| create("mask", 0)).transpose()?,
+            documents: 0,
+        })
+    }
+
+    pub fn push<T: Token>(&mut self, tokens: &[T], flags: &[u8]) -> Result<Result<(), Misfit>> {
+        if let Err(misfit) = narrow(tokens, self.plan.dtype, &mut self.tokens.buffer) {
+            return Ok(Err(misfit));
+        }
+        self.tokens.spill()?;
+        if let Some(mask) = &mut self.mask {
+            mask.buffer.extend_from_slice(flags);
+            mask.buffer.extend(std::iter::repeat_n(1, tokens.len() - flags.len()));
+            mask.spill()?;
+        }
+        Ok(Ok(()))
+    }
+
+    pub fn end_document(&mut self, end: u64) -> Result<()> {
+        let Some(ends) = &mut self.ends else { return Ok(()) };
+        self.documents += 1;
+        ends.buffer.extend_from_slice(&end.to_le_bytes());
+        ends.spill()
+    }
+
+    pub fn finish(mut self, count: u64) -> Result<ShardEntry> {
+        let (plan, documents) = (self.plan, self.documents);
+        for file in [Some(&mut self.tokens), self.ends.as_mut(), self.mask.as_mut()].into_iter().flatten() {
+            file.flush().writing(&file.path)?;
+        }
+        let header = headers::header(plan, count);
+        let tokens = &mut self.tokens;
+        tokens.file.rewind().and_then(|()| tokens.file.write_all(&header)).writing(&tokens.path)?;
+        let fingerprint = tokens.fingerprint(header.len() as u64, Some(plan.dtype), count)?;
+        let is_megatron = plan.shard_format == ShardFormat::Megatron;
+        let megatron_index = is_megatron.then(|| self.write_megatron_index(count)).transpose()?.map(Box::new);
+        let index = self.ends.map(Hashed::close).transpose()?;
+        let mask = match self.mask {
+            Some(mut mask) => Some((mask.fingerprint(0, None, count)?, mask.close()?)),
+            None => None,
+        };
+        let (file, checksum) = self.tokens.close()?;
+        Ok(ShardEntry {
+            file,
+            tokens: count,
+            checksum,
+            fingerprint,
+            index: index.map(|(file, checksum)| IndexEntry { file, documents, checksum }),
+            mask: mask
+                .map(|(fingerprint, (file, checksum))| Box::new(MaskEntry { file, checksum, fingerprint })),
+            megatron_index,
+        })
+    }
+
+    fn write_megatron_index(&self, count: u64) -> Result<FileEntry> {
+        let path = self.tokens.path.with_extension("idx.tmp");
+        let ends = || -> io::Result<Box<dyn Iterator<Item = io::Result<u64>>>> {
+            let Some(ends) = &self.ends else {
+                // Each row is a document, and tokens with no edges are one.
+                let step = self.plan.row_len.unwrap_or(count).max(1);
+                return Ok(Box::new((1..=count / step).map(move |row| Ok(row * step))));
+            };
+            let mut reader = BufReader::new(File::open(&ends.path)?);
+            Ok(Box::new((0..self.documents).map(move |_| {
+                let mut end = [0; 8];
+                reader.read_exact(&mut end).map(|()| u64::from_le_bytes(end))
+            })))
+        };
+        let mut out = Hashed::create(path.clone(), 0, &self.tokens.syncer)?;
+        let written =
+            headers::write_megatron_index(&mut out, self.plan.dtype, ends).and_then(|()| out.flush());
+        let bytes = written.and_then(|()| out.file.stream_position()).writing(&path)?;
+        out.close().map(|(file, checksum)| FileEntry { file, bytes, checksum })
+    }
+}
+
+/// Appends tokens as little-endian `dtype`.
+fn narrow<T: Token>(tokens: &[T], dtype: Dtype, out: &mut Vec<u8>) -> Result<(), Misfit> {
+    fn run<T: Token, const WIDTH: usize>(tokens: &[T], low: i64, out: &mut Vec<u8>) -> Result<(), Misfit> {
+        // Without a branch, so that both loops vectorise: the bits that a token has above the range.
+        let beyond = |token: i64| match WIDTH {
+            8 => u64::from(token < low),
+            _ => (token.wrapping_sub(low) as u64) >> (WIDTH * 8 % 64),
+        };
+        if tokens.iter().fold(0, |bits, &token| bits | beyond(token.into())) != 0 {
+            return tokens
+                .iter()
+                .map(|&token| token.into())
+                .find(|&token| beyond(token) != 0)
+                .map_or(Ok(()), |token| Err(Misfit(token)));
+        }
+        let start = out.len();
+        out.resize(start + tokens.len() * WIDTH, 0);
+        for (bytes, &token) in out[start..].as_chunks_mut::<WIDTH>().0.iter_mut().zip(tokens) {
+            bytes.copy_from_slice(&token.into().to_le_bytes()[..WIDTH]);
+        }
+        Ok(())
+    }
+    let low = *crate::plan::range_of(dtype).start();
+    match dtype.size() {
+        1 => run::<T, 1>(tokens, low, out),
+        2 => run::<T, 2>(tokens, low, out),
+        4 => run::<T, 4>(tokens, low, out),
+        _ => run::<T, 8>(tokens, low, out),
+    }
+}
+
+/// A file whose data is checksummed as it is written. Dropped before `close`, it is deleted, which
+/// gives a full disk its space back.
+struct Hashed {
+    file: File,
+    path: PathBuf,
+    buffer: Vec<u8>,
+    hash: Xxh3,
+    unsynced: usize,
+    syncer: Sender<Task>,
+    closed: bool,
+}
+
+impl Hashed {
+    fn create(path: PathBuf, skip: u64, syncer: &Sender<Task>) -> Result<Self> {
+        let mut file =
+            File::options().read(true).write(true).create(true).truncate(true).open(&path).writing(&path)?;
+        file.seek(SeekFrom::Start(skip)).writing(&path)?;
+        let syncer = syncer.clone();
+        Ok(Self { file, path, buffer: Vec::new(), hash: Xxh3::new(), unsynced: 0, syncer, closed: false })
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.flush().writing(&self.path)?;
+            if self.unsynced >= SYNC_BYTES && self.syncer.is_empty() {
+                self.sync()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        self.unsynced = 0;
+        let file = self.file.try_clone().writing(&self.path)?;
+        self.syncer.send(Task::Sync(file, self.path.clone())).map_err(|_| Error::Interrupted)
+    }
+
+    fn fingerprint(&mut self, start: u64, dtype: Option<Dtype>, count: u64) -> Result<Hash> {
+        let read = |offset: u64, bytes: &mut [u8]| {
+            self.file.seek(SeekFrom::Start(start + offset))?;
+            self.file.read_exact(bytes)
+        };
+        manifest::fingerprint(dtype, count, read).writing(&self.path)
+    }
+
+    /// Returns the file's name and checksum.
+    fn close(mut self) -> Result<(String, Hash)> {
+        self.sync()?;
+        self.closed = true;
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok((name, Hash(self.hash.digest())))
+    }
+}
+
+impl Write for Hashed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.flush()?;
+        }
+        self.buffer.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.hash.update(&self.buffer);
+        self.file.write_all(&self.buffer)?;
+        self.unsynced += self.buffer.len();
+        self.buffer.clear();
+        Ok(())
+    }
+}
+
+impl Drop for Hashed {
+    fn drop(&mut self) {
+        if !self.closed {
+            // A file that stays is harmless: the next run writes over it.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! No damaged input makes a parser panic or allocate much, and each limit holds.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use shard_writer::{Builder, Split};
+
+use crate::common::{Place, Random, assert_names, jsonl, options, texts_of};
+use crate::inputs::{gzip, utf16};
+
+static LARGEST: AtomicUsize = AtomicUsize::new(0);
+/// Held by tests that measure allocations, and by those that make large ones.
+static MEASURING: Mutex<()> = Mutex::new(());
+
+struct Watched;
+
+// SAFETY: every call is passed to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Watched {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LARGEST.fetch_max(layout.size(), Relaxed);
+        // SAFETY: the caller's promise is ours.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise is ours.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Watched = Watched;
+
+/// Calls `check` with damaged copies of `clean`, and wants some to pass and some to fail.
+fn survives(clean: &[u8], rounds: u64, mut check: impl FnMut(&[u8]) -> bool) {
+    let _measuring = MEASURING.lock();
+    LARGEST.store(0, Relaxed);
+    assert!(check(clean));
+    let mut refused = 0;
+    for seed in 0..rounds {
+        let (mut random, mut bytes) = (Random::new(seed), clean.to_vec());
+        for _ in 0..=random.below(3) {
+            const TELLING: &[u8] = b"\0\xFF\"\n\r,{}[]\\9-";
+            let at = random.below(bytes.len());
+            bytes[at] =
+                if seed % 2 == 0 { TELLING[random.below(TELLING.len())] } else { random.below(256) as u8 };
+        }
+        bytes.truncate(if seed % 3 == 0 { random.below(bytes.len()) } else { usize::MAX });
+        refused += u64::from(!check(&bytes));
+    }
+    assert!(refused > 0, "the damage was never noticed");
+    assert!(LARGEST.load(Relaxed) < 32 << 20, "{} bytes were allocated at once", LARGEST.load(Relaxed));
+}
+
+#[test]
+fn damaged_text_is_read_or_refused() {
+    let lines = jsonl(&["one \"é\"", "two\n🦀"]);
+    let inputs = [
+        ("a.jsonl", lines.clone().into_bytes()),
+        (
+            "a.jsonl",
+            b"{\"input_ids\": [1, 22], \"labels\": [-100, 22]}\n{\"input_ids\": [], \"labels\": []}\n".into(),
+        ),
+        ("a.csv", "id;text\r\n1;\"a;\"\"é\r\nb\"\r\n2;🦀\r\n".into()),
+        ("a.txt", "one é\r\n\r\ntwo 🦀\nthree".into()),
+        ("a.txt", utf16("\u{FEFF}one é\r\n\r\ntwo 🦀🦀", u16::to_le_bytes)),
+        ("a.jsonl.gz", gzip(lines.as_bytes())),
+        ("a.jsonl.zst", zstd::encode_all(lines.as_bytes(), 1).unwrap()),
+    ];
+    for (name, clean) in inputs {
+        let mut round = 0;
+        survives(&clean, 150, |bytes| {
+            round += 1;
+            let split = [Split::File, Split::Line, Split::Block][round % 3];
+            let place = Place::new();
+            place.write(name, bytes);
+            let built =
+                place.build(name, "out", &options(|o| (o.split, o.skip_bad) = (split, round % 4 == 0)));
+            assert_eq!(built.is_ok(), place.open("out", |_| ()).is_ok());
+            built.is_ok()
+        });
+    }
+}
+
+#[test]
+fn a_damaged_manifest_is_refused_or_gives_the_same_tokens() {
+    let place = Place::new();
+    Builder::new(place.at("out"), &options(|options| options.shard_tokens = Some(7)))
+        .documents(["some", "texts"])
+        .unwrap();
+    let tokens = place.read("out").tokens;
+    survives(&place.files("out")["tokenfeed.json"], 1500, |bytes| {
+        place.write("out/tokenfeed.json", bytes);
+        let Ok(source) = place.open("out", |_| ()) else { return false };
+        let mut read = vec![0; source.token_count() as usize];
+        source.read(0, &mut read).inspect(|()| assert_eq!(read, tokens)).is_ok()
+    });
+}
+
+#[test]
+fn a_damaged_journal_never_gives_other_bytes() {
+    let (place, options) = (Place::new(), options(|options| options.shard_tokens = Some(4)));
+    place.write("in.jsonl", jsonl(&["some", "texts"]));
+    place.build("in.jsonl", "whole", &options).unwrap();
+    let mut part = options.clone();
+    part.part = Some("1/1".parse().unwrap());
+    place.build("in.jsonl", "stopped", &part).unwrap();
+    let (whole, stopped) = (place.files("whole"), place.files("stopped"));
+    let journal = "tokenfeed.tmp/part-1-of-1/journal.log";
+    survives(&stopped[journal], 200, |bytes| {
+        stopped.iter().for_each(|(name, bytes)| _ = place.write(&format!("out/{name}"), bytes));
+        place.write(&format!("out/{journal}"), bytes);
+        let resumed = place.build("in.jsonl", "out", &part).unwrap().resumed_shards;
+        Builder::new(place.at("out"), &options).join().unwrap();
+        assert!(place.files("out") == whole);
+        std::fs::remove_dir_all(place.at("out")).unwrap();
+        resumed == 3
+    });
+}
+
+#[test]
+fn a_record_past_the_limit_is_refused() {
+    let _measuring = MEASURING.lock();
+    let lines = format!(
+        "{{\"text\": \"a\"}}\n{{\"text\": \"{}\"}}\n{{\"text\": \"b\"}}\nbroken",
+        "x".repeat(64 << 20)
+    );
+    assert_names(texts_of("a.jsonl", &lines, &options(|_| ())), &["line 2", "64 MiB"]);
+    assert_eq!(texts_of("a.jsonl", &lines, &options(|options| options.skip_bad = true)).unwrap(), ["a", "b"]);
+    let wide = format!("text\n{}\n", ",".repeat(70_000));
+    assert_names(texts_of("a.csv", wide, &options(|_| ())), &["line 2", "65536 fields"]);
+}

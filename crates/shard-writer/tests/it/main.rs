@@ -1,0 +1,15 @@
+//! Builds datasets, and reads them back through `shard_reader` and byte by byte.
+
+#[cfg(feature = "columnar")]
+mod columnar;
+mod common;
+mod conversion;
+mod damage;
+mod existing;
+mod format;
+mod inputs;
+mod parts;
+mod resume;
+mod shapes;
+#[cfg(feature = "tokenizers")]
+mod tokenizers;
