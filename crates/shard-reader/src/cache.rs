@@ -54,7 +54,6 @@ impl Cache {
     }
 
     /// A nameless file for a builder's overflow.
-    #[allow(dead_code)]
     pub fn spill(&self) -> io::Result<File> {
         tempfile::tempfile_in(self.folder()?)
     }

@@ -76,9 +76,9 @@ pub(crate) enum Backing {
 pub(crate) struct Column {
     pub backing: Backing,
     pub dtype: Dtype,
-    /// The byte offset of the first integer, if they are contiguous.
+    /// The byte offset of the first integer.
     offset: u64,
-    /// Otherwise the records, each with its byte offset.
+    /// The records, each with its byte offset, unless the integers are contiguous.
     records: Option<Arc<Runs>>,
 }
 
@@ -90,6 +90,20 @@ impl Column {
     /// Integers back to back from byte `offset` on. The caller has checked that the file holds them.
     pub fn flat(file: Arc<DataFile>, offset: u64, dtype: Dtype) -> Self {
         Self { offset, ..Self::new(Backing::File(file), dtype) }
+    }
+
+    /// Integers in records, each run's value being its byte offset. The caller has checked them all.
+    pub fn in_records(file: Arc<DataFile>, records: &Arc<Runs>, dtype: Dtype) -> Self {
+        if records.total() == 0 {
+            return Self::flat(file, 0, dtype);
+        }
+        let (first, last) = (records.find(0), records.find(records.total() - 1));
+        let follows = |run: u64| {
+            let start = records.start_of(run);
+            start > last.start || records.find(start).value == first.value + start * dtype.width()
+        };
+        let is_contiguous = (0..records.count()).all(follows);
+        Self { records: (!is_contiguous).then(|| records.clone()), ..Self::flat(file, first.value, dtype) }
     }
 
     pub fn memory(tokens: Tokens) -> Self {
@@ -266,7 +280,11 @@ pub(crate) struct Reader<'a> {
 
 impl Reader<'_> {
     pub fn read(&self, at: u64, out: &mut [i64]) -> Result<()> {
-        let column = self.column;
+        self.read_beside(self.column, at, out)
+    }
+
+    /// Reads this column, or another in the same file.
+    pub fn read_beside(&self, column: &Column, at: u64, out: &mut [i64]) -> Result<()> {
         match (&self.file, &column.backing) {
             (Some(file), _) => return column.read_from(file, at, out),
             (_, Backing::Memory(bytes)) => {

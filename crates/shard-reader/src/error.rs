@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io;
 
-use crate::Dtype;
+use crate::{Dtype, Format};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,9 +35,9 @@ pub enum Error {
     /// The data is plainly not of the type that was given.
     #[error(
         "{path}: dtype is {given}, but the data looks like {looks_like}; \
-         set dtype = \"{looks_like}\", or insist with format = \"raw\""
+         set dtype = \"{looks_like}\", or insist with format = \"{format}\""
     )]
-    DtypeContradicted { path: String, given: Dtype, looks_like: Dtype },
+    DtypeContradicted { path: String, given: Dtype, looks_like: Dtype, format: Format },
     /// A setting disagrees with what a file states.
     #[error("{path}: {setting} is {given}, but the file states {stated}; remove {setting} or correct it")]
     Disagrees { path: String, setting: &'static str, given: String, stated: String },

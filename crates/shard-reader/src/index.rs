@@ -1,58 +1,191 @@
-//! Where the documents of one shard end.
+//! Where the documents of one shard end, read in place from whatever the format keeps.
 //!
 //! Ends count tokens from the shard's start. The last may fall short of the shard's end, and then that
 //! document goes on in the next shard.
 
 use std::fmt::Display;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::column::{Column, Scratch};
 use crate::pool::{DataFile, Files};
-use crate::{Error, Result};
+use crate::runs::Runs;
+use crate::spec::ShardSpec;
+use crate::storage::Opened;
+use crate::{Error, Result, Words};
 
 /// Ends read in one step of a search: two cache lines.
 const WINDOW: u64 = 16;
+/// Ends read in one step of a scan.
+const SCAN_LEN: u64 = 32 << 10;
 
-pub(crate) struct Index {
-    ends: Column,
-    documents: u64,
+type Parse = Box<dyn Fn(&Opened) -> Result<Words> + Send + Sync>;
+type Read<'a> = dyn FnMut(&Column, u64, &mut [i64]) -> Result<()> + 'a;
+
+pub(crate) enum Index {
+    /// An array with a value for each document.
+    Stored { values: Column, documents: u64, rule: Option<Box<Rule>> },
+    /// Each record is a document.
+    Records(Arc<Runs>),
+    /// A file that is parsed on first use.
+    Parsed { file: Arc<DataFile>, parse: Parse, ends: OnceLock<Words> },
+}
+
+/// How a stored value gives a document's end.
+pub(crate) enum Rule {
+    /// It is a byte offset in a file whose tokens start at `first`.
+    Bytes { first: u64, width: u64 },
+    /// It numbers the sequence after the document. The same file has each sequence's byte offset.
+    Sequences { pointers: Column, sequences: u64, width: u64 },
+    /// It counts within a batch of documents, whose run has what to add.
+    #[cfg(feature = "arrow")]
+    Batches(Runs),
 }
 
 fn disorder(path: impl Display, document: u64) -> Error {
     Error::damaged(
         path,
-        format!("its document index is out of order, or past the last token, at document {document}"),
+        format!("its document index is out of order, or past the last token, near document {document}"),
     )
+}
+
+/// The token at a byte offset. A bad offset becomes an end that no check accepts.
+fn token_at(byte: u64, width: u64) -> i64 {
+    if byte & (width - 1) == 0 { byte as i64 >> width.trailing_zeros() } else { -1 }
+}
+
+impl Rule {
+    #[cfg_attr(not(feature = "arrow"), allow(unused_variables))]
+    fn apply(&self, at: u64, values: &mut [i64], tokens: u64, read: &mut Read<'_>) -> Result<()> {
+        match *self {
+            Self::Bytes { first, width } => {
+                values
+                    .iter_mut()
+                    .for_each(|value| *value = token_at((*value as u64).wrapping_sub(first), width));
+            }
+            Self::Sequences { ref pointers, sequences, width } => {
+                let (mut short, mut long) = ([0; 2 * WINDOW as usize], Vec::new());
+                if values.len() > short.len() {
+                    long.resize(values.len(), 0);
+                }
+                let window = if long.is_empty() { &mut short[..] } else { &mut long };
+                let mut held = 0..0;
+                for value in values {
+                    let sequence = *value as u64;
+                    if sequence >= sequences {
+                        *value = if sequence == sequences { tokens as i64 } else { -1 };
+                        continue;
+                    } else if !held.contains(&sequence) {
+                        held = sequence..sequences.min(sequence + window.len() as u64);
+                        read(pointers, sequence, &mut window[..(held.end - sequence) as usize])?;
+                    }
+                    *value = token_at(window[(sequence - held.start) as usize] as u64, width);
+                }
+            }
+            #[cfg(feature = "arrow")]
+            Self::Batches(ref batches) => {
+                let (mut at, mut values) = (at, values);
+                while !values.is_empty() {
+                    let batch = batches.find(at);
+                    let (front, rest) = values.split_at_mut(values.len().min((batch.end - at) as usize));
+                    front.iter_mut().for_each(|value| *value = value.wrapping_add(batch.value as i64));
+                    (at, values) = (batch.end, rest);
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Index {
     /// An array of `documents` ends.
     pub fn stored(ends: Column, documents: u64) -> Box<Self> {
-        Box::new(Self { ends, documents })
+        Box::new(Self::Stored { values: ends, documents, rule: None })
     }
 
-    pub fn may_open(&self, counts: impl Fn(&Arc<DataFile>) -> bool) -> bool {
-        self.ends.file().is_some_and(counts)
+    pub fn derived(values: Column, documents: u64, rule: Rule) -> Box<Self> {
+        Box::new(Self::Stored { values, documents, rule: Some(Box::new(rule)) })
     }
 
-    pub fn content_key(&self) -> Result<Option<u128>> {
-        Ok(self.ends.reader()?.content_key())
+    pub fn of_records(records: Arc<Runs>) -> Box<Self> {
+        Box::new(Self::Records(records))
+    }
+
+    pub fn parsed(
+        file: Arc<DataFile>,
+        parse: impl Fn(&Opened) -> Result<Words> + Send + Sync + 'static,
+    ) -> Box<Self> {
+        Box::new(Self::Parsed { file, parse: Box::new(parse), ends: OnceLock::new() })
+    }
+
+    /// The file that a search opens through the pool.
+    pub fn file(&self) -> Option<&Arc<DataFile>> {
+        if let Self::Stored { values, .. } = self { values.file() } else { None }
+    }
+
+    /// Changes whenever the ends may have. `None` if they are in no file.
+    pub fn content_key(&self, shard: &ShardSpec) -> Result<Option<u128>> {
+        Ok(match self {
+            Self::Stored { values, .. } => values.reader()?.content_key(),
+            Self::Records(_) => shard.tokens.reader()?.content_key(),
+            Self::Parsed { file, .. } => Some(file.open()?.content_key()),
+        })
+    }
+
+    /// How many ends there are. It must be asked before they are read.
+    fn documents(&self) -> Result<u64> {
+        Ok(match self {
+            Self::Stored { documents, .. } => *documents,
+            Self::Records(records) => records.count(),
+            Self::Parsed { file, parse, ends } => {
+                if ends.get().is_none() {
+                    // A thread that loses this race has parsed the same ends.
+                    let _ = ends.set(parse(&file.open()?)?);
+                }
+                ends.get().map_or(0, |ends| ends.len() as u64)
+            }
+        })
+    }
+
+    /// Fills `out` with the ends from document `at` on, unchecked.
+    fn read(&self, at: u64, out: &mut [i64], tokens: u64, read: &mut Read<'_>) -> Result<()> {
+        match self {
+            _ if out.is_empty() => {}
+            Self::Stored { values, rule, .. } => {
+                read(values, at, out)?;
+                rule.as_ref().map_or(Ok(()), |rule| rule.apply(at, out, tokens, read))?;
+            }
+            Self::Records(records) => {
+                (at + 1..).zip(out).for_each(|(next, end)| *end = records.start_of(next) as i64)
+            }
+            Self::Parsed { ends, .. } => {
+                let ends = ends.get().map_or(&[][..], |ends| ends);
+                out.copy_from_slice(bytemuck::cast_slice(&ends[at as usize..][..out.len()]));
+            }
+        }
+        Ok(())
     }
 
     /// Calls `f` with every end, having checked it against the shard's `tokens`.
     pub fn for_each(&self, path: impl Display, tokens: u64, mut f: impl FnMut(u64)) -> Result<()> {
-        let mut previous = 0;
-        self.ends.reader()?.scan(0..self.documents, |at, ends| {
-            for (document, &end) in (at..).zip(ends) {
+        let documents = self.documents()?;
+        let reader = if let Self::Stored { values, .. } = self { Some(values.reader()?) } else { None };
+        let mut read = |column: &Column, at, out: &mut [i64]| {
+            reader.iter().try_for_each(|reader| reader.read_beside(column, at, out))
+        };
+        let (mut buffer, mut previous) = (vec![0; documents.min(SCAN_LEN) as usize], 0);
+        for at in (0..documents).step_by(SCAN_LEN as usize) {
+            let ends = &mut buffer[..SCAN_LEN.min(documents - at) as usize];
+            self.read(at, ends, tokens, &mut read)?;
+            for (document, &end) in (at..).zip(&*ends) {
                 if !(previous..=tokens).contains(&(end as u64)) {
                     return Err(disorder(&path, document));
                 }
                 previous = end as u64;
                 f(previous);
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     /// Calls `f` with each end inside `wanted`.
@@ -68,16 +201,17 @@ impl Index {
         scratch: &mut Scratch,
         mut f: impl FnMut(u64),
     ) -> Result<()> {
+        let documents = self.documents()?;
         // Ends before `low` are below `wanted`, the last being `below`. The end at `high` is `above`.
-        let (mut low, mut below, mut high, mut above) = (0, 0, self.documents, tokens);
+        let (mut low, mut below, mut high, mut above) = (0, 0, documents, tokens);
         let mut buffer = [0; WINDOW as usize];
         for step in 1u64.. {
             let slack = (high - low).saturating_sub(WINDOW / 2);
             let share = wanted.start.saturating_sub(below) as f64 / (above - below).max(1) as f64;
             let guess = (((high - low) as f64 * share) as u64).saturating_sub(WINDOW / 2);
             let at = low + if step % 4 == 0 { slack / 2 } else { guess.min(slack) };
-            let ends = &mut buffer[..WINDOW.min(self.documents - at) as usize];
-            self.ends.read(files, at, ends, scratch)?;
+            let ends = &mut buffer[..WINDOW.min(documents - at) as usize];
+            self.read(at, ends, tokens, &mut |column, at, out| column.read(files, at, out, scratch))?;
             let ends: &[u64] = bytemuck::cast_slice(ends);
             let (Some(&first), Some(&last)) = (ends.first(), ends.last()) else { break };
             if !ends.is_sorted() || first < below || first > above || last > tokens {
@@ -89,7 +223,7 @@ impl Index {
             }
             ends.iter().filter(|end| wanted.contains(end)).for_each(|&end| f(end));
             (low, below) = (at + ends.len() as u64, last);
-            if last >= wanted.end || low == self.documents {
+            if last >= wanted.end || low == documents {
                 break;
             }
             if last >= wanted.start || low >= high {

@@ -74,7 +74,7 @@ impl<'a> Lister<'a> {
         let is_prefix =
             || Ok::<_, Error>(prefixed("idx").kind()?.is_some() || prefixed("bin").kind()?.is_some());
         let file = match location.kind()? {
-            Some(Kind::Folder) => return self.folder(&location.as_folder()),
+            Some(Kind::Folder) => return self.folder(&location.as_folder()).and_then(expect_indexes),
             Some(Kind::File) if location.name() == crate::manifest::FILE_NAME => {
                 return self.folder(location.folder());
             }
@@ -83,7 +83,9 @@ impl<'a> Lister<'a> {
                 None => location.clone(),
             },
             None if is_prefix()? => prefixed("bin"),
-            None if rest.to_string_lossy().contains(['*', '?', '[', '{']) => return self.glob(&root, &rest),
+            None if rest.to_string_lossy().contains(['*', '?', '[', '{']) => {
+                return self.glob(&root, &rest).and_then(expect_indexes);
+            }
             None if self.is_excluded(&location) => location.clone(),
             None => return Err(Error::Missing { path: location.to_string() }),
         };
@@ -122,7 +124,7 @@ impl<'a> Lister<'a> {
         let neighbours = Neighbours::listed(&entries);
         let of_kind =
             |kind| entries.iter().filter(move |entry| entry.1 == kind).map(|entry| folder.join(&entry.0));
-        let shards = self.pick(of_kind(Kind::File).collect())?;
+        let shards = self.pick(of_kind(Kind::File).collect());
         let below: Vec<_> = of_kind(Kind::Folder).filter(|below| !below.name().starts_with('.')).collect();
         if shards.is_empty() && !below.is_empty() {
             let is_dictionary = neighbours.find(folder, "dataset_dict.json")?.is_some();
@@ -149,7 +151,7 @@ impl<'a> Lister<'a> {
     }
 
     /// The shards among `files`, which are in natural order.
-    fn pick(&self, mut files: Vec<Location>) -> Result<Vec<Location>> {
+    fn pick(&self, mut files: Vec<Location>) -> Vec<Location> {
         // An index whose shard has gone stands for that shard, so that the loss is reported.
         let present: HashSet<Location> = files.iter().cloned().collect();
         for file in &mut files {
@@ -165,14 +167,21 @@ impl<'a> Lister<'a> {
         }
         let roles: Vec<Role> = files.iter().map(|file| names::role(&file.name())).collect();
         let best = roles.iter().copied().min().unwrap_or(Role::Clutter);
+        let sure = files.iter().zip(&roles).filter(|(_, role)| **role == Role::Shard);
+        let stems: HashSet<String> = sure.map(|(file, _)| formats::stem(&file.name()).into()).collect();
+        let series = |stem: &str| stem.replace(|c: char| c.is_ascii_digit(), "");
+        let all_series: HashSet<String> = stems.iter().map(|stem| series(stem)).collect();
         let mut shards = Vec::new();
         for (file, role) in files.into_iter().zip(roles) {
             let is_shard = match role {
                 Role::Shard => true,
                 Role::Doubtful if best == role => true,
                 Role::Json if best != role => false,
+                // `train.txt` is about `train.bin`, but `shard_1.dat` goes on from `shard_0.bin`.
+                Role::Doubtful if stems.contains(formats::stem(&file.name())) => false,
+                Role::Doubtful if all_series.contains(&series(formats::stem(&file.name()))) => true,
                 Role::Doubtful | Role::Json => {
-                    self.is_excluded(&file) || formats::shows_tokens(&file, self.context)?
+                    self.is_excluded(&file) || formats::shows_tokens(&file, self.context)
                 }
                 Role::Clutter => false,
             };
@@ -182,7 +191,7 @@ impl<'a> Lister<'a> {
                 tracing::debug!(path = %file, "skipping a file that is not a shard");
             }
         }
-        Ok(shards)
+        shards
     }
 
     fn glob(&mut self, root: &Folder, pattern: &Path) -> Result<Vec<Candidate>> {
@@ -202,7 +211,7 @@ impl<'a> Lister<'a> {
         let spelt = names::extension(&pattern.file_name().unwrap_or_default().to_string_lossy());
         let is_spelt = !spelt.is_empty() && spelt != "idx" && spelt.chars().all(char::is_alphanumeric);
         let mut candidates = Vec::new();
-        for file in if is_spelt { files } else { self.pick(files)? } {
+        for file in if is_spelt { files } else { self.pick(files) } {
             let neighbours = found.get(&file).map(|entry| entry.1.clone()).unwrap_or_default();
             candidates.push(self.file(file, &neighbours)?);
         }
@@ -219,6 +228,29 @@ impl<'a> Lister<'a> {
         }
         Ok(candidates)
     }
+}
+
+/// Among Megatron shards, a `.bin` with no `.idx` is damaged, whatever `dtype` would make of it.
+fn expect_indexes(mut shards: Vec<Candidate>) -> Result<Vec<Candidate>> {
+    let (mut any_indexed, mut bare) = (false, Vec::new());
+    for shard in &mut shards {
+        if let (Plan::Detect(neighbours), Some(prefix)) =
+            (&shard.plan, shard.location.name().strip_suffix(".bin"))
+        {
+            match neighbours.find(shard.location.folder(), &format!("{prefix}.idx"))? {
+                Some(_) => any_indexed = true,
+                None => bare.push(&mut shard.plan),
+            }
+        }
+    }
+    for plan in bare.into_iter().filter(|_| any_indexed) {
+        let detect = plan.take();
+        *plan = Plan::Listed(Box::new(|location, context| match context.options.format {
+            None => Err(Error::damaged(location, "has no .idx file, unlike the Megatron shards beside it")),
+            Some(_) => detect.describe(location, context),
+        }));
+    }
+    Ok(shards)
 }
 
 /// Spells out each `{a,b}` of a pattern.

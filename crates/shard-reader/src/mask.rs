@@ -7,7 +7,7 @@ use crate::spec::{PADDING, ShardSpec, probe};
 use crate::{Error, Result};
 
 /// How a mask's values are to be understood. In all of them -100 means "not trained on".
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MaskKind {
     /// Zeros and ones.
     Flags,
@@ -31,15 +31,17 @@ impl Mask {
     pub fn boxed(values: Column, kind: MaskKind) -> Box<Self> {
         Box::new(Self { values, kind, print: None })
     }
+}
 
+impl MaskKind {
     /// Whether [`flags`](Self::flags) looks at the ids.
-    pub fn needs_ids(&self) -> bool {
-        self.kind != MaskKind::Flags
+    pub fn needs_ids(self) -> bool {
+        self != Self::Flags
     }
 
     /// Turns the stored `values` from offset `at` on into flags.
     pub fn flags(
-        &self,
+        self,
         path: impl Display,
         at: u64,
         values: &[i64],
@@ -50,12 +52,12 @@ impl Mask {
         for (flag, &value) in out.iter_mut().zip(values) {
             *flag = u8::from(value != PADDING && value != ignored);
         }
-        let takes_flags = self.kind != MaskKind::Labels;
+        let takes_flags = self != Self::Labels;
         let is_wrong = |(&value, &id): (&i64, &i64)| {
             (value != PADDING) & (value != id) & !(takes_flags & (value as u64 <= 1))
         };
         let wrong = if !self.needs_ids() {
-            values.iter().position(|value| self.values.dtype.size() > 1 && is_wrong((value, &0)))
+            values.iter().position(|value| is_wrong((value, &0)))
         } else if values.iter().zip(ids).fold(false, |any, pair| any | is_wrong(pair)) {
             values.iter().zip(ids).position(is_wrong)
         } else {
@@ -87,8 +89,7 @@ pub(crate) fn settle(shards: &mut [ShardSpec]) -> Result<()> {
         let mut head = vec![0; count.min(16 << 10) as usize];
         reader.read(0, &mut head)?;
         values.append(&mut head);
-        let is_bytes = mask.values.dtype.size() == 1;
-        if values.iter().any(|&value| value == PADDING || !is_bytes && value as u64 > 1) {
+        if values.iter().any(|&value| value as u64 > 1) {
             kind = MaskKind::Marks;
         }
     }

@@ -60,7 +60,9 @@ pub(crate) fn role(name: &str) -> Role {
     const DOCUMENTS: &str = "readme license licence notice changelog md5sums sha256sums checksums";
     let among = |list: &str, word: &str| list.split(' ').any(|known| known.eq_ignore_ascii_case(word));
     let extension = extension(name);
-    if name.starts_with('.') || name.ends_with('~') || among(CLUTTER, &extension) {
+    // What Hugging Face's `map` leaves beside a dataset.
+    let is_map_cache = extension == "arrow" && name.starts_with("cache-");
+    if name.starts_with('.') || name.ends_with('~') || among(CLUTTER, &extension) || is_map_cache {
         Role::Clutter
     } else if among(SHARDS, &extension) {
         Role::Shard
@@ -98,7 +100,17 @@ pub(crate) fn mixed_splits<'a>(
     let glob = |(word, name): &(String, String)| {
         let (before, after) = name.split_once(word.as_str()).unwrap_or_default();
         let extension = after.rfind('.').map_or("", |dot| &after[dot..]);
-        format!("{}{word}*{extension}", if before.is_empty() { "" } else { "*" })
+        let before = if before.is_empty() { "" } else { "*" };
+        // `val*` would also match `validation`.
+        match after
+            .chars()
+            .next()
+            .filter(|_| found.iter().flatten().any(|(other, _)| other != word && other.starts_with(word)))
+        {
+            Some(_) if after == extension => format!("{before}{word}{extension}"),
+            Some(next) => format!("{before}{word}{next}*{extension}"),
+            None => format!("{before}{word}*{extension}"),
+        }
     };
     (found[0].is_some() && found[1..].iter().any(Option::is_some))
         .then(|| found.iter().flatten().map(glob).collect())

@@ -43,6 +43,24 @@ impl Runs {
         Self(table.into())
     }
 
+    /// How many runs there are, empty ones included.
+    pub fn count(&self) -> u64 {
+        self.0[0]
+    }
+
+    /// Where a run starts. The one after the last starts at the end.
+    pub fn start_of(&self, run: u64) -> u64 {
+        self.0[2 + 2 * run as usize]
+    }
+
+    pub fn len_of(&self, run: u64) -> u64 {
+        self.start_of(run + 1) - self.start_of(run)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.start_of(self.count())
+    }
+
     /// The run that holds `token`, which must lie before the end. It is never an empty one.
     #[inline]
     pub fn find(&self, token: u64) -> Run {

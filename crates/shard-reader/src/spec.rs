@@ -92,7 +92,7 @@ impl ShardSpec {
         let tokens = self.tokens.file();
         let is_other = |file: &Arc<DataFile>| tokens.is_none_or(|tokens| !Arc::ptr_eq(tokens, file));
         let mask = self.mask.as_ref().and_then(|mask| mask.values.file()).is_some_and(is_other);
-        let index = self.index.as_ref().is_some_and(|index| index.may_open(is_other));
+        let index = self.index.as_ref().and_then(|index| index.file()).is_some_and(is_other);
         usize::from(tokens.is_some()) + usize::from(mask) + usize::from(index)
     }
 }

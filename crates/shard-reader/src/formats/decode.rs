@@ -3,6 +3,7 @@
 //! The entry holds the tokens in the narrowest of `u16`, `i32` and `i64` that fits, the mask, the document
 //! ends, and a footer of four words: the tokens' width, their count, the mask's length and the documents.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 
@@ -17,14 +18,22 @@ use crate::storage::Opened;
 use crate::work::percent;
 use crate::{Dtype, Error, Format, Result};
 
+/// What is assumed about data that is not yet seen.
+#[derive(Clone, Copy)]
+struct Guess {
+    dtype: Dtype,
+    /// Stands for [`MaskKind::Unknown`].
+    mask: MaskKind,
+}
+
 /// Where a decoder puts what it finds.
 pub(super) struct Sink<'a> {
     out: &'a mut Writer,
     file: &'a Opened,
     context: &'a Context<'a>,
-    dtype: Dtype,
-    /// The type that a token needed, if `dtype` proved too narrow.
-    needed: Option<Dtype>,
+    guess: Guess,
+    /// Set when the data proves `guess` wrong.
+    better: Option<Guess>,
     count: u64,
     narrowed: Vec<u8>,
     mask: Option<BufWriter<File>>,
@@ -34,6 +43,12 @@ pub(super) struct Sink<'a> {
 impl Sink<'_> {
     fn failed(&self, cause: io::Error) -> Error {
         self.context.store.cache.error(cause)
+    }
+
+    /// The error that makes the decoder return, so that it can run again. No user sees it.
+    fn start_again(&mut self, better: Guess) -> Error {
+        self.better = Some(better);
+        Error::unusable(self.file, "must be decoded again")
     }
 
     pub fn tokens(&mut self, tokens: &[i64]) -> Result<()> {
@@ -51,17 +66,62 @@ impl Sink<'_> {
             ..=0x7fff_ffff => Dtype::I32,
             _ => Dtype::I64,
         };
-        if needed.size() > self.dtype.size() {
-            self.needed = Some(needed);
-            return Err(Error::unusable(self.file, format!("has tokens that need {needed}")));
+        if needed.size() > self.guess.dtype.size() {
+            return Err(self.start_again(Guess { dtype: needed, ..self.guess }));
         }
-        match self.dtype {
+        match self.guess.dtype {
             Dtype::U16 => narrow::<2>(tokens, &mut self.narrowed),
             Dtype::I32 => narrow::<4>(tokens, &mut self.narrowed),
             _ => narrow::<8>(tokens, &mut self.narrowed),
         }
         self.count += tokens.len() as u64;
         self.out.write_all(&self.narrowed).map_err(|cause| self.failed(cause))
+    }
+
+    /// The mask of `ids`, which are given to [`tokens`](Self::tokens) next.
+    pub fn mask(&mut self, path: impl Display, kind: MaskKind, values: &[i64], ids: &[i64]) -> Result<()> {
+        let is_unknown = kind == MaskKind::Unknown;
+        if is_unknown && self.guess.mask == MaskKind::Flags && values.iter().any(|&value| value as u64 > 1) {
+            return Err(self.start_again(Guess { mask: MaskKind::Marks, ..self.guess }));
+        }
+        self.narrowed.resize(values.len(), 0);
+        if is_unknown { self.guess.mask } else { kind }.flags(
+            path,
+            self.count,
+            values,
+            ids,
+            &mut self.narrowed,
+        )?;
+        spill(&mut self.mask, &self.narrowed, self.context)
+    }
+
+    /// Ends a document after the tokens given so far.
+    pub fn end_document(&mut self) -> Result<()> {
+        spill(&mut self.ends, &self.count.to_le_bytes(), self.context)
+    }
+
+    /// Rows of ids, given as where each ends and the values of all, and their mask likewise.
+    #[cfg(any(feature = "arrow", feature = "parquet"))]
+    pub fn lists(
+        &mut self,
+        ends: &[usize],
+        ids: &[i64],
+        mask: Option<(&[usize], &[i64], MaskKind)>,
+        are_documents: bool,
+    ) -> Result<()> {
+        if let Some((mask_ends, values, kind)) = mask {
+            if let Some(row) = mask_ends.iter().zip(ends).position(|(mask, ids)| mask != ids) {
+                let start = row.checked_sub(1).map_or(0, |before| ends[before]);
+                let problem = super::columns::uneven(mask_ends[row] - start, ends[row] - start);
+                return Err(Error::unusable(self.file, format!("a row {problem}")));
+            }
+            self.mask(self.file, kind, values, ids)?;
+        }
+        if are_documents {
+            let ends: Vec<u64> = ends.iter().map(|&end| self.count + end as u64).collect();
+            spill(&mut self.ends, bytemuck::cast_slice(&ends), self.context)?;
+        }
+        self.tokens(ids)
     }
 
     pub fn progress(&self, done: u64, total: u64) {
@@ -78,15 +138,25 @@ impl Sink<'_> {
             io::copy(&mut file, self.out)
         };
         let footer =
-            [self.dtype.width(), self.count, append(self.mask.take())?, append(self.ends.take())? / 8];
+            [self.guess.dtype.width(), self.count, append(self.mask.take())?, append(self.ends.take())? / 8];
         self.out.write_all(bytemuck::bytes_of(&footer))
     }
 }
 
+/// Sets bytes aside until the tokens are all written.
+fn spill(part: &mut Option<BufWriter<File>>, bytes: &[u8], context: &Context<'_>) -> Result<()> {
+    let cache = &context.store.cache;
+    let part = match part {
+        Some(part) => part,
+        none => none.insert(BufWriter::new(cache.spill().map_err(|cause| cache.error(cause))?)),
+    };
+    part.write_all(bytes).map_err(|cause| cache.error(cause))
+}
+
 /// The shard that `decode` finds in `file`, which it is asked for only if the cache lacks it.
 ///
-/// `settings` are all that shape the result besides the file. `decode` starts again, at most twice, when
-/// it meets a token that needs a wider type.
+/// `settings` are all that shape the result besides the file. `decode` starts again, at most three
+/// times, when a token needs a wider type or a mask turns out not to be zeros and ones.
 pub(super) fn cached(
     file: &Opened,
     format: Format,
@@ -96,25 +166,25 @@ pub(super) fn cached(
 ) -> Result<ShardSpec> {
     let key = cache::key(file.content_key(), (format, settings));
     let entry = context.store.cache.entry("tokens", key, |out| {
-        let mut dtype = Dtype::U16;
+        let mut guess = Guess { dtype: Dtype::U16, mask: MaskKind::Flags };
         loop {
             let mut sink = Sink {
                 out,
                 file,
                 context,
-                dtype,
-                needed: None,
+                guess,
+                better: None,
                 count: 0,
                 narrowed: Vec::new(),
                 mask: None,
                 ends: None,
             };
             let decoded = decode(&mut sink);
-            let Some(needed) = sink.needed else {
+            let Some(better) = sink.better else {
                 file.check_unchanged().and(decoded)?;
                 return sink.finish().map_err(|cause| sink.failed(cause));
             };
-            dtype = needed;
+            guess = better;
             sink.out.restart().map_err(|cause| sink.failed(cause))?;
         }
     })?;

@@ -3,17 +3,40 @@
 //! A folder with an index of its own is a [`Catalog`]: the index says which files are shards and how to
 //! read them. Any other file is recognised by its first bytes and by the files beside it.
 
+#[cfg(feature = "arrow")]
+mod arrow;
+#[cfg(feature = "arrow")]
+mod arrow_layout;
+mod catalogs;
+mod columns;
+mod datatrove;
 mod decode;
+mod detect;
+mod dolma;
+mod framed;
+mod json;
+mod jsonl;
+mod litdata;
+mod llmc;
 pub(crate) mod manifest;
+mod mds;
+mod mds_samples;
+mod megatron;
 pub(crate) mod npy;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod raw;
+mod sidecar;
+mod stream;
 mod text;
+
+pub(crate) use detect::{is_megatron_index, mask_file, shows_tokens};
 
 use crate::listing::{Candidate, Neighbours};
 use crate::spec::ShardSpec;
 use crate::storage::{Folder, Location, Opened};
 use crate::work::Progress;
-use crate::{Dtype, Error, Format, Result, SourceOptions, Store, TokenizerId, names};
+use crate::{Dtype, Error, Result, SourceOptions, Store, TokenizerId, names};
 
 /// The first read of a file. It holds every magic number, and most headers whole.
 const HEAD: u64 = 1024;
@@ -36,7 +59,7 @@ impl<'a> Context<'a> {
         match &self.options.mask[..] {
             [] => false,
             [word] if word == "none" => false,
-            [word] if !word.contains(['/', '.', '*', '?', '[', '{']) => {
+            [word] if !word.contains(['/', '*', '?', '[', '{']) => {
                 let root = Folder::root_of(word.as_ref(), self.options.base_dir.as_deref());
                 root.is_ok_and(|(root, rest)| root.join(rest).kind().is_ok_and(|kind| kind.is_some()))
             }
@@ -84,7 +107,6 @@ pub(crate) enum Plan {
     /// By its content.
     Detect(Neighbours),
     /// By what its folder's index said. The function need not touch the file.
-    #[allow(dead_code)]
     Listed(Describe),
     Taken,
 }
@@ -100,9 +122,9 @@ impl Plan {
 
     pub fn describe(self, location: &Location, context: &Context<'_>) -> Result<ShardSpec> {
         match self {
-            Self::Detect(neighbours) => detect(location, &neighbours, context),
+            Self::Detect(neighbours) => detect::describe(location, &neighbours, context),
             Self::Listed(describe) => describe(location, context),
-            Self::Taken => detect(location, &Neighbours::default(), context),
+            Self::Taken => detect::describe(location, &Neighbours::default(), context),
         }
     }
 }
@@ -113,7 +135,10 @@ pub(crate) fn catalog(
     neighbours: &Neighbours,
     context: &Context<'_>,
 ) -> Result<Option<Catalog>> {
-    manifest::catalog(folder, neighbours, context)
+    match manifest::catalog(folder, neighbours, context)? {
+        None => catalogs::read(folder, neighbours, context),
+        ours => Ok(ours),
+    }
 }
 
 /// Opens a file and reads its first bytes.
@@ -126,49 +151,22 @@ pub(crate) fn open(location: &Location) -> Result<(Opened, Vec<u8>)> {
     Ok((file, head))
 }
 
-pub(crate) fn is_megatron_index(location: &Location) -> bool {
-    open(location).is_ok_and(|(_, head)| head.starts_with(b"MMIDIDX"))
+/// `name` without its extension, and without that of a compressed file.
+pub(crate) fn stem(name: &str) -> &str {
+    let name = names::uncompressed(name);
+    name.rsplit_once('.').map_or(name, |(stem, _)| stem)
 }
 
-/// Whether a file whose name says nothing is a shard by its content.
-pub(crate) fn shows_tokens(location: &Location, _context: &Context<'_>) -> Result<bool> {
-    let (_, head) = open(location)?;
-    Ok(head.starts_with(npy::MAGIC) || text::is_numbers(&head))
+/// The unsigned little-endian integer of `N` bytes at `at`.
+fn word_at<const N: usize>(bytes: &[u8], at: usize) -> Option<u64> {
+    let mut word = [0; 8];
+    word[..N].copy_from_slice(bytes.get(at..at + N)?);
+    Some(u64::from_le_bytes(word))
 }
 
-fn detect(location: &Location, _neighbours: &Neighbours, context: &Context<'_>) -> Result<ShardSpec> {
-    let (file, head) = open(location)?;
-    let extension = names::extension(&location.name());
-    let format = context.options.format.unwrap_or(if head.starts_with(npy::MAGIC) {
-        Format::Npy
-    } else if ["txt", "csv", "tsv"].contains(&&*extension)
-        || context.dtype().is_none() && text::is_numbers(&head)
-    {
-        Format::Text
-    } else {
-        Format::Raw
-    });
-    match format {
-        Format::Npy => npy::describe(&file, &head, context),
-        Format::Text => text::describe(&file, context),
-        Format::Raw => raw::describe(&file, format, context),
-        _ => {
-            Err(Error::unusable(&file, format!("is not in the format {format}; remove format or correct it")))
-        }
-    }
-}
-
-/// Describes a file with one mask value for each of `count` tokens.
-pub(crate) fn mask_file(location: &Location, count: u64, context: &Context<'_>) -> Result<ShardSpec> {
-    let (file, head) = open(location)?;
-    if head.starts_with(npy::MAGIC) {
-        return npy::describe_array(&file, &npy::Header::read(&file, &head)?, context);
-    }
-    if ["txt", "csv", "tsv"].contains(&&*names::extension(&location.name())) {
-        return text::describe(&file, context);
-    }
-    // The shard's count gives a raw mask its width.
-    let width = if count > 0 && file.size() % count == 0 { file.size() / count } else { 1 };
-    let dtype = Dtype::of(width, true).unwrap_or(Dtype::I8);
-    ShardSpec::flat(Format::Raw, &file, 0, dtype, file.size() / dtype.width())
+/// The same, read from a file.
+fn word_in<const N: usize>(file: &Opened, at: u64) -> Result<u64> {
+    let mut word = [0; 8];
+    file.read_at(at, &mut word[..N])?;
+    Ok(u64::from_le_bytes(word))
 }

@@ -15,12 +15,12 @@ pub(super) fn describe(file: &Opened, format: Format, context: &Context<'_>) -> 
         return Err(Error::DtypeNeeded { path: file.to_string(), looks_like: looks_like(&sample(file)?) });
     };
     if context.options.format != Some(Format::Raw) {
-        check_plausible(file, &sample(file)?, dtype)?;
+        check_plausible(file, &sample(file)?, dtype, Format::Raw)?;
     }
     ShardSpec::flat(format, file, 0, dtype, whole_tokens(file, dtype)?)
 }
 
-pub(super) fn whole_tokens(file: &Opened, dtype: Dtype) -> Result<u64> {
+fn whole_tokens(file: &Opened, dtype: Dtype) -> Result<u64> {
     if !file.size().is_multiple_of(dtype.width()) {
         let size = file.size();
         let problem = format!(
@@ -32,7 +32,7 @@ pub(super) fn whole_tokens(file: &Opened, dtype: Dtype) -> Result<u64> {
 }
 
 /// Bytes from the start, middle and end, each part beginning on a token of any width.
-fn sample(file: &Opened) -> Result<Vec<u8>> {
+pub(super) fn sample(file: &Opened) -> Result<Vec<u8>> {
     if file.size() <= 3 * PROBE_BYTES {
         return file.head(file.size());
     }
@@ -41,9 +41,12 @@ fn sample(file: &Opened) -> Result<Vec<u8>> {
     Ok(parts.collect::<Result<Vec<_>>>()?.concat())
 }
 
-pub(super) fn check_plausible(file: &Opened, sample: &[u8], given: Dtype) -> Result<()> {
+/// Refuses a type that `sample` contradicts. Naming `format` is how the user overrules that.
+pub(super) fn check_plausible(file: &Opened, sample: &[u8], given: Dtype, format: Format) -> Result<()> {
     match wider(sample, given.size()).or_else(|| narrower(sample, given.size())) {
-        Some(looks_like) => Err(Error::DtypeContradicted { path: file.to_string(), given, looks_like }),
+        Some(looks_like) => {
+            Err(Error::DtypeContradicted { path: file.to_string(), given, looks_like, format })
+        }
         None => Ok(()),
     }
 }

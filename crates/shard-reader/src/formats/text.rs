@@ -4,11 +4,11 @@ use std::io::Read;
 
 use super::Context;
 use super::decode::{self, Sink};
+use super::stream::{self, CHUNK};
 use crate::spec::ShardSpec;
 use crate::storage::Opened;
 use crate::{Error, Format, Result};
 
-const CHUNK: usize = 256 << 10;
 /// The most digits in a number, so that any fits `i64`.
 const MAX_DIGITS: usize = 18;
 /// How much of a bad word an error shows.
@@ -21,24 +21,23 @@ fn is_separator(byte: u8) -> bool {
 
 /// Whether a file's first bytes are several numbers and nothing else.
 pub(super) fn is_numbers(head: &[u8]) -> bool {
-    let head = head.strip_prefix(BOM).unwrap_or(head);
     head.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-' || is_separator(byte))
         && head.split(|&byte| is_separator(byte)).filter(|word| !word.is_empty()).count() >= 4
 }
 
 pub(super) fn describe(file: &Opened, context: &Context<'_>) -> Result<ShardSpec> {
-    decode::cached(file, Format::Text, (), context, |sink| parse(file, sink))
+    decode::cached(file, Format::Text, (), context, |sink| parse(file, sink, context))
 }
 
-fn parse(file: &Opened, sink: &mut Sink<'_>) -> Result<()> {
-    let mut reader = file.reader(if file.head(3)? == BOM { 3 } else { 0 });
+fn parse(file: &Opened, sink: &mut Sink<'_>, context: &Context<'_>) -> Result<()> {
+    let mut reader = stream::text(file, Some(context))?;
     let (mut buffer, mut tokens, mut line) = (Vec::new(), Vec::new(), 1);
     loop {
         let read = reader
             .by_ref()
             .take(CHUNK as u64)
             .read_to_end(&mut buffer)
-            .map_err(|cause| Error::io(file, cause))?;
+            .map_err(|cause| stream::failure(file, cause))?;
         // A word at the end may go on in the next chunk, unless it is too long already.
         let tail = buffer.iter().rev().take_while(|&&byte| !is_separator(byte)).count();
         let whole = if read == 0 || tail > SHOWN { buffer.len() } else { buffer.len() - tail };
@@ -68,6 +67,10 @@ fn numbers(text: &[u8], out: &mut Vec<i64>) -> Result<(), usize> {
     while let Some(&first) = text.get(at) {
         if is_separator(first) {
             at += 1;
+            continue;
+        } else if first == BOM[0] && text[at..].starts_with(BOM) {
+            // Joining files leaves their byte order marks inside.
+            at += BOM.len();
             continue;
         }
         let start = at;

@@ -83,7 +83,7 @@ impl Source {
         let keys = work::map(self.specs.iter().collect(), self.store.threads(), |_, spec| {
             match (&spec.index, edges) {
                 _ if spec.is_hole() => Ok(Some(1)),
-                (Some(index), Edges::Index) => index.content_key(),
+                (Some(index), Edges::Index) => index.content_key(spec),
                 _ => Ok(spec.tokens.reader()?.content_key()),
             }
         });

@@ -22,6 +22,8 @@ use crate::{Dtype, Error, Format, Result, Store};
 pub struct ShardInfo {
     name: Box<str>,
     location: Option<Location>,
+    /// Which of the inputs it came from.
+    input: u32,
     start: u64,
     count: u64,
     is_excluded: bool,
@@ -282,22 +284,25 @@ impl Source {
             out.fill(1);
             return if spec.is_hole() { Err(Error::Excluded { path: self.path(shard) }) } else { Ok(()) };
         };
-        if !mask.needs_ids() && mask.values.dtype == Dtype::U8 {
-            let mut flags = out.iter_mut();
-            return mask.values.visit(files, at, len, scratch, &mut |piece| {
-                let (front, rest) = std::mem::take(&mut flags).into_slice().split_at_mut(piece.bytes.len());
-                front.iter_mut().zip(piece.bytes).for_each(|(flag, &byte)| *flag = u8::from(byte != 0));
-                flags = rest.iter_mut();
-            });
+        if !mask.kind.needs_ids() && mask.values.dtype == Dtype::U8 {
+            let mut done = 0;
+            mask.values.visit(files, at, len, scratch, &mut |piece| {
+                out[done..][..piece.bytes.len()].copy_from_slice(piece.bytes);
+                done += piece.bytes.len();
+            })?;
+            // Anything but zeros and ones takes the long way, to its error.
+            if out.iter().fold(0, |all, flag| all | flag) <= 1 {
+                return Ok(());
+            }
         }
         let (mut values, mut ids) = (std::mem::take(&mut scratch.labels), std::mem::take(&mut scratch.ids));
         values.resize(len, 0);
-        ids.resize(if mask.needs_ids() { len } else { 0 }, 0);
+        ids.resize(if mask.kind.needs_ids() { len } else { 0 }, 0);
         mask.values.read(files, at, &mut values, scratch)?;
-        if mask.needs_ids() {
+        if mask.kind.needs_ids() {
             spec.tokens.read(files, at, &mut ids, scratch)?;
         }
-        let result = mask.flags(&self.shards[shard], at, &values, &ids, out);
+        let result = mask.kind.flags(&self.shards[shard], at, &values, &ids, out);
         (scratch.labels, scratch.ids) = (values, ids);
         result
     }

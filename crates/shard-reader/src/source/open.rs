@@ -35,7 +35,7 @@ impl Pending {
 
     fn new(name: &str, location: Option<Location>, origin: Origin) -> Self {
         Self {
-            info: ShardInfo { name: name.into(), location, start: 0, count: 0, is_excluded: false },
+            info: ShardInfo { name: name.into(), location, input: 0, start: 0, count: 0, is_excluded: false },
             origin,
             mask_file: None,
         }
@@ -103,7 +103,13 @@ pub(super) fn list(context: &Context<'_>) -> Result<(Vec<Pending>, Facts)> {
     for (number, input) in options.inputs.iter().enumerate() {
         match input {
             Input::Path(path) => shards.extend(lister.list(path)?.into_iter().map(|found| {
-                Pending::new(&found.location.name(), Some(found.location.clone()), Origin::File(found.plan))
+                let mut shard = Pending::new(
+                    &found.location.name(),
+                    Some(found.location.clone()),
+                    Origin::File(found.plan),
+                );
+                shard.info.input = number as u32;
+                shard
             })),
             Input::Memory(tokens) => {
                 let name =
@@ -228,6 +234,31 @@ fn exclude(listed: Vec<Pending>, masks: Vec<Location>, options: &SourceOptions) 
     Ok(shards)
 }
 
+/// Refuses a file that lacks what the others of its folder or glob have: a header, or a mask.
+fn check_alike(shards: &[ShardInfo], specs: &[ShardSpec]) -> Result<()> {
+    let files = || shards.iter().zip(specs).filter(|(info, spec)| info.location.is_some() && !spec.is_hole());
+    let is_bare = |spec: &ShardSpec| matches!(spec.format, Format::Raw | Format::Dolma);
+    let kind = |info: &ShardInfo| (info.input, names::extension(&info.name));
+    let headed = files().filter(|(_, spec)| matches!(spec.format, Format::Npy | Format::Llmc));
+    let headed: HashMap<_, _> = headed.map(|(info, _)| (kind(info), info)).collect();
+    let masked: HashMap<_, _> =
+        files().filter(|(_, spec)| spec.mask.is_some()).map(|(info, _)| (info.input, info)).collect();
+    for (info, spec) in files() {
+        if is_bare(spec)
+            && let Some(other) = headed.get(&kind(info))
+        {
+            return Err(Error::damaged(info, format!("has no header, unlike {}", other.name)));
+        } else if let (None, 1.., Some(other)) = (&spec.mask, spec.count, masked.get(&info.input))
+            && spec.format != Format::Tokenfeed
+        {
+            let problem =
+                format!("has no mask, unlike {}; copy its mask too, or set mask = \"none\"", other.name);
+            return Err(Error::unusable(info, problem));
+        }
+    }
+    Ok(())
+}
+
 impl Source {
     /// Lists the shards and checks each one's header and size, in parallel when they are many. It decodes
     /// those that cannot be read in place into the cache, and keeps no file open.
@@ -276,6 +307,7 @@ impl Source {
                 ));
             }
         }
+        check_alike(&shards, &specs)?;
         mask::settle(&mut specs)?;
         let present = || shards.iter().zip(&specs).filter(|(_, spec)| !spec.is_hole());
         let filled = || present().filter(|(_, spec)| spec.count > 0);

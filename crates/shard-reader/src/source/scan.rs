@@ -45,15 +45,18 @@ impl Source {
         let spec = &self.specs[shard];
         let mask =
             spec.mask.as_ref().map(|mask| Ok::<_, Error>((mask, mask.values.reader()?))).transpose()?;
-        let tokens =
-            mask.as_ref().filter(|(mask, _)| mask.needs_ids()).map(|_| spec.tokens.reader()).transpose()?;
+        let tokens = mask
+            .as_ref()
+            .filter(|(mask, _)| mask.kind.needs_ids())
+            .map(|_| spec.tokens.reader())
+            .transpose()?;
         Ok(move |at, out: &mut [u8]| {
             out.fill(1);
             let Some((mask, reader)) = &mask else { return Ok(()) };
             let (mut values, mut ids) = (vec![0; out.len()], vec![0; out.len()]);
             reader.read(at, &mut values)?;
             tokens.as_ref().map_or(Ok(()), |tokens| tokens.read(at, &mut ids))?;
-            mask.flags(&self.shards[shard], at, &values, &ids, out)
+            mask.kind.flags(&self.shards[shard], at, &values, &ids, out)
         })
     }
 

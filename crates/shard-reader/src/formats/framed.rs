@@ -1,0 +1,77 @@
+//! The frame that MDS shards and litdata chunks share: a count `n`, `n + 1` offsets, then records.
+
+use super::stream::{self, Codec};
+use super::{Context, word_at, word_in};
+use crate::storage::{Location, Opened};
+use crate::{Error, Format, Result};
+
+/// The offsets have 32 bits.
+const MAX_SIZE: u64 = u32::MAX as u64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    pub records: u64,
+    /// The byte after the offsets.
+    pub table_end: u64,
+    /// The byte at which the first record starts.
+    pub first: u64,
+}
+
+impl Frame {
+    /// Reads the count, and checks the first and last offset against the file's size.
+    pub fn read(file: &Opened) -> Result<Self> {
+        let (records, first) = (word_in::<4>(file, 0)?, word_in::<4>(file, 4)?);
+        let table_end = 4 * (records + 2);
+        let last = word_in::<4>(file, table_end - 4)?;
+        if !(table_end..=last).contains(&first) || last != file.size() {
+            return Err(Error::damaged(
+                file,
+                format!("its records span bytes {first} to {last}, but it has {}", file.size()),
+            ));
+        }
+        Ok(Self { records, table_end, first })
+    }
+}
+
+/// The format of a framed file that no index lists.
+pub(super) fn recognise(file: &Opened, head: &[u8]) -> Option<Format> {
+    let (table_end, first) = (4 * (word_at::<4>(head, 0)? + 2), word_at::<4>(head, 4)?);
+    if table_end == 8 || !(table_end..file.size()).contains(&first) {
+        return None;
+    }
+    let frame = Frame::read(file).ok()?;
+    if frame.first == table_end {
+        return Some(Format::Litdata);
+    }
+    (file.bytes_at(table_end, 2).ok()? == b"{\"").then_some(Format::Mds)
+}
+
+/// Opens a shard, through the cache if it is compressed. Its content must have `size` bytes, where known.
+pub(super) fn open(
+    location: &Location,
+    codec: Option<&str>,
+    size: Option<u64>,
+    context: &Context<'_>,
+) -> Result<Opened> {
+    let (mut file, head) = super::open(location)?;
+    if let Some(codec) = codec {
+        if !matches!(codec.split(':').next(), Some("zstd" | "gz")) {
+            return Err(Error::unusable(
+                &file,
+                format!("is compressed with {codec:?}; decompress it, or use zstd or gz"),
+            ));
+        } else if Codec::of(&head).is_none() {
+            return Err(Error::damaged(
+                &file,
+                format!("does not begin like a file compressed with {codec:?}"),
+            ));
+        }
+        file = stream::inflate(&file, location, size.unwrap_or(MAX_SIZE).min(MAX_SIZE), context)?;
+    }
+    match size {
+        Some(size) if size != file.size() => {
+            Err(Error::damaged(&file, format!("has {} bytes, but index.json declares {size}", file.size())))
+        }
+        _ => Ok(file),
+    }
+}

@@ -1,0 +1,48 @@
+//! The JSON files in which datasets describe themselves.
+
+use std::io::Read;
+use std::path::{Component, Path};
+
+use serde::de::DeserializeOwned;
+
+use super::stream;
+use crate::storage::{Folder, Location, Opened};
+use crate::{Error, Result};
+
+/// Room for the index of a million shards.
+pub(super) const MAX_SIZE: u64 = 1 << 30;
+
+/// The whole file as UTF-8.
+pub(super) fn read(file: &Opened) -> Result<Vec<u8>> {
+    if file.size() > MAX_SIZE {
+        return Err(Error::damaged(file, format!("has {} bytes, past the limit of {MAX_SIZE}", file.size())));
+    }
+    let (bytes, mut text) = (file.head(MAX_SIZE)?, Vec::new());
+    if bytes.starts_with(b"{\"") {
+        return Ok(bytes);
+    }
+    stream::as_utf8(bytes, std::io::empty())
+        .read_to_end(&mut text)
+        .map_err(|cause| stream::failure(file, cause))?;
+    Ok(text)
+}
+
+/// Whether `key` appears in quotes, which tells one tool's file from another's even when it is cut short.
+pub(super) fn mentions(text: &[u8], key: &str) -> bool {
+    memchr::memmem::find(text, format!("\"{key}\"").as_bytes()).is_some()
+}
+
+pub(super) fn parse<T: DeserializeOwned>(file: &Opened, text: &[u8]) -> Result<T> {
+    serde_json::from_slice(text)
+        .map_err(|cause| Error::damaged(file, format!("its JSON cannot be read: {:.300}", cause.to_string())))
+}
+
+/// The shard that `index` lists as `name`, which must lie in or below the index's own folder.
+pub(super) fn listed(index: &Opened, folder: &Folder, name: &str) -> Result<Location> {
+    if name.is_empty()
+        || !Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    {
+        return Err(Error::damaged(index, format!("lists {name:?}, which is not a file in its folder")));
+    }
+    Ok(folder.join(name))
+}

@@ -1,0 +1,34 @@
+//! llm.c and modded-nanogpt: a header of 256 `i32`, then the tokens.
+
+use super::{Context, word_at};
+use crate::spec::ShardSpec;
+use crate::storage::Opened;
+use crate::{Dtype, Error, Format, Result};
+
+const HEADER: u64 = 1024;
+/// Each magic number, with its version and type.
+const KINDS: [(u64, u64, Dtype); 2] = [(20240520, 1, Dtype::U16), (20240801, 7, Dtype::U32)];
+
+pub(super) fn has_magic(head: &[u8]) -> bool {
+    KINDS.iter().any(|kind| word_at::<4>(head, 0) == Some(kind.0))
+}
+
+pub(super) fn describe(file: &Opened, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
+    file.check_holds(0, HEADER)?;
+    let [magic, version, count] = [0, 4, 8].map(|at| word_at::<4>(head, at).unwrap_or(0));
+    let Some(&(.., dtype)) = KINDS.iter().find(|kind| (kind.0, kind.1) == (magic, version)) else {
+        return Err(Error::damaged(
+            file,
+            format!("magic number {magic} with version {version} is not an llm.c shard's"),
+        ));
+    };
+    let held = file.size() - HEADER;
+    if count * dtype.width() != held {
+        return Err(Error::damaged(
+            file,
+            format!("its header declares {count} tokens of {dtype}, but {held} bytes follow it"),
+        ));
+    }
+    context.check_dtype(file, dtype)?;
+    ShardSpec::flat(Format::Llmc, file, HEADER, dtype, count)
+}

@@ -1,0 +1,180 @@
+//! Mosaic's MDS shards, addressed in place through a table of where each sample's tokens lie.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::framed::{self, Frame};
+use super::mds_samples::{Encoding, Walk};
+use super::{Context, Plan, columns, json, raw, stream};
+use crate::column::Column;
+use crate::index::Index;
+use crate::listing::{Candidate, Neighbours};
+use crate::mask::Mask;
+use crate::pool::DataFile;
+use crate::spec::{Audit, ShardSpec};
+use crate::storage::{Folder, Location, Opened};
+use crate::{Dtype, Error, Format, Result};
+
+const MAX_SETTINGS: u64 = 1 << 20;
+
+#[derive(Deserialize)]
+struct Listing {
+    version: u64,
+    shards: Vec<Settings>,
+}
+
+/// A shard's entry in `index.json`. The shard's own copy has only the columns.
+#[derive(Deserialize)]
+struct Settings {
+    column_names: Vec<String>,
+    column_encodings: Vec<String>,
+    column_sizes: Vec<Option<u32>>,
+    compression: Option<String>,
+    samples: Option<u64>,
+    raw_data: Option<Stored>,
+    zip_data: Option<Stored>,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    basename: String,
+    bytes: u64,
+    #[serde(default)]
+    hashes: Hashes,
+}
+
+#[derive(Default, Deserialize)]
+struct Hashes {
+    xxh64: Option<String>,
+}
+
+pub(super) fn shards(
+    folder: &Folder,
+    neighbours: &Neighbours,
+    index: &Opened,
+    text: &[u8],
+) -> Result<Vec<Candidate>> {
+    let Listing { version, shards } = json::parse(index, text)?;
+    if version != 2 {
+        return Err(Error::unusable(
+            index,
+            format!("has version {version}, and only 2 is known; write the dataset again"),
+        ));
+    }
+    let candidate = |mut settings: Settings| {
+        let raw = settings
+            .raw_data
+            .as_ref()
+            .ok_or_else(|| Error::damaged(index, "lists a shard with no raw_data"))?;
+        let mut location = json::listed(index, folder, &raw.basename)?;
+        match &settings.zip_data {
+            // Mosaic's own loader leaves decompressed shards in place of compressed ones.
+            Some(zip) if neighbours.find(folder, &raw.basename)?.is_none() => {
+                location = json::listed(index, folder, &zip.basename)?
+            }
+            _ => settings.compression = None,
+        }
+        let plan = Plan::Listed(Box::new(move |location: &Location, context| {
+            let size = settings.raw_data.as_ref().map(|raw| raw.bytes);
+            describe(
+                &framed::open(location, settings.compression.as_deref(), size, context)?,
+                &settings,
+                context,
+            )
+        }));
+        Ok(Candidate { location, plan })
+    };
+    shards.into_iter().map(candidate).collect()
+}
+
+/// A shard that no index lists, by its own copy of the settings.
+pub(super) fn describe_alone(file: &Opened, context: &Context<'_>) -> Result<ShardSpec> {
+    let frame = Frame::read(file)?;
+    let text = file.bytes_at(frame.table_end, (frame.first - frame.table_end).min(MAX_SETTINGS))?;
+    describe(file, &json::parse(file, &text)?, context)
+}
+
+fn describe(file: &Opened, settings: &Settings, context: &Context<'_>) -> Result<ShardSpec> {
+    let (frame, sizes) = (Frame::read(file)?, &settings.column_sizes);
+    if settings.samples.is_some_and(|samples| samples != frame.records) {
+        return Err(Error::damaged(
+            file,
+            format!("has {} samples, unlike what index.json declares", frame.records),
+        ));
+    } else if [settings.column_names.len(), settings.column_encodings.len()] != [sizes.len(); 2] {
+        return Err(Error::damaged(file, "its lists of column names, encodings and sizes differ in length"));
+    }
+    let encodings: Vec<_> = settings.column_encodings.iter().map(|text| Encoding::parse(text)).collect();
+    let names: Vec<_> = settings
+        .column_names
+        .iter()
+        .zip(&encodings)
+        .map(|(name, encoding)| (&**name, encoding.is_some()))
+        .collect();
+    let chosen = columns::choose(file, &names, context)?;
+    let encoding = |column: usize| encodings[column].unwrap_or(Encoding::Bytes);
+    let data = DataFile::of(file);
+    let locate = |column, dtype: Dtype| {
+        let walk = Walk { file, frame, sizes, column, encoding: encoding(column), dtype };
+        let (runs, dtype) = walk.table(context)?;
+        Ok::<_, Error>((Column::in_records(data.clone(), &runs, dtype), runs))
+    };
+
+    let states_type = !matches!(encoding(chosen.ids), Encoding::Bytes);
+    let sample = || {
+        let (bytes, runs) = locate(chosen.ids, Dtype::U8)?;
+        let mut values = vec![0; runs.total().min(3072) as usize];
+        bytes.read_from(file, 0, &mut values)?;
+        Ok::<_, Error>(values.into_iter().map(|byte| byte as u8).collect::<Vec<_>>())
+    };
+    let Some(dtype) = context.dtype().or(states_type.then_some(Dtype::U8)) else {
+        return Err(Error::DtypeNeeded { path: file.to_string(), looks_like: raw::looks_like(&sample()?) });
+    };
+    let (tokens, runs) = locate(chosen.ids, dtype)?;
+    if states_type && runs.total() > 0 {
+        context.check_dtype(file, tokens.dtype)?;
+    } else if !states_type && context.options.format != Some(Format::Mds) {
+        let mut values = vec![0; runs.total().min(384) as usize];
+        tokens.read_from(file, 0, &mut values)?;
+        let sample: Vec<u8> =
+            values.iter().flat_map(|value| value.to_le_bytes().into_iter().take(dtype.size())).collect();
+        raw::check_plausible(file, &sample, dtype, Format::Mds)?;
+    }
+    let mask = chosen.mask.map(|(column, kind)| {
+        // Labels in bare bytes have the ids' type, but must be able to hold -100.
+        let (values, mask_runs) = locate(column, Dtype::of(tokens.dtype.width(), true).unwrap_or(dtype))?;
+        match (0..runs.count())
+            .map(|run| (mask_runs.len_of(run), runs.len_of(run)))
+            .find(|(mask, ids)| mask != ids)
+        {
+            Some((mask, ids)) => Err(Error::unusable(
+                file,
+                format!("a sample {}", columns::uneven(mask as usize, ids as usize)),
+            )),
+            None => Ok(Mask::boxed(values, kind)),
+        }
+    });
+    let row_len = if let Encoding::Row(_, len) = encoding(chosen.ids) { Some(len) } else { None };
+    let checksum = settings.raw_data.as_ref().and_then(|raw| raw.hashes.xxh64.clone());
+    Ok(ShardSpec {
+        row_len,
+        index: row_len.is_none().then(|| Index::of_records(runs.clone())),
+        mask: mask.transpose()?,
+        audit: checksum.map(|checksum| audit(data.clone(), file.to_string(), file.size(), checksum)),
+        ..ShardSpec::in_file(Format::Mds, file, tokens, runs.total())?
+    })
+}
+
+fn audit(data: Arc<DataFile>, path: String, size: u64, checksum: String) -> Audit {
+    Box::new(move |_| {
+        let (file, mut hash) = (data.open()?, xxhash_rust::xxh64::Xxh64::new(0));
+        for offset in (0..size).step_by(stream::CHUNK) {
+            hash.update(&file.bytes_at(offset, (size - offset).min(stream::CHUNK as u64))?);
+        }
+        if u64::from_str_radix(&checksum, 16) != Ok(hash.digest()) {
+            return Err(Error::damaged(&path, "its xxh64 checksum is not the one in index.json"));
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,176 @@
+//! Finds one column's integers in each sample of an MDS shard.
+
+use std::sync::Arc;
+
+use super::framed::Frame;
+use super::{Context, stream};
+use crate::runs::Runs;
+use crate::storage::Opened;
+use crate::{Dtype, Error, Result, Words, cache};
+
+/// A smaller shard's table is made again each time.
+const CACHED_FROM: u64 = 1 << 20;
+/// A type byte, a shape byte, and up to 63 dimensions.
+const MAX_ARRAY_HEADER: u64 = 2 + 63 * 8;
+
+/// How a column's values hold integers.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Encoding {
+    /// Alone, of a type that nothing records.
+    Bytes,
+    /// Alone, always this many.
+    Row(Dtype, u64),
+    /// After their shape, and after their type if it is not given here.
+    Array(Option<Dtype>),
+}
+
+impl Encoding {
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.split(':').collect::<Vec<_>>()[..] {
+            ["bytes"] => Some(Self::Bytes),
+            ["ndarray"] => Some(Self::Array(None)),
+            ["ndarray", dtype] => Some(Self::Array(Some(dtype.parse().ok()?))),
+            ["ndarray", dtype, shape] => {
+                let len = shape
+                    .split(',')
+                    .try_fold(1u64, |len, size| len.checked_mul(size.trim().parse().ok()?))?;
+                Some(Self::Row(dtype.parse().ok()?, len))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A pass over the samples of a shard that finds one column's integers.
+pub(super) struct Walk<'a> {
+    pub file: &'a Opened,
+    pub frame: Frame,
+    pub sizes: &'a [Option<u32>],
+    pub column: usize,
+    pub encoding: Encoding,
+    /// The type of bare bytes.
+    pub dtype: Dtype,
+}
+
+impl Walk<'_> {
+    pub fn table(&self, context: &Context<'_>) -> Result<(Arc<Runs>, Dtype)> {
+        let words = if self.file.size() < CACHED_FROM {
+            Words::from(self.build()?)
+        } else {
+            let dtype = matches!(self.encoding, Encoding::Bytes).then_some(self.dtype);
+            let key = cache::key(self.file.content_key(), (self.sizes, self.column, self.encoding, dtype));
+            context.store.cached_words("mds", key, || self.build())?
+        };
+        let dtype = words.last().and_then(|&code| array_type(code as u8)).unwrap_or(self.dtype);
+        Ok((Arc::new(Runs::new(words)), dtype))
+    }
+
+    /// The table of runs, and after it the integers' type, as an array's type byte.
+    fn build(&self) -> Result<Vec<u64>> {
+        let file = self.file;
+        let offsets = file.bytes_at(4, self.frame.table_end - 4)?;
+        let offsets = offsets.as_chunks().0.iter().map(|offset| u64::from(u32::from_le_bytes(*offset)));
+        let mut window = Window { file, start: 0, bytes: Vec::new() };
+        let (mut runs, mut common) = (Vec::new(), None);
+        for (sample, (start, end)) in offsets.clone().zip(offsets.skip(1)).enumerate() {
+            let bad = |problem: &str| Error::damaged(file, format!("sample {sample} {problem}"));
+            let (at, size) =
+                self.value(&mut window, start, end)?.ok_or_else(|| bad("is not as long as its columns"))?;
+            let (dtype, header, len) = match self.encoding {
+                Encoding::Bytes if size % self.dtype.width() != 0 => {
+                    let problem = format!(
+                        "sample {sample} has {size} bytes, not a whole number of {} tokens; check dtype",
+                        self.dtype
+                    );
+                    return Err(Error::unusable(file, problem));
+                }
+                Encoding::Bytes => (self.dtype, 0, size / self.dtype.width()),
+                Encoding::Row(dtype, len) => (dtype, 0, len),
+                Encoding::Array(dtype) => array_header(window.get(at, size.min(MAX_ARRAY_HEADER))?, dtype)
+                    .ok_or_else(|| bad("is not an array of integers"))?,
+            };
+            if len.checked_mul(dtype.width()) != Some(size - header) {
+                return Err(bad("is not as long as its shape"));
+            } else if *common.get_or_insert(dtype) != dtype {
+                return Err(Error::unusable(
+                    file,
+                    format!(
+                        "sample {sample} holds {dtype}, unlike those before it; write them all in one type"
+                    ),
+                ));
+            }
+            runs.push((len, at + header));
+        }
+        let mut words = Runs::table(runs);
+        words.extend(
+            (0..=65).find(|&code| array_type(code) == Some(common.unwrap_or(self.dtype))).map(u64::from),
+        );
+        Ok(words)
+    }
+
+    /// The offset and size of the column's value in the sample that spans these bytes.
+    fn value(&self, window: &mut Window<'_>, start: u64, end: u64) -> Result<Option<(u64, u64)>> {
+        let variable = self.sizes.iter().filter(|size| size.is_none()).count() as u64;
+        let fixed: u64 = self.sizes.iter().flatten().map(|&size| u64::from(size)).sum();
+        let Some(rest) = end.checked_sub(start + 4 * variable + fixed).filter(|_| end <= self.file.size())
+        else {
+            return Ok(None);
+        };
+        // The size of a lone variable column follows from the offsets, so the samples need not be read.
+        let lone = (rest as u32).to_le_bytes();
+        let mut stated =
+            if variable > 1 { window.get(start, 4 * variable)? } else { &lone }.as_chunks().0.iter();
+        let (mut at, mut found) = (start + 4 * variable, None);
+        for (column, size) in self.sizes.iter().enumerate() {
+            let size =
+                u64::from(size.or_else(|| stated.next().map(|size| u32::from_le_bytes(*size))).unwrap_or(0));
+            if column == self.column {
+                found = Some((at, size));
+            }
+            at += size;
+        }
+        Ok(found.filter(|_| at == end))
+    }
+}
+
+fn array_type(code: u8) -> Option<Dtype> {
+    Dtype::of((code / 8).into(), code % 8 == 1).filter(|_| code % 8 <= 1)
+}
+
+/// The type, the size of the header, and the number of integers after it.
+fn array_header(bytes: &[u8], dtype: Option<Dtype>) -> Option<(Dtype, u64, u64)> {
+    let (dtype, mut at) = match dtype {
+        Some(dtype) => (dtype, 0),
+        None => (array_type(*bytes.first()?)?, 1),
+    };
+    let shape = *bytes.get(at)?;
+    let (width, mut len) = (1 << (shape & 3), 1u64);
+    at += 1;
+    for _ in 0..shape >> 2 {
+        let mut size = [0; 8];
+        size[..width].copy_from_slice(bytes.get(at..at + width)?);
+        len = len.checked_mul(u64::from_le_bytes(size))?;
+        at += width;
+    }
+    Some((dtype, at as u64, len))
+}
+
+/// Serves many small reads at rising offsets with few large ones.
+struct Window<'a> {
+    file: &'a Opened,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Window<'_> {
+    fn get(&mut self, offset: u64, len: u64) -> Result<&[u8]> {
+        if offset < self.start || offset + len > self.start + self.bytes.len() as u64 {
+            let ahead = self.file.size().saturating_sub(offset).min(stream::CHUNK as u64);
+            self.file.check_holds(offset, len)?;
+            self.start = offset;
+            self.bytes.resize(ahead.max(len) as usize, 0);
+            self.file.read_at(offset, &mut self.bytes)?;
+        }
+        Ok(&self.bytes[(offset - self.start) as usize..][..len as usize])
+    }
+}

@@ -1,0 +1,173 @@
+//! Parquet, decoded once into the cache.
+
+use std::io::{self, BufReader, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, Length};
+
+use super::Context;
+use super::columns::{self, Chosen};
+use super::decode::{self, Sink};
+use crate::spec::ShardSpec;
+use crate::storage::Opened;
+use crate::{Dtype, Error, Format, Result};
+
+/// Rows decoded at a time.
+const BATCH_ROWS: usize = 256;
+
+/// A file as the Parquet library wants it. It reads onward from `offset`.
+#[derive(Clone)]
+struct Chunks {
+    file: Arc<Opened>,
+    offset: u64,
+}
+
+impl Length for Chunks {
+    fn len(&self) -> u64 {
+        self.file.size()
+    }
+}
+
+impl Read for Chunks {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.file.reader(self.offset).read(out).inspect(|&read| self.offset += read as u64)
+    }
+}
+
+impl ChunkReader for Chunks {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, offset: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::new(Self { file: self.file.clone(), offset }))
+    }
+
+    fn get_bytes(&self, start: u64, len: usize) -> Result<Bytes, ParquetError> {
+        self.file
+            .bytes_at(start, len as u64)
+            .map(Bytes::from)
+            .map_err(|cause| ParquetError::External(cause.into()))
+    }
+}
+
+fn unreadable(file: &Opened, cause: impl std::fmt::Display) -> Error {
+    Error::damaged(file, format!("cannot be read as Parquet: {:.300}", cause.to_string()))
+}
+
+/// Runs library code, which on some damaged files panics rather than fails.
+fn guarded<T, E: std::fmt::Display>(file: &Opened, call: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(result) => result.map_err(|cause| unreadable(file, cause)),
+        Err(_) => Err(unreadable(file, "its pages contradict its metadata")),
+    }
+}
+
+fn integer(item: &DataType) -> Option<Dtype> {
+    item.is_integer().then(|| Dtype::of(item.primitive_width()? as u64, item.is_signed_integer()))?
+}
+
+/// A list's item type, and its width if that is fixed.
+fn list(column: &DataType) -> Option<(&DataType, Option<u64>)> {
+    match column {
+        DataType::List(item) | DataType::LargeList(item) => Some((item.data_type(), None)),
+        DataType::FixedSizeList(item, len @ 1..) => Some((item.data_type(), Some(*len as u64))),
+        _ => None,
+    }
+}
+
+pub(super) fn describe(file: Opened, context: &Context<'_>) -> Result<ShardSpec> {
+    let chunks = Chunks { file: Arc::new(file), offset: 0 };
+    let file = &*chunks.file;
+    if file.size() < 12 || file.bytes_at(file.size() - 4, 4)? != b"PAR1" {
+        return Err(Error::damaged(file, "does not end with a Parquet footer, so it is cut short"));
+    }
+    let metadata = guarded(file, || ArrowReaderMetadata::load(&chunks, Default::default()))?;
+    let fields = metadata.schema().fields();
+    let is_usable =
+        |column| list(column).is_some_and(|(item, _)| item.is_integer() || *item == DataType::Boolean);
+    let names: Vec<_> = fields.iter().map(|field| (&**field.name(), is_usable(field.data_type()))).collect();
+    let chosen = columns::choose(file, &names, context)?;
+    let Some((dtype, row_len)) =
+        list(fields[chosen.ids].data_type()).and_then(|(item, row_len)| Some((integer(item)?, row_len)))
+    else {
+        return Err(Error::unusable(
+            file,
+            format!("column {:?} holds flags, not ids; set column", names[chosen.ids].0),
+        ));
+    };
+    context.check_dtype(file, dtype)?;
+    let decode = |sink: &mut Sink<'_>| decode(&chunks, &metadata, chosen, row_len.is_none(), sink);
+    Ok(ShardSpec { dtype, row_len, ..decode::cached(file, Format::Parquet, chosen, context, decode)? })
+}
+
+fn decode(
+    chunks: &Chunks,
+    metadata: &ArrowReaderMetadata,
+    chosen: Chosen,
+    are_documents: bool,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    let file = &*chunks.file;
+    let wanted = [chosen.ids].into_iter().chain(chosen.mask.map(|(mask, _)| mask));
+    let mut batches = guarded(file, || {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), metadata.clone());
+        builder
+            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), wanted))
+            .with_batch_size(BATCH_ROWS)
+            .build()
+    })?;
+    // The two columns come in the file's order.
+    let ids_at = usize::from(chosen.mask.is_some_and(|(mask, _)| mask < chosen.ids));
+    let (mut done, total) = (0, metadata.metadata().file_metadata().num_rows() as u64);
+    while let Some(batch) = guarded(file, || batches.next().transpose())? {
+        let column = |at| lists(batch.column(at)).ok_or_else(|| columns::has_nulls(file));
+        let (ends, ids) = column(ids_at)?;
+        let mask = chosen.mask.map(|(_, kind)| column(1 - ids_at).map(|lists| (lists, kind))).transpose()?;
+        sink.lists(
+            &ends,
+            &ids,
+            mask.as_ref().map(|((ends, values), kind)| (&ends[..], &values[..], *kind)),
+            are_documents,
+        )?;
+        done += ends.len() as u64;
+        sink.progress(done, total);
+    }
+    if done != total {
+        return Err(Error::damaged(
+            file,
+            format!("its footer declares {total} rows, but its pages hold {done}"),
+        ));
+    }
+    Ok(())
+}
+
+/// Where each row ends, and the values of all of them. `None` if any is null.
+fn lists(column: &dyn Array) -> Option<(Vec<usize>, Vec<i64>)> {
+    let (offsets, items): (Vec<usize>, _) = if let Some(lists) = column.as_list_opt::<i32>() {
+        (lists.offsets().iter().map(|&offset| offset as usize).collect(), lists.values())
+    } else if let Some(lists) = column.as_list_opt::<i64>() {
+        (lists.offsets().iter().map(|&offset| offset as usize).collect(), lists.values())
+    } else {
+        let rows = column.as_fixed_size_list_opt()?;
+        ((0..=rows.len()).map(|row| row * rows.value_length() as usize).collect(), rows.values())
+    };
+    let items = items.slice(offsets[0], offsets[column.len()] - offsets[0]);
+    if column.null_count() + items.null_count() > 0 {
+        return None;
+    }
+    let mut values = vec![0; items.len()];
+    if let Some(flags) = items.as_boolean_opt() {
+        values.iter_mut().zip(flags.values()).for_each(|(value, flag)| *value = flag.into());
+    } else {
+        let (dtype, data) = (integer(items.data_type())?, items.to_data());
+        dtype.widen(&data.buffers()[0][data.offset() * dtype.size()..], &mut values);
+    }
+    Some((offsets[1..].iter().map(|end| end - offsets[0]).collect(), values))
+}

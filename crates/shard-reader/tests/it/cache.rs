@@ -1,0 +1,152 @@
+//! The cache is shared safely, and never stale.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use shard_reader::{Source, Store};
+
+use crate::files;
+use crate::support::{Random, Site, as_child, says, tokens, wide};
+
+#[test]
+fn an_edited_file_is_decoded_again_even_with_its_size_and_time_restored() {
+    let site = Site::new();
+    let path = site.write("a.txt", "0 0 0");
+    let modified = fs::metadata(&path).unwrap().modified().unwrap();
+    for token in 1..10 {
+        site.write("a.txt", format!("1 {token} 3"));
+        fs::File::options().write(true).open(&path).unwrap().set_modified(modified).unwrap();
+        assert_eq!(site.tokens(), [1, token, 3]);
+    }
+    assert_eq!(fs::read_dir(&site.data).unwrap().count(), 1, "nothing is written beside the data");
+}
+
+#[test]
+fn a_sound_entry_is_reused_and_a_damaged_one_rebuilt() {
+    // The second size is past the one from which an unchanged entry is not checksummed again.
+    for len in [10, 600_000] {
+        let (site, mut builds) = (Site::new(), 0);
+        let words: Vec<u64> = (0..len).collect();
+        let mut load = || {
+            let build = || Ok(words.clone()).inspect(|_| builds += 1);
+            assert!(*site.store().cached_words("test", 7, build).unwrap() == words);
+            builds
+        };
+        assert_eq!(load(), 1);
+        std::thread::sleep(Duration::from_millis(30));
+        assert_eq!((load(), load()), (1, 1));
+        let entry = site.cached().remove(0);
+        let whole = fs::read(&entry).unwrap();
+        let flipped = |at: usize| [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat();
+        let damaged =
+            [flipped(9), flipped(whole.len() - 1), flipped(whole.len() - 40), whole[8..].into(), Vec::new()];
+        for (builds, bytes) in (2..).zip(damaged) {
+            fs::write(&entry, bytes).unwrap();
+            std::thread::sleep(Duration::from_millis(30));
+            assert_eq!(load(), builds);
+        }
+    }
+}
+
+#[test]
+fn eight_processes_that_start_together_build_once_and_agree() {
+    let shards = [500, 900, 3].map(|count| Random(4).documents(count));
+    if let Some((root, options, store)) = as_child() {
+        let store = Store::new(&store).unwrap();
+        assert_eq!(
+            tokens(&Source::open(&options, &store).unwrap()).unwrap(),
+            wide(&shards.concat().concat())
+        );
+        let build = || {
+            fs::File::options()
+                .create(true)
+                .append(true)
+                .open(root.join("builds"))
+                .unwrap()
+                .write_all(b".")
+                .unwrap();
+            std::thread::sleep(Duration::from_millis(200));
+            Ok(vec![1, 2, 3])
+        };
+        return assert_eq!(*store.cached_words("test", 1, build).unwrap(), [1, 2, 3]);
+    }
+    let site = Site::new();
+    files::jsonl(&site.data, &shards);
+    let start =
+        |_| site.child("cache::eight_processes_that_start_together_build_once_and_agree").spawn().unwrap();
+    for mut child in (0..8).map(start).collect::<Vec<_>>() {
+        assert!(child.wait().unwrap().success());
+    }
+    assert_eq!(fs::read(site.root().join("builds")).unwrap(), b".");
+    assert_eq!(site.cached().len(), 4);
+}
+
+#[test]
+fn a_process_killed_while_it_decodes_leaves_nothing_that_is_trusted_or_blocks_others() {
+    if let Some((_, options, store)) = as_child() {
+        Source::open(&options, &Store::new(&store).unwrap()).unwrap();
+        return;
+    }
+    let site = Site::new();
+    site.write("a.txt", "1 2 3 4\n".repeat(1 << 19));
+    let partial = || {
+        let entries = fs::read_dir(site.root().join("cache")).into_iter().flatten().flatten();
+        entries
+            .filter(|entry| entry.path().extension().is_some_and(|end| end == "partial"))
+            .any(|entry| entry.metadata().is_ok_and(|file| file.size() > 0))
+    };
+    // The child may finish before the kill lands.
+    for _ in 0..50 {
+        let mut child = site
+            .child("cache::a_process_killed_while_it_decodes_leaves_nothing_that_is_trusted_or_blocks_others")
+            .spawn()
+            .unwrap();
+        while !partial() && child.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        child.kill().unwrap();
+        child.wait().unwrap();
+        if partial() {
+            break;
+        }
+        fs::remove_dir_all(site.root().join("cache")).unwrap();
+    }
+    assert!(partial() && site.cached().is_empty());
+    assert!(site.tokens() == [1, 2, 3, 4].repeat(1 << 19));
+    assert!(!partial());
+}
+
+#[test]
+fn the_default_cache_is_in_the_user_s_cache_folder() {
+    if let Some((_, options, _)) = as_child() {
+        Source::open(&options, &Store::new(&Default::default()).unwrap()).unwrap();
+        return;
+    }
+    let site = Site::new();
+    site.write("a.txt", "1 2");
+    for (xdg, expected) in [(site.root().join("xdg"), "xdg/tokenfeed"), ("".into(), "home/.cache/tokenfeed")]
+    {
+        let mut child = site.child("cache::the_default_cache_is_in_the_user_s_cache_folder");
+        assert!(
+            child
+                .env("XDG_CACHE_HOME", xdg)
+                .env("HOME", site.root().join("home"))
+                .status()
+                .unwrap()
+                .success()
+        );
+        assert!(site.root().join(expected).is_dir());
+    }
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_matters_only_when_it_is_needed() {
+    let mut site = Site::new();
+    site.store.cache_dir = Some(site.write("a.bin", [1, 0]).join("below a file"));
+    assert_eq!(site.tokens(), [1]);
+    site.write("b.txt", "1 2");
+    site.pick("b.txt").refuses(&["below a file", "cache_dir"]);
+    says(site.store().cached_words("test", 1, || Ok(vec![1])), &["cache_dir"]);
+}

@@ -1,0 +1,86 @@
+//! Document edges from marker tokens and from indexes.
+
+use std::fs;
+
+use shard_reader::{Edges, Scratch};
+
+use crate::files;
+use crate::support::{Random, Site, ends, says};
+
+#[test]
+fn markers_give_the_same_documents_however_the_tokens_are_sharded() {
+    let mut random = Random(9);
+    for _ in 0..200 {
+        let rarity = [2, 3, 90][random.below(3)];
+        let shard = |_| {
+            let longest = [2, 4, 200][random.below(3)];
+            (0..random.below(longest)).map(|_| random.below(rarity) as u16).collect()
+        };
+        let shards: Vec<Vec<u16>> = (0..5).map(shard).collect();
+        let tokens = shards.concat();
+        let model = |is_edge: &dyn Fn(usize) -> bool| {
+            (1..=tokens.len()).filter(|&at| at == tokens.len() || is_edge(at)).map(|at| at as u64).collect()
+        };
+        let mut site = Site::new();
+        site.options.inputs = shards.into_iter().map(Into::into).collect();
+        assert_eq!(ends(&site.open()), None);
+        site.options.bos_id = Some(0);
+        assert_eq!(ends(&site.open()), Some(model(&|at| tokens[at] == 0)));
+        site.options.eos_id = Some(1);
+        assert_eq!(ends(&site.open()), Some(model(&|at| tokens[at - 1] == 1 && tokens[at] != 1)));
+    }
+}
+
+#[test]
+fn an_index_comes_before_markers() {
+    let mut site = Site::new();
+    files::datatrove(&site.data, &[vec![vec![1, 2, 1], vec![], vec![3]]]);
+    site.options.eos_id = Some(1);
+    assert_eq!((site.open().edges(), ends(&site.open())), (Some(Edges::Index), Some(vec![3, 3, 4])));
+}
+
+#[test]
+fn cached_edges_follow_the_marker_and_the_file() {
+    let mut site = Site::new();
+    let file = fs::File::create(site.data.join("a.bin")).unwrap();
+    let mark = |token: u64, id: u8| std::os::unix::fs::FileExt::write_at(&file, &[id], 2 * token).unwrap();
+    let count = 4 << 20;
+    file.set_len(2 * count).unwrap();
+    mark(99, 1);
+    mark(70_000, 2);
+    site.options.eos_id = Some(1);
+    assert_eq!([ends(&site.open()), ends(&site.open())], [Some(vec![100, count]), Some(vec![100, count])]);
+    assert_eq!(site.cached().len(), 1);
+    site.options.eos_id = Some(2);
+    assert_eq!(ends(&site.open()), Some(vec![70_001, count]));
+    mark(99, 2);
+    assert_eq!(ends(&site.open()), Some(vec![100, 70_001, count]));
+}
+
+#[test]
+fn starts_are_found_in_an_index_of_very_uneven_documents() {
+    let lengths = [[1; 500], [0; 500], [2; 500]].join(&60_000);
+    let site = Site::new();
+    files::datatrove(&site.data, &[lengths.iter().map(|&len| vec![7; len]).collect()]);
+    let (source, mut scratch) = (site.open(), Scratch::default());
+    let mut all = [vec![0], ends(&source).unwrap()].concat();
+    all.dedup();
+    all.pop();
+    for start in all.iter().flat_map(|&start| [start.saturating_sub(1), start, start + 1]) {
+        let mut starts = Vec::new();
+        source.indexed_starts(start..start + 40, &mut starts, &mut scratch).unwrap();
+        assert!(starts.iter().eq(all.iter().filter(|at| (start..start + 40).contains(at))), "from {start}");
+    }
+}
+
+#[test]
+fn an_index_out_of_order_is_an_error() {
+    let site = Site::new();
+    files::datatrove(&site.data, &[vec![vec![1; 9]]]);
+    site.write("s0.ds.index", [5u64, 2, 9].map(u64::to_le_bytes).concat());
+    says(site.open().document_ends(), &["s0.ds", "out of order"]);
+    says(
+        site.open().indexed_starts(1..9, &mut Vec::new(), &mut Scratch::default()),
+        &["s0.ds", "out of order"],
+    );
+}

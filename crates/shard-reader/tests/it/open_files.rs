@@ -1,0 +1,157 @@
+//! The bound on open maps and descriptors.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use shard_reader::{Io, Scratch, Source, Store};
+
+use crate::files;
+use crate::support::{Random, Site, as_child, largest_allocation, says, visit};
+
+/// Shards of two tokens each, which count upward.
+fn counting(shards: u16) -> Site {
+    let site = Site::new();
+    files::raw(
+        &site.data,
+        &(0..shards).map(|shard| vec![vec![2 * shard, 2 * shard + 1]]).collect::<Vec<_>>(),
+    );
+    site
+}
+
+fn read_at_random(source: &Source, seed: u64, mut after_each: impl FnMut() -> bool) {
+    let (mut random, mut scratch) = (Random(seed), Scratch::default());
+    loop {
+        let start = random.below(source.token_count() as usize - 2) as u16;
+        assert_eq!(visit(source, start.into(), 3, &mut scratch).unwrap(), [start, start + 1, start + 2]);
+        if !after_each() {
+            break;
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn maps_of(site: &Site) -> usize {
+    std::fs::read_to_string("/proc/self/maps").unwrap().matches(site.data.to_str().unwrap()).count()
+}
+
+#[test]
+fn twenty_thousand_shards_stream_with_256_descriptors() {
+    if let Some((_, options, mut store)) = as_child() {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(256), maximum: Some(256) }).unwrap();
+        for io in [Io::Auto, Io::Read] {
+            store.io = io;
+            let store = Store::new(&store).unwrap();
+            let source = Source::open(&options, &store).unwrap();
+            assert_eq!(store.open_shards(), 0);
+            assert!(visit(&source, 0, 40_000, &mut Scratch::default()).unwrap().into_iter().eq(0..40_000));
+            assert_eq!(store.open_shards(), if io == Io::Read { 64 } else { 8192 });
+        }
+        return;
+    }
+    assert!(
+        counting(20_000)
+            .child("open_files::twenty_thousand_shards_stream_with_256_descriptors")
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+#[test]
+fn many_threads_share_a_small_bound_without_deadlock() {
+    let mut site = counting(12);
+    for (io, bound) in [(Io::Mmap, 1), (Io::Read, 1), (Io::Mmap, 3)] {
+        (site.store.io, site.store.max_open_shards) = (io, Some(bound));
+        let store = &site.store();
+        let sources = [(); 2].map(|()| Source::open(&site.options, store).unwrap());
+        std::thread::scope(|scope| {
+            for (seed, source) in (0..8).zip(sources.iter().cycle()) {
+                let mut rounds = 0..200;
+                scope.spawn(move || {
+                    read_at_random(source, seed, || {
+                        assert!(store.open_shards() <= bound);
+                        rounds.next().is_some()
+                    })
+                });
+            }
+        });
+        #[cfg(target_os = "linux")]
+        assert_eq!(maps_of(&site), if io == Io::Mmap { bound } else { 0 });
+        drop(sources);
+        assert_eq!(store.open_shards(), 0);
+    }
+}
+
+#[test]
+fn the_shard_used_least_recently_is_closed_first() {
+    let mut site = counting(4);
+    site.store.max_open_shards = Some(3);
+    let source = site.open();
+    for shard in [0, 1, 2, 0, 3] {
+        source.read(2 * shard, &mut [0]).unwrap();
+    }
+    assert_eq!([0, 2, 4, 6].map(|token| source.address(source.place(token)) != 0), [true, false, true, true]);
+}
+
+#[test]
+fn a_source_that_overfills_the_bound_does_not_disturb_readers_of_another() {
+    let mut site = counting(8);
+    site.store.max_open_shards = Some(8);
+    for _ in 0..10 {
+        let (store, is_done) = (site.store(), &AtomicBool::new(false));
+        let first = &Source::open(&site.options, &store).unwrap();
+        std::thread::scope(|scope| {
+            for seed in 0..3 {
+                scope.spawn(move || read_at_random(first, seed, || !is_done.load(Relaxed)));
+            }
+            while store.open_shards() < 8 {
+                std::thread::yield_now();
+            }
+            let mut rounds = 0..30;
+            read_at_random(&Source::open(&site.options, &store).unwrap(), 9, || rounds.next().is_some());
+            is_done.store(true, Relaxed);
+        });
+        #[cfg(target_os = "linux")]
+        assert_eq!(maps_of(&site), store.open_shards());
+    }
+}
+
+#[test]
+fn a_map_outlives_the_moment_that_its_store_becomes_crowded() {
+    let mut site = counting(1);
+    site.store.max_open_shards = Some(1);
+    let (store, mut scratch) = (site.store(), Scratch::default());
+    let source = Source::open(&site.options, &store).unwrap();
+    visit(&source, 0, 2, &mut scratch).unwrap();
+    let inside = |piece: shard_reader::Piece<'_>| {
+        drop(Source::open(&site.options, &store).unwrap());
+        assert_eq!(piece.bytes, [0, 0, 1, 0]);
+    };
+    source.visit(source.place(0), 2, &mut scratch, inside).unwrap();
+}
+
+#[test]
+fn reading_open_shards_allocates_nothing() {
+    let mut site = Site::new();
+    files::megatron(&site.data, &[Random(5).documents(90), Random(6).documents(90)]);
+    for io in [Io::Mmap, Io::Read] {
+        site.store.io = io;
+        let (source, mut scratch, mut starts) = (site.open(), Scratch::default(), Vec::with_capacity(99));
+        let mut read_all = || {
+            for start in (0..source.token_count() - 64).step_by(17) {
+                source.visit(source.place(start), 64, &mut scratch, |_| {}).unwrap();
+                starts.clear();
+                source.indexed_starts(start..start + 64, &mut starts, &mut scratch).unwrap();
+            }
+        };
+        read_all();
+        assert_eq!(largest_allocation(read_all), 0);
+    }
+}
+
+#[test]
+fn a_bound_of_zero_is_refused() {
+    let mut site = Site::new();
+    site.store.max_open_shards = Some(0);
+    says(Store::new(&site.store), &["max_open_shards", "1 or more"]);
+}
