@@ -13,8 +13,8 @@ use crate::{Dtype, Error, Result, Shard, Tokens};
 /// How many integers a scan handles at a time.
 const SCAN_LEN: u64 = 32 << 10;
 /// A thread looks at the file behind a map once in this many reads: a few microseconds in several
-/// milliseconds.
-const READS_PER_CHECK: u32 = 16 << 10;
+/// milliseconds. It is prime, so that no pattern of reads keeps a file out of sight.
+const READS_PER_CHECK: u32 = 16_381;
 
 /// Consecutive little-endian tokens, not necessarily aligned.
 #[derive(Clone, Copy, Debug)]

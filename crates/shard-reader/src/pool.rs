@@ -146,7 +146,11 @@ fn close(file: &DataFile) {
     let Some(handle) = file.take() else { return };
     let start = Instant::now();
     while Arc::strong_count(&handle) > 1 && start.elapsed() < PATIENCE {
-        std::thread::yield_now();
+        // A copy from memory is over in microseconds, but a read may wait for a disk.
+        match start.elapsed() {
+            waited if waited < PATIENCE / 10_000 => std::thread::yield_now(),
+            waited => std::thread::sleep(waited / 4),
+        }
     }
 }
 

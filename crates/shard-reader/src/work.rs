@@ -1,40 +1,43 @@
 //! Long work: spreading it over threads, and telling the user how far it has come.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// Maps `items`, with their numbers, in order on up to `threads` threads. Work that proves quick starts none.
+/// Work that is over sooner stays on the calling thread.
+const QUICK: Duration = Duration::from_millis(2);
+
+/// Maps `items`, with their numbers, in order on up to `threads` threads.
 pub(crate) fn map<T: Send, R: Send>(
     items: Vec<T>,
     threads: usize,
     f: impl Fn(usize, T) -> R + Sync,
 ) -> Vec<R> {
-    let start = Instant::now();
-    let mut results = Vec::with_capacity(items.len());
-    let mut items = items.into_iter().enumerate();
-    while items.len() == 1 || threads <= 1 || start.elapsed() < Duration::from_millis(2) {
-        let Some((number, item)) = items.next() else { return results };
-        results.push(f(number, item));
-    }
     let helpers = threads.min(items.len()).saturating_sub(1);
-    let mut slots: Vec<Option<R>> = (0..items.len()).map(|_| None).collect();
-    let queue = Mutex::new(items.zip(&mut slots));
+    let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
+    let queue = Mutex::new(items.into_iter().enumerate().zip(&mut results));
     let work = || {
         loop {
-            let Some(((number, item), slot)) = queue.lock().next() else { return };
-            *slot = Some(f(number, item));
+            let Some(((number, item), result)) = queue.lock().next() else { return };
+            *result = Some(f(number, item));
         }
     };
     std::thread::scope(|scope| {
-        for _ in 0..helpers {
-            // Where no thread can be had, the others do its share.
-            let _ = std::thread::Builder::new().name("tokenfeed-open".into()).spawn_scoped(scope, work);
+        // Where no thread can be had, the others do its share.
+        let thread = || std::thread::Builder::new().name("tokenfeed-open".into());
+        let (_working, done) = mpsc::channel::<()>();
+        if helpers > 0 {
+            let _ = thread().spawn_scoped(scope, move || {
+                if done.recv_timeout(QUICK) == Err(RecvTimeoutError::Timeout) {
+                    (1..helpers).for_each(|_| _ = thread().spawn_scoped(scope, work));
+                    work();
+                }
+            });
         }
         work();
     });
-    results.extend(slots.into_iter().flatten());
-    results
+    results.into_iter().map(|result| result.expect("every item was mapped")).collect()
 }
 
 /// Reports long work at most once a second, and work under a second not at all.

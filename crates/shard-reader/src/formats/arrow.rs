@@ -35,9 +35,9 @@ struct Table<'a> {
 
 pub(super) fn describe(file: &Opened, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
     let (ipc, fields) = Ipc::open(file, head)?;
-    let names: Vec<_> = fields.iter().map(|(name, list)| (&**name, list.is_some())).collect();
+    let names: Vec<_> = fields.iter().map(|(name, holds, _)| (&**name, *holds)).collect();
     let chosen = columns::choose(file, &names, context)?;
-    let list = |column: usize| fields[column].1;
+    let list = |column: usize| fields[column].2;
     let Some((ids, dtype)) = list(chosen.ids).and_then(|ids| Some((ids, ids.dtype?))) else {
         return Err(Error::unusable(
             file,

@@ -2,6 +2,7 @@
 
 use arrow_ipc::{CompressionType, Endianness, Field, MessageHeader, RecordBatch, Schema, Type, UnionMode};
 
+use super::columns::{self, Holds};
 use super::{word_at, word_in};
 use crate::storage::Opened;
 use crate::{Dtype, Error, Result};
@@ -88,8 +89,8 @@ impl List {
     }
 }
 
-/// Each column's name, and its layout if it is a list that can be read.
-type Fields = Vec<(String, Option<List>)>;
+/// Each column's name, what it holds, and its layout if it is a list that can be read.
+type Fields = Vec<(String, Holds, Option<List>)>;
 
 pub(super) struct Ipc<'a> {
     file: &'a Opened,
@@ -115,8 +116,9 @@ fn fields(file: &Opened, schema: Option<Schema<'_>>) -> Result<Fields> {
     let mut cursor = Cursor::default();
     let describe = |field: Field<'_>| {
         let list = List::of(field, cursor);
+        let holds = Holds::new(field.children().is_some_and(|items| !items.is_empty()), list.is_some());
         cursor.pass(field).ok_or_else(|| unreadable(file))?;
-        Ok((field.name().unwrap_or_default().chars().take(256).collect(), list))
+        Ok((field.name().unwrap_or_default().chars().take(256).collect(), holds, list))
     };
     schema.fields().into_iter().flatten().map(describe).collect()
 }
@@ -228,7 +230,7 @@ impl Batch<'_> {
             Some((buffer(1)?, buffer(if list.row_len.is_some() { 2 } else { 3 })?, has_nulls))
         };
         match find().ok_or_else(|| unreadable(self.file))? {
-            (.., true) => Err(super::columns::has_nulls(self.file)),
+            (.., true) => Err(columns::has_nulls(self.file)),
             (offsets, values, false) => Ok((offsets, values)),
         }
     }

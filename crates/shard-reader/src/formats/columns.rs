@@ -7,9 +7,30 @@ use crate::mask::MaskKind;
 use crate::{Error, Result};
 
 const IDS: &str = "input_ids";
-const LABELS: &str = "labels";
+pub(super) const LABELS: &str = "labels";
 /// How many names an error lists.
 const SHOWN: usize = 20;
+
+/// What a column holds in each record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holds {
+    /// A list of integers or of flags.
+    Integers,
+    /// A list of something else.
+    List,
+    /// One value. As `labels`, that is a class and not a mask.
+    Other,
+}
+
+impl Holds {
+    pub fn new(is_list: bool, of_integers: bool) -> Self {
+        match (is_list, of_integers) {
+            (_, true) => Self::Integers,
+            (true, false) => Self::List,
+            (false, false) => Self::Other,
+        }
+    }
+}
 
 /// Positions among a file's columns.
 #[derive(Clone, Copy, Debug)]
@@ -36,12 +57,12 @@ pub(super) fn ids_name<'a>(context: &'a Context<'_>) -> &'a str {
     context.options.column.as_deref().unwrap_or(IDS)
 }
 
-/// Chooses among `columns`: each one's name, and whether it holds lists of integers.
-pub(super) fn choose(path: impl Display, columns: &[(&str, bool)], context: &Context<'_>) -> Result<Chosen> {
-    let position = |name: &str| columns.iter().position(|column| *column == (name, true));
+/// Chooses among `columns`, by their names and what they hold.
+pub(super) fn choose(path: impl Display, columns: &[(&str, Holds)], context: &Context<'_>) -> Result<Chosen> {
+    let position = |name: &str| columns.iter().position(|column| *column == (name, Holds::Integers));
     let refuse = |problem: String, setting: &str| {
         let names = |usable: bool| {
-            let names = columns.iter().filter(|column| column.1 == usable).take(SHOWN);
+            let names = columns.iter().filter(|column| (column.1 == Holds::Integers) == usable).take(SHOWN);
             names.map(|column| format!("{:?}", column.0)).collect::<Vec<_>>().join(", ")
         };
         let fix = match names(true) {
@@ -57,10 +78,17 @@ pub(super) fn choose(path: impl Display, columns: &[(&str, bool)], context: &Con
 
     let mask = match wanted_mask(context) {
         Some((name, true)) => Some(position(name).ok_or_else(|| lacks(name, "mask"))?),
+        Some((name, false)) if columns.contains(&(name, Holds::List)) => {
+            let problem = format!(
+                "its column {name:?} holds lists, but not of integers; correct it, or set mask = \"none\""
+            );
+            return Err(Error::unusable(&path, problem));
+        }
         Some((name, false)) => position(name),
         None => None,
     };
-    let mut others = (0..columns.len()).filter(|&column| columns[column].1 && Some(column) != mask);
+    let mut others =
+        (0..columns.len()).filter(|&column| columns[column].1 == Holds::Integers && Some(column) != mask);
     let name = ids_name(context);
     let is_named = context.options.column.is_some() || columns.iter().any(|column| column.0 == IDS);
     let ids = match (position(name), others.next(), others.next()) {

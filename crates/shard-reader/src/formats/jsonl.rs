@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::columns::{self, Holds, LABELS};
 use super::decode::{self, Sink};
-use super::{Context, columns, stream};
+use super::{Context, stream};
 use crate::mask::MaskKind;
 use crate::spec::ShardSpec;
 use crate::storage::Opened;
@@ -128,25 +129,31 @@ fn tolerantly<T>(
     })
 }
 
-/// Each key of an object, and whether its value begins like a list of integers or flags.
-fn lists(line: &[u8]) -> serde_json::Result<Vec<(String, bool)>> {
+/// Each key of an object, and what its value begins like.
+fn lists(line: &[u8]) -> serde_json::Result<Vec<(String, Holds)>> {
     let line = String::from_utf8_lossy(line);
     let values: std::collections::BTreeMap<String, &RawValue> = serde_json::from_str(&line)?;
-    let is_list = |value: &RawValue| {
+    let holds = |value: &RawValue| {
         let first =
             value.get().strip_prefix('[').and_then(|inside| inside.split([',', ']']).next()).map(str::trim);
-        first.is_some_and(|first| ["", "true", "false"].contains(&first) || first.parse::<i64>().is_ok())
+        let is_integer = |first: &str| ["", "true", "false"].contains(&first) || first.parse::<i64>().is_ok();
+        Holds::new(first.is_some(), first.is_some_and(is_integer))
     };
-    Ok(values.into_iter().map(|(key, value)| (key, is_list(value))).collect())
+    Ok(values.into_iter().map(|(key, value)| (key, holds(value))).collect())
 }
 
-fn choose(file: &Opened, lists: &[(String, bool)], context: &Context<'_>) -> Result<Keys> {
-    let columns: Vec<_> = lists.iter().map(|(key, is_list)| (&**key, *is_list)).collect();
+fn choose(file: &Opened, lists: &[(String, Holds)], context: &Context<'_>) -> Result<Keys> {
+    // Any list is taken for the ids, so that a bad value in it is reported with its line.
+    let is_ids = |key: &str, holds| holds == Holds::List && key == columns::ids_name(context);
+    let columns: Vec<_> = lists
+        .iter()
+        .map(|(key, holds)| (&**key, if is_ids(key, *holds) { Holds::Integers } else { *holds }))
+        .collect();
     let chosen = columns::choose(file, &columns, context)?;
     Ok(Keys {
         ids: columns[chosen.ids].0.into(),
         mask: chosen.mask.map(|(mask, kind)| (columns[mask].0.into(), kind)),
-        watches_labels: context.options.mask.is_empty() && columns.iter().all(|column| column.0 != "labels"),
+        watches_labels: context.options.mask.is_empty() && chosen.mask.is_none(),
     })
 }
 
@@ -176,7 +183,7 @@ impl<'de> Visitor<'de> for Record<'_> {
             } else if self.keys.mask.as_ref().is_some_and(|(name, _)| key == *name) {
                 map.next_value_seed(List::<true>(self.mask))?;
                 has_mask = true;
-            } else if key == "labels" && self.keys.watches_labels {
+            } else if key == LABELS && self.keys.watches_labels {
                 has_mask |= map.next_value::<&RawValue>()?.get().starts_with('[');
             } else {
                 map.next_value::<IgnoredAny>()?;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::columns::{self, Holds};
 use super::framed::{self, Frame};
 use super::mds_samples::{Encoding, Walk};
-use super::{Context, Plan, columns, json, raw, stream};
+use super::{Context, Plan, json, raw, stream};
 use crate::column::Column;
 use crate::index::Index;
 use crate::listing::{Candidate, Neighbours};
@@ -106,11 +107,14 @@ fn describe(file: &Opened, settings: &Settings, context: &Context<'_>) -> Result
         return Err(Error::damaged(file, "its lists of column names, encodings and sizes differ in length"));
     }
     let encodings: Vec<_> = settings.column_encodings.iter().map(|text| Encoding::parse(text)).collect();
+    let may_be_list =
+        |text: &str| ["ndarray", "list", "json", "pkl"].iter().any(|kind| text.starts_with(kind));
     let names: Vec<_> = settings
         .column_names
         .iter()
         .zip(&encodings)
-        .map(|(name, encoding)| (&**name, encoding.is_some()))
+        .zip(&settings.column_encodings)
+        .map(|((name, encoding), text)| (&**name, Holds::new(may_be_list(text), encoding.is_some())))
         .collect();
     let chosen = columns::choose(file, &names, context)?;
     let encoding = |column: usize| encodings[column].unwrap_or(Encoding::Bytes);

@@ -14,7 +14,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::Context;
-use super::columns::{self, Chosen};
+use super::columns::{self, Chosen, Holds};
 use super::decode::{self, Sink};
 use crate::spec::ShardSpec;
 use crate::storage::Opened;
@@ -58,7 +58,15 @@ impl ChunkReader for Chunks {
 }
 
 fn unreadable(file: &Opened, cause: impl std::fmt::Display) -> Error {
-    Error::damaged(file, format!("cannot be read as Parquet: {:.300}", cause.to_string()))
+    let cause = cause.to_string();
+    // The library has no error of its own for a codec that was left out.
+    if let Some((_, codec)) = cause.split_once("Disabled feature at compile time: ") {
+        return Error::unusable(
+            file,
+            format!("is compressed with {codec}; write it again with snappy, zstd, gzip or lz4"),
+        );
+    }
+    Error::damaged(file, format!("cannot be read as Parquet: {cause:.300}"))
 }
 
 /// Runs library code, which on some damaged files panics rather than fails.
@@ -90,9 +98,13 @@ pub(super) fn describe(file: Opened, context: &Context<'_>) -> Result<ShardSpec>
     }
     let metadata = guarded(file, || ArrowReaderMetadata::load(&chunks, Default::default()))?;
     let fields = metadata.schema().fields();
-    let is_usable =
-        |column| list(column).is_some_and(|(item, _)| item.is_integer() || *item == DataType::Boolean);
-    let names: Vec<_> = fields.iter().map(|field| (&**field.name(), is_usable(field.data_type()))).collect();
+    let holds = |column: &DataType| {
+        Holds::new(
+            column.is_nested(),
+            list(column).is_some_and(|(item, _)| item.is_integer() || *item == DataType::Boolean),
+        )
+    };
+    let names: Vec<_> = fields.iter().map(|field| (&**field.name(), holds(field.data_type()))).collect();
     let chosen = columns::choose(file, &names, context)?;
     let Some((dtype, row_len)) =
         list(fields[chosen.ids].data_type()).and_then(|(item, row_len)| Some((integer(item)?, row_len)))

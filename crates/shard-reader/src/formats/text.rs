@@ -48,7 +48,8 @@ fn parse(file: &Opened, sink: &mut Sink<'_>, context: &Context<'_>) -> Result<()
                 buffer[at..].iter().copied().take_while(|&byte| !is_separator(byte)).take(SHOWN).collect();
             let word = String::from_utf8_lossy(&word);
             let problem = format!(
-                "{word:?} is not a token id; a text shard holds only integers, so remove it, or tokenize the text with `tokenfeed build`"
+                "{word:?} is not a token id; a text shard holds only integers between spaces, tabs, commas \
+                 and line ends, so correct it, or tokenize the text with `tokenfeed build`"
             );
             return Err(Error::line(file, line + lines(&buffer[..at]), problem));
         }

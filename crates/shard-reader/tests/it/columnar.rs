@@ -6,19 +6,28 @@ use std::sync::Arc;
 use arrow_array::builder::{BooleanBuilder, ListBuilder};
 use arrow_array::types::{Int8Type, Int32Type, Int64Type};
 use arrow_array::*;
+use arrow_ipc::CompressionType;
+use arrow_ipc::writer::{FileWriter, IpcWriteOptions};
 
 use crate::columnar_files::{batch, parquet_bytes, stream};
 use crate::files::each;
 use crate::support::{Site, ends, mask, says};
 
-fn file_bytes(table: &RecordBatch) -> Vec<u8> {
-    let mut writer = arrow_ipc::writer::FileWriter::try_new(Vec::new(), &table.schema()).unwrap();
+fn file_bytes(table: &RecordBatch, codec: Option<CompressionType>) -> Vec<u8> {
+    let options = IpcWriteOptions::default().try_with_compression(codec).unwrap();
+    let mut writer = FileWriter::try_new_with_options(Vec::new(), &table.schema(), options).unwrap();
     writer.write(table).unwrap();
     writer.into_inner().unwrap()
 }
 
 pub fn with_footer(folder: &Path, shards: &[Vec<Vec<u16>>]) {
-    each(folder, "s#.arrow", shards, |documents| file_bytes(&batch(documents)));
+    each(folder, "s#.arrow", shards, |documents| file_bytes(&batch(documents), None));
+}
+
+pub fn compressed(folder: &Path, shards: &[Vec<Vec<u16>>]) {
+    each(folder, "s#.feather", shards, |documents| {
+        file_bytes(&batch(documents), Some(CompressionType::LZ4_FRAME))
+    });
 }
 
 fn lists(rows: &[&[i32]]) -> ArrayRef {
@@ -33,7 +42,7 @@ fn sites(columns: Vec<(&str, ArrayRef)>) -> [Site; 3] {
         columns.into_iter().map(|(name, column)| (name, column, true)),
     )
     .unwrap();
-    [stream(&table, 1), file_bytes(&table), parquet_bytes(&table)].map(|bytes| {
+    [stream(&table, 1), file_bytes(&table, None), parquet_bytes(&table)].map(|bytes| {
         let site = Site::new();
         site.write("table.bin", bytes);
         site
@@ -98,6 +107,10 @@ fn shifted_labels_nulls_and_an_unclear_column_are_refused() {
     for site in sites(vec![("input_ids", lists(&[&[5, 6, 7]])), ("labels", lists(&[&[6, 7, -100]]))]) {
         says(site.try_open().and_then(|source| mask(&source)), &["table.bin", "offset 0 is 6", "unshifted"]);
     }
+    let floats = ListArray::from_iter_primitive::<types::Float64Type, _, _>([Some([Some(-100.0)])]);
+    for site in sites(vec![("input_ids", lists(&[&[5]])), ("labels", Arc::new(floats))]) {
+        site.refuses(&["table.bin", "\"labels\" holds lists, but not of integers"]);
+    }
     for row in [None, Some(vec![Some(1), None])] {
         for site in sites(vec![(
             "input_ids",
@@ -122,19 +135,18 @@ fn an_arrow_stream_cut_between_batches_is_refused() {
 }
 
 #[test]
-fn compressed_arrow_buffers_are_decoded() {
-    let documents = [vec![7; 900], vec![], vec![1, 2, 3]];
-    let table = batch(&documents);
-    let options = arrow_ipc::writer::IpcWriteOptions::default()
-        .try_with_compression(Some(arrow_ipc::CompressionType::LZ4_FRAME));
-    let mut writer =
-        arrow_ipc::writer::FileWriter::try_new_with_options(Vec::new(), &table.schema(), options.unwrap())
-            .unwrap();
-    writer.write(&table).unwrap();
-    let site = Site::new();
-    site.write("a.feather", writer.into_inner().unwrap());
-    assert_eq!(
-        (site.tokens(), ends(&site.open())),
-        (crate::support::wide(&documents.concat()), Some(vec![900, 900, 903]))
-    );
+fn a_large_arrow_file_reads_the_same_from_its_cached_table() {
+    let text: ArrayRef = Arc::new(BinaryArray::from_vec(vec![&vec![0; 64 << 20], b"b"]));
+    let table = RecordBatch::try_from_iter([
+        ("text", text),
+        ("a", lists(&[&[1, 2], &[3]])),
+        ("b", lists(&[&[4], &[5]])),
+    ]);
+    let mut site = Site::new();
+    site.write("a.arrow", stream(&table.unwrap(), 1));
+    for (column, tokens, expected_ends) in [("a", vec![1, 2, 3], [2, 3]), ("b", vec![4, 5], [1, 2])] {
+        site.options.column = Some(column.into());
+        assert_eq!((site.tokens(), ends(&site.open())), (tokens, Some(expected_ends.into())));
+    }
+    assert_eq!(site.cached().len(), 2);
 }

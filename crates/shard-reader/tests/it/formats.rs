@@ -40,10 +40,20 @@ pub fn writers() -> Vec<(&'static str, bool, Writer)> {
             gzip(&files::npy_bytes(">u2", false, &format!("{},", swapped.len()), &files::bytes(&swapped)))
         });
     }));
+    #[cfg(feature = "zstd")]
+    all.push(("litdata", true, |folder, shards| {
+        files::litdata(folder, shards);
+        for path in (0..shards.len()).map(|number| folder.join(format!("s{number}.bin"))) {
+            fs::write(&path, zstd::encode_all(&*fs::read(&path).unwrap(), 1).unwrap()).unwrap();
+        }
+        let index = fs::read_to_string(folder.join("index.json")).unwrap();
+        fs::write(folder.join("index.json"), index.replace("null", "\"zstd\"")).unwrap();
+    }));
     #[cfg(all(feature = "arrow", feature = "parquet"))]
     {
         all.push(("arrow", true, |folder, shards| crate::columnar_files::arrow_in(7, folder, shards)));
         all.push(("arrow", true, crate::columnar::with_footer));
+        all.push(("arrow", true, crate::columnar::compressed));
         all.push(("parquet", true, crate::columnar_files::parquet));
     }
     all

@@ -150,6 +150,58 @@ fn reading_open_shards_allocates_nothing() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn auto_reads_a_file_that_cannot_be_mapped() {
+    if let Some((_, options, mut store)) = as_child() {
+        setrlimit(Resource::As, Rlimit { current: Some(64 << 30), maximum: Some(64 << 30) }).unwrap();
+        let mut read = |io| {
+            store.io = io;
+            visit(
+                &Source::open(&options, &Store::new(&store).unwrap()).unwrap(),
+                0,
+                3,
+                &mut Scratch::default(),
+            )
+        };
+        assert_eq!(read(Io::Auto).unwrap(), [0, 1, 0]);
+        return says(read(Io::Mmap), &["s0.bin", "cannot be mapped", "auto"]);
+    }
+    let site = counting(1);
+    std::fs::File::options().write(true).open(site.data.join("s0.bin")).unwrap().set_len(1 << 40).unwrap();
+    assert!(site.child("open_files::auto_reads_a_file_that_cannot_be_mapped").status().unwrap().success());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn advice_warms_all_of_a_long_range_and_nothing_far_from_it() {
+    const MIB: u64 = 1 << 19;
+    for io in [Io::Mmap, Io::Read] {
+        let mut site = Site::new();
+        site.store.io = io;
+        let file = std::fs::File::create(site.data.join("a.bin")).unwrap();
+        if rustix::fs::fstatfs(&file).unwrap().f_type as u32 == 0x0102_1994 {
+            return eprintln!("skipped: a file in tmpfs is never cold");
+        }
+        // Pages of a sparse file enter the page cache only when they are read.
+        file.set_len(1 << 30).unwrap();
+        let source = site.open();
+        source.advise(100 * MIB..120 * MIB);
+        let is_ready = |token| {
+            (0..1000).any(|_| {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+                !source.is_cold(token)
+            })
+        };
+        // Asking through a descriptor may fetch the page that is asked about, so only a map can tell.
+        assert!(
+            io == Io::Read
+                || source.is_cold(99 * MIB) && source.is_cold(121 * MIB) && source.is_cold(99 * MIB)
+        );
+        assert!([100 * MIB, 110 * MIB, 120 * MIB - 1].into_iter().all(is_ready));
+    }
+}
+
+#[test]
 fn a_bound_of_zero_is_refused() {
     let mut site = Site::new();
     site.store.max_open_shards = Some(0);

@@ -82,6 +82,23 @@ fn a_word_in_text_is_refused_with_its_line() {
 }
 
 #[test]
+fn labels_that_are_bad_on_the_first_line_are_refused_rather_than_ignored() {
+    let mut site = Site::new();
+    for labels in ["[NaN]", "[null]", "[1.0]", "[\"n/a\"]", "null"] {
+        site.write(
+            "a.jsonl",
+            format!(
+                "{{\"input_ids\": [1], \"labels\": {labels}}}\n{{\"input_ids\": [2], \"labels\": [-100]}}"
+            ),
+        );
+        site.options.mask.clear();
+        site.refuses(&["a.jsonl", "\"labels\"", "mask = \"none\""]);
+        site.options.mask.push("none".into());
+        assert_eq!(site.tokens(), [1, 2]);
+    }
+}
+
+#[test]
 fn a_bad_json_line_is_refused_with_its_number() {
     let site = Site::new();
     let lines = [
