@@ -1,9 +1,15 @@
 //! Long work: spreading it over threads, and telling the user how far it has come.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+use crate::Result;
+
+/// Items in one round of [`try_extend`].
+const ROUND: usize = 4096;
 
 /// Work that is over sooner stays on the calling thread.
 const QUICK: Duration = Duration::from_millis(2);
@@ -38,6 +44,33 @@ pub(crate) fn map<T: Send, R: Send>(
         work();
     });
     results.into_iter().map(|result| result.expect("every item was mapped")).collect()
+}
+
+/// Like [`map`], but it stops soon after a failure, and gives the first item's that failed.
+///
+/// It works in rounds, so that `items` shrinks as `out` grows, and the results are never held twice.
+pub(crate) fn try_extend<T: Send, R: Send>(
+    out: &mut impl Extend<R>,
+    mut items: Vec<T>,
+    threads: usize,
+    f: impl Fn(usize, T) -> Result<R> + Sync,
+) -> Result<()> {
+    let (total, first_failure) = (items.len(), AtomicUsize::new(usize::MAX));
+    items.reverse();
+    while !items.is_empty() {
+        let done = total - items.len();
+        let round = items.drain(items.len().saturating_sub(ROUND)..).rev().collect();
+        items.shrink_to_fit();
+        let results = map(round, threads, |number, item| {
+            let is_wanted = number < first_failure.load(Relaxed);
+            is_wanted
+                .then(|| f(done + number, item).inspect_err(|_| _ = first_failure.fetch_min(number, Relaxed)))
+        });
+        for result in results.into_iter().flatten() {
+            out.extend([result?]);
+        }
+    }
+    Ok(())
 }
 
 /// Reports long work at most once a second, and work under a second not at all.

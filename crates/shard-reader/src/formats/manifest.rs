@@ -16,17 +16,18 @@ use crate::manifest::{FILE_NAME, Hash, Manifest, PUBLISHING, STAGING, ShardEntry
 use crate::mask::{Mask, MaskKind};
 use crate::names::{self, Role};
 use crate::pool::DataFile;
-use crate::spec::ShardSpec;
+use crate::spec::{Audit, ShardSpec};
 use crate::storage::{Folder, Kind, Location, Opened};
 use crate::{Dtype, Error, Format, Result, TokenizerId};
 
 /// What the shards of a dataset share.
 struct Dataset {
     folder: Folder,
+    /// Where side files usually lie. Sharing its path keeps each shard small.
+    index_folder: Folder,
     format: ShardFormat,
     dtype: Dtype,
     row_len: Option<u64>,
-    shards: Vec<ShardEntry>,
 }
 
 /// The folder's dataset, if it has a manifest. A `format` setting reads the shards without it.
@@ -47,14 +48,17 @@ pub(super) fn catalog(
     let Manifest { shard_format, dtype, row_len, tokenizer, eos_id, bos_id, shards, .. } =
         Manifest::read(&super::open(&location)?.0)?;
     context.check_dtype(&location, dtype)?;
-    let dataset = Arc::new(Dataset { folder: folder.clone(), format: shard_format, dtype, row_len, shards });
-    let candidate = |(number, shard): (usize, &ShardEntry)| {
-        let dataset = Arc::clone(&dataset);
-        let plan = Plan::Listed(Box::new(move |location, _| dataset.describe(number, location)));
-        Candidate { location: folder.join(&shard.file), plan }
+    let index_folder = folder.join("index").as_folder();
+    let dataset =
+        Arc::new(Dataset { folder: folder.clone(), index_folder, format: shard_format, dtype, row_len });
+    let candidate = |shard: ShardEntry| {
+        let (dataset, location) = (Arc::clone(&dataset), folder.join(&shard.file));
+        let plan =
+            Plan::Listed(Box::new(move |location, context| dataset.describe(&shard, location, context)));
+        Candidate { location, plan }
     };
     Ok(Some(Catalog {
-        shards: dataset.shards.iter().enumerate().map(candidate).collect(),
+        shards: shards.into_iter().map(candidate).collect(),
         facts: Facts {
             tokenizer: tokenizer.map(|entry| TokenizerId { name: entry.name, digest: entry.digest }),
             eos_id,
@@ -87,13 +91,19 @@ fn unfinished(folder: &Folder) -> Error {
 }
 
 impl Dataset {
-    fn describe(self: Arc<Self>, number: usize, location: &Location) -> Result<ShardSpec> {
-        let shard = &self.shards[number];
+    fn describe(
+        self: Arc<Self>,
+        shard: &ShardEntry,
+        location: &Location,
+        context: &Context<'_>,
+    ) -> Result<ShardSpec> {
         let mut files = shard.files(self.format, self.dtype);
         let size = files.next().map_or(0, |(_, size)| size);
         check_size(location, size)?;
         let column = |name: &str, size, dtype| {
-            let location = self.folder.join(name);
+            let location = name
+                .strip_prefix("index/")
+                .map_or_else(|| self.folder.join(name), |name| self.index_folder.join(name));
             check_size(&location, size)
                 .map(|()| Column::flat(DataFile::unopened(location, size, None), 0, dtype))
         };
@@ -110,8 +120,12 @@ impl Dataset {
             }
             None => None,
         };
-        let (for_header, for_audit) = (Arc::clone(&self), Arc::clone(&self));
-        let check = Box::new(move |file: &Opened| for_header.check_header(number, file));
+        let (for_header, count) = (Arc::clone(&self), shard.tokens);
+        let check = Box::new(move |file: &Opened| for_header.check_header(count, file));
+        let audit = || -> Audit {
+            let (dataset, shard) = (Arc::clone(&self), shard.clone());
+            Box::new(move |_| dataset.audit(&shard))
+        };
         let tokens = DataFile::unopened(location.clone(), size, Some(check));
         let format = match self.format {
             ShardFormat::Npy => Format::Tokenfeed,
@@ -123,7 +137,7 @@ impl Dataset {
             index,
             mask,
             print: Some(shard.fingerprint.0),
-            audit: Some(Box::new(move |_| for_audit.audit(number))),
+            audit: context.is_verifying.then(audit),
             ..ShardSpec::new(
                 format,
                 Column::flat(tokens, self.format.header_bytes(), self.dtype),
@@ -132,8 +146,8 @@ impl Dataset {
         })
     }
 
-    fn check_header(&self, number: usize, file: &Opened) -> Result<()> {
-        let (count, offset) = (self.shards[number].tokens, self.format.header_bytes());
+    fn check_header(&self, count: u64, file: &Opened) -> Result<()> {
+        let offset = self.format.header_bytes();
         let agrees = match self.format {
             ShardFormat::Megatron => true,
             ShardFormat::Npy => {
@@ -152,8 +166,7 @@ impl Dataset {
         }
     }
 
-    fn audit(&self, number: usize) -> Result<()> {
-        let shard = &self.shards[number];
+    fn audit(&self, shard: &ShardEntry) -> Result<()> {
         let checksums = [
             Some((&shard.file, self.format.header_bytes(), shard.checksum)),
             shard.index.as_ref().map(|index| (&index.file, 0, index.checksum)),

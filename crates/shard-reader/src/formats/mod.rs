@@ -47,11 +47,13 @@ pub(crate) struct Context<'a> {
     pub options: &'a SourceOptions,
     pub store: &'a Store,
     pub progress: Progress,
+    /// Whether the shards' audits will be run, and so are worth their memory.
+    pub is_verifying: bool,
 }
 
 impl<'a> Context<'a> {
     pub fn new(options: &'a SourceOptions, store: &'a Store) -> Self {
-        Self { options, store, progress: Progress::new() }
+        Self { options, store, progress: Progress::new(), is_verifying: false }
     }
 
     /// Whether `mask` names files. A lone word is a column's name, unless such a file or folder exists.

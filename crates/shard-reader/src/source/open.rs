@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{ShardInfo, Source};
 use crate::formats::{self, Context, Facts, Plan};
@@ -269,20 +268,13 @@ impl Source {
     pub fn open(options: &SourceOptions, store: &Store) -> Result<Self> {
         let context = Context::new(options, store);
         let (pending, facts) = list(&context)?;
-        let (total, first_failure) = (pending.len(), AtomicUsize::new(usize::MAX));
-        let described = work::map(pending, store.threads(), |number, shard| {
-            // Shards after a bad one are skipped, so the error is quick and is always the first one's.
-            (number < first_failure.load(Relaxed)).then(|| {
-                context.progress.report(|| format!("opening shard {} of {total}", number + 1));
-                shard.describe(&context).inspect_err(|_| _ = first_failure.fetch_min(number, Relaxed))
-            })
-        });
-        let (mut shards, mut specs) = (Vec::with_capacity(total), Vec::with_capacity(total));
-        for shard in described.into_iter().flatten() {
-            let (info, spec) = shard?;
-            shards.push(info);
-            specs.push(spec);
-        }
+        let total = pending.len();
+        let mut described = (Vec::with_capacity(total), Vec::with_capacity(total));
+        work::try_extend(&mut described, pending, store.threads(), |number, shard| {
+            context.progress.report(|| format!("opening shard {} of {total}", number + 1));
+            shard.describe(&context)
+        })?;
+        let (shards, specs) = described;
         let source = Self::join(shards, specs, facts, store)?;
         let source = Self { range: options.range.resolve(source.count)?, ..source };
         tracing::debug!(?source, "opened a source");

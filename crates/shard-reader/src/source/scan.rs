@@ -12,7 +12,9 @@ impl Source {
     /// is held to its old length keeps its print, as does a file converted to another format.
     pub fn fingerprint(&self, tokens: Range<u64>) -> Result<Vec<ShardPrint>> {
         let take = |_, (shard, part)| self.print(shard, part, true);
-        work::map(self.parts(tokens).collect(), self.store.threads(), take).into_iter().collect()
+        let parts: Vec<_> = self.parts(tokens).collect();
+        let mut prints = Vec::with_capacity(parts.len());
+        work::try_extend(&mut prints, parts, self.store.threads(), take).map(|()| prints)
     }
 
     /// The print of part of a shard. With `may_recall`, a whole shard's is not taken again.

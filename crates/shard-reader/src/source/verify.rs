@@ -24,7 +24,7 @@ pub struct Report {
 ///
 /// Unlike [`Source::open`] it goes on after a bad file. It fails only when the shards cannot be listed.
 pub fn verify(options: &SourceOptions, store: &Store, vocab_size: Option<u64>) -> Result<Report> {
-    let context = Context::new(options, store);
+    let context = Context { is_verifying: true, ..Context::new(options, store) };
     let (pending, facts) = open::list(&context)?;
     let mut report = Report { shards: pending.len(), tokens: 0, problems: Vec::new() };
     let checked = work::map(pending, store.threads(), |number, shard| {
