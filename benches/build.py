@@ -42,7 +42,7 @@ def encode_and_write(corpus: Path) -> float:
     import numpy as np
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_pretrained(MODEL)
+    tokenizer = Tokenizer.from_pretrained(MODEL).compile()
     end = np.array([END_OF_TEXT])
     start = time.perf_counter()
     with corpus.open("rb") as lines, corpus.with_name("theirs.bin").open("wb") as out:

@@ -26,6 +26,8 @@ pub(crate) enum Chunk {
 pub(crate) struct JsonColumns {
     pub value: String,
     pub holds_ids: bool,
+    /// Whether there is `input_ids` beside the text.
+    pub has_ids_too: bool,
     pub mask: Option<String>,
 }
 

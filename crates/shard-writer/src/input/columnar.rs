@@ -35,6 +35,7 @@ pub(crate) struct ColumnReader {
     size: u64,
     rows: Option<u64>,
     text_bytes: u64,
+    has_ids_too: bool,
 }
 
 impl ColumnReader {
@@ -43,9 +44,11 @@ impl ColumnReader {
         let name = path.display().to_string();
         let mut file = guarded(&name, || Ok(File::open(path)?))?;
         let size = guarded(&name, || Ok(file.metadata()?.len()))?;
+        let has_ids_too;
         let (batches, column, rows): (Box<dyn RecordBatchReader>, _, _) = if format == InputFormat::Parquet {
             let builder = guarded(&name, || Ok(ParquetRecordBatchReaderBuilder::try_new(file)?))?;
             let Some(column) = text_column(&name, builder.schema(), column)? else { return Ok(None) };
+            has_ids_too = builder.schema().index_of("input_ids").is_ok();
             let rows = builder.metadata().file_metadata().num_rows().max(1) as u64;
             let bytes =
                 builder.metadata().row_groups().iter().map(|group| group.total_byte_size().max(0) as u64);
@@ -59,6 +62,7 @@ impl ColumnReader {
         } else {
             let batches = guarded(&name, || open_arrow(&mut file))?;
             let Some(column) = text_column(&name, &batches.schema(), column)? else { return Ok(None) };
+            has_ids_too = batches.schema().index_of("input_ids").is_ok();
             (batches, column, None)
         };
         Ok(Some(Self {
@@ -71,6 +75,7 @@ impl ColumnReader {
             size,
             rows,
             text_bytes: 0,
+            has_ids_too,
         }))
     }
 
@@ -173,6 +178,10 @@ impl Reader for ColumnReader {
         }
         self.text_bytes += texts.text.len() as u64;
         Ok(texts.into_chunk())
+    }
+
+    fn has_ids_too(&self) -> bool {
+        self.has_ids_too
     }
 
     fn bytes_read(&self) -> u64 {

@@ -12,7 +12,7 @@ use super::stream::Stream;
 use super::text::TextReader;
 use super::{Content, Reader, tokens, unreadable};
 use crate::builder::Events;
-use crate::chunk::{Chunk, JsonColumns};
+use crate::chunk::{Batch, Chunk, Entry, JsonColumns};
 use crate::error::list;
 use crate::{BuildOptions, Error, InputFormat, Part, Result, Tokenizer};
 
@@ -72,6 +72,14 @@ pub(crate) fn open<'a>(
         first => first.map_or((false, false), Opened::kind),
     };
     check_source_options(options, kind)?;
+    let has_ids_too = match looked_into.last() {
+        Some(Opened::JsonLines(_, columns)) => columns.has_ids_too,
+        Some(Opened::Table(reader, _)) => reader.has_ids_too(),
+        _ => false,
+    };
+    if has_ids_too && options.column.is_none() {
+        events.note("tokenizing the column \"text\"; to store the ids beside it, pass --column input_ids")?;
+    }
     if !listing.clutter.is_empty() {
         let names = list(listing.clutter.iter().map(|path| path.display()));
         events.note(format!("left out as not data (name a file to read it): {names}"))?;
@@ -79,6 +87,8 @@ pub(crate) fn open<'a>(
 
     let digest = if options.part.is_some() { listing.digest() } else { 0 };
     let total = listing.files.iter().filter_map(|file| file.size).sum();
+    let has_shards =
+        kind.0 && options.shard_tokens.is_none() && listing.files.iter().all(|file| file.size.is_some());
     let share = options.part.unwrap_or(Part::WHOLE).share(total);
     let (mut items, mut looked_into, mut start) = (Vec::new(), looked_into.into_iter(), 0);
     for file in listing.files {
@@ -87,21 +97,28 @@ pub(crate) fn open<'a>(
         start = whole.end;
         let mine =
             share.start.max(whole.start) - whole.start..share.end.min(whole.end).saturating_sub(whole.start);
-        // A file that cannot be split goes to the part that has its middle.
-        let has_middle = options.part.is_none() || file.size.is_none() || mine.contains(&(size / 2));
-        if mine.is_empty() && !has_middle {
+        // A file that is not split goes to the part that has its middle.
+        let middle = (whole.start + size / 2).min(total.saturating_sub(1));
+        let has_middle = options.part.is_none() || total == 0 || share.contains(&middle);
+        let mine = if has_shards && has_middle { 0..size } else { mine };
+        if !has_middle && (has_shards || mine.is_empty()) {
             continue;
         }
-        let (identity, bytes) = (file.identity, file.size.map(|_| mine.end - mine.start));
+        let (identity, bytes) = (file.identity, file.size.map(|_| mine.end.saturating_sub(mine.start)));
         let tokenizer = tokenizer.clone();
         let open = move || {
             let opened = opened.map_or_else(|| look_into(&file, options), Ok)?;
             check_kind(&file, &opened, kind)?;
-            reader(&file, opened, (mine != (0..size)).then_some(mine), has_middle, options, &tokenizer)
+            let stretch = (mine != (0..size) && !mine.is_empty()).then_some(mine);
+            let (reader, origin) = reader(&file, opened, stretch, has_middle, options, &tokenizer)?;
+            Ok((if has_shards { Box::new(OneShard { reader, has_ended: false }) } else { reader }, origin))
         };
         items.push(Item { identity, bytes, open: Box::new(open) });
     }
-    Ok((if kind.0 { Content::ids(kind.1) } else { Content::default() }, Feed::new(items, digest)))
+    Ok((
+        if kind.0 { Content { has_shards, ..Content::ids(kind.1) } } else { Content::default() },
+        Feed::new(items, digest),
+    ))
 }
 
 /// Refuses settings that only token files have, rather than pass over them.
@@ -227,6 +244,28 @@ fn look_into(file: &InputFile, options: &BuildOptions) -> Result<Opened> {
 fn is_numbers(head: &[u8]) -> bool {
     head.iter().any(u8::is_ascii_digit)
         && head.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_whitespace() || b",-".contains(byte))
+}
+
+/// A file of ids, whose end is a shard's end as it is for the loader.
+struct OneShard {
+    reader: Box<dyn Reader>,
+    has_ended: bool,
+}
+
+impl Reader for OneShard {
+    fn next(&mut self) -> Result<Option<Chunk>> {
+        if self.has_ended {
+            return Ok(None);
+        }
+        Ok(self.reader.next()?.or_else(|| {
+            self.has_ended = true;
+            Some(Chunk::Ids(Batch { entries: vec![Entry::ShardEdge], ..Batch::default() }))
+        }))
+    }
+
+    fn bytes_read(&self) -> u64 {
+        self.reader.bytes_read()
+    }
 }
 
 /// An input that is empty, or another part's.

@@ -113,13 +113,15 @@ pub(crate) fn columns(
                 [] => (*value != "labels" && object.contains_key("labels")).then(|| "labels".to_owned()),
                 [first, ..] => (first != "none").then(|| first.clone()),
             };
-            Some(JsonColumns { value: (*value).to_owned(), holds_ids, mask })
+            let has_ids_too = !holds_ids && object.contains_key("input_ids");
+            Some(JsonColumns { value: (*value).to_owned(), holds_ids, has_ids_too, mask })
         });
     }
     let is_empty = seen.trim_ascii().is_empty() && seen.len() < CHUNK_BYTES;
     stream.unread(seen);
     // With no good line in sight, the lines are reported one by one as they are read.
-    let fallback = || JsonColumns { value: wanted[0].to_owned(), holds_ids: false, mask: None };
+    let fallback =
+        || JsonColumns { value: wanted[0].to_owned(), holds_ids: false, has_ids_too: false, mask: None };
     Ok((!is_empty).then(|| found.unwrap_or_else(fallback)))
 }
 

@@ -35,6 +35,10 @@ pub(crate) trait Reader {
     fn next(&mut self) -> Result<Option<Chunk>>;
     /// How far into the input it is, in bytes as they are stored.
     fn bytes_read(&self) -> u64;
+    /// Whether there is a column `input_ids` beside the text that is read.
+    fn has_ids_too(&self) -> bool {
+        false
+    }
 }
 
 /// What the inputs hold. The default is text.

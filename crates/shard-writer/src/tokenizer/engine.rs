@@ -1,7 +1,8 @@
 //! Runs a `tokenizer.json` on the parts of Hugging Face's `tokenizers`.
 //!
 //! The stages are chained here because the library's own chain cannot yet run a `Split` pattern that
-//! it has no built-in grammar for, nor `ByteLevel`'s `add_prefix_space`.
+//! it has no built-in grammar for, `ByteLevel`'s `add_prefix_space`, or a byte-level vocabulary that
+//! lacks some bytes, as SmolLM's does.
 
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,11 +13,14 @@ use tk_encode::pipeline::{
     Model, PipelineModelScratch, PipelinePreTokenizer, PipelineToken, PipelineTokenizer, PreTokenizer,
     PreTokenizerScratch, Segment, Span, SpecialSegmentIterator, normalize_all,
 };
+use tk_encode::utils::byte_level::BYTES_CHAR_LOOKUP;
 
 pub(super) struct Engine {
     parts: PipelineTokenizer,
     pre_tokenizer: PipelinePreTokenizer,
     adds_prefix_space: bool,
+    /// Whether bytes are turned into the characters of the vocabulary here, and not by the model.
+    spells_bytes: bool,
     /// Each holds a cache of words, which is most of the speed, so none is thrown away.
     idle: Mutex<Vec<Scratch>>,
 }
@@ -25,6 +29,7 @@ struct Scratch {
     model: PipelineModelScratch,
     splitting: PreTokenizerScratch,
     words: Vec<Span>,
+    spelt: String,
     tokens: Vec<PipelineToken>,
 }
 
@@ -43,10 +48,11 @@ impl Engine {
         let adds_prefix_space = take_prefix_space(&mut config["pre_tokenizer"]);
         avoid_inexact_grammars(&mut config["pre_tokenizer"]);
         guarded(|| tk_convert::canonicalize_value(&mut config))?;
+        let spells_bytes = take_partial_alphabet(&mut config["model"]);
         let parts = guarded(|| tk_serialize::from_json(&config.to_string()))?;
         // Cloning is what compiles the patterns.
         let pre_tokenizer = guarded(|| Ok::<_, String>(parts.get_pre_tokenizer().clone()))?;
-        Ok(Self { parts, pre_tokenizer, adds_prefix_space, idle: Mutex::default() })
+        Ok(Self { parts, pre_tokenizer, adds_prefix_space, spells_bytes, idle: Mutex::default() })
     }
 
     pub fn session(&self) -> Session<'_> {
@@ -86,14 +92,25 @@ impl Engine {
         } else {
             text.into()
         };
-        // The library's spans are 32-bit, and it slices by them unchecked.
-        if u32::try_from(text.len()).is_err() {
-            return Err("a document is past the limit of 4 GiB".into());
+        // The library's spans are 32-bit, and it slices by them unchecked. Spelling may double a text.
+        if text.len() >= 1 << 31 {
+            return Err("a document is past the limit of 2 GiB".into());
         }
         scratch.words.clear();
         self.pre_tokenizer.pre_tokenize(&text, &mut scratch.splitting, &mut scratch.words)?;
         scratch.tokens.reserve(scratch.words.len());
-        self.parts.get_model().tokenize_spans(&text, &scratch.words, &mut scratch.model, &mut scratch.tokens)
+        let mut text = &*text;
+        if self.spells_bytes {
+            let (alphabet, spelt) = (&*BYTES_CHAR_LOOKUP, &mut scratch.spelt);
+            spelt.clear();
+            for word in &mut scratch.words {
+                let start = spelt.len() as u32;
+                spelt.extend(text.as_bytes()[word.range()].iter().map(|&byte| alphabet[usize::from(byte)]));
+                *word = Span { start, end: spelt.len() as u32 };
+            }
+            text = spelt;
+        }
+        self.parts.get_model().tokenize_spans(text, &scratch.words, &mut scratch.model, &mut scratch.tokens)
     }
 }
 
@@ -101,8 +118,8 @@ impl Session<'_> {
     pub fn encode(&mut self, text: &str) -> Result<&[u32], String> {
         let engine = self.engine;
         let scratch = self.scratch.get_or_insert_with(|| {
-            let (splitting, words, tokens) = Default::default();
-            Scratch { model: engine.parts.get_model().init_scratch(), splitting, words, tokens }
+            let (splitting, words, spelt, tokens) = Default::default();
+            Scratch { model: engine.parts.get_model().init_scratch(), splitting, words, spelt, tokens }
         });
         scratch.tokens.clear();
         guarded(|| engine.encode(text, scratch))?;
@@ -133,6 +150,16 @@ fn take_prefix_space(step: &mut Value) -> bool {
         step["add_prefix_space"] = false.into();
     }
     is_on
+}
+
+/// Makes a byte-level model that lacks some bytes a model of characters, and says whether it did.
+fn take_partial_alphabet(model: &mut Value) -> bool {
+    let lacks = |character: &char| model["vocab"][character.to_string()].is_null();
+    let is_partial = model["byte_level"] == true && BYTES_CHAR_LOOKUP.iter().any(lacks);
+    if is_partial {
+        model["byte_level"] = false.into();
+    }
+    is_partial
 }
 
 /// The library takes Llama 3's pattern with another rule for digits for Llama 3's own. In a group, the

@@ -8,7 +8,6 @@ use crate::common::{Place, Stored, assert_names, options};
 
 #[test]
 #[cfg(feature = "columnar")]
-#[ignore = "needs every format"]
 fn every_sample_format_converts_with_its_tokens_edges_mask_and_fingerprint() {
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/formats");
     let Ok(expected) = std::fs::read(samples.join("expected.json")) else {
@@ -26,7 +25,9 @@ fn every_sample_format_converts_with_its_tokens_edges_mask_and_fingerprint() {
             source.row_len = needs["row_len"].as_u64();
         };
         let mut options = options(|options| configure(&mut options.source));
-        options.column = options.source.column.clone();
+        // These files have text beside their ids.
+        options.column =
+            options.source.column.clone().or((case["family"] == "jsonl").then(|| "input_ids".into()));
         options.source.format = options.source.format.or((case["family"] == "text").then_some(Format::Text));
         let built = Builder::new(place.at("out"), &options).files(&[&path]);
         if !case["refuse"].is_null() {
@@ -43,7 +44,6 @@ fn every_sample_format_converts_with_its_tokens_edges_mask_and_fingerprint() {
 }
 
 #[test]
-#[ignore = "needs every format"]
 fn converting_there_and_back_gives_the_first_bytes() {
     let place = Place::new();
     Builder::new(place.at("npy"), &options(|o| o.shard_tokens = Some(4)))

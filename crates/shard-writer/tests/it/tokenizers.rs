@@ -79,6 +79,16 @@ fn a_tokenizer_file_encodes_whole_texts_and_decodes_with_special_tokens_shown() 
 }
 
 #[test]
+fn a_byte_that_the_vocabulary_lacks_is_dropped_as_the_tokenizers_library_drops_it() {
+    let mut config = gpt2(false);
+    config["model"]["vocab"].as_object_mut().unwrap().remove("Ą");
+    config["model"]["vocab"]["unused"] = json!(193);
+    let tokenizer = load(&Place::new(), &config).unwrap();
+    assert_eq!(tokenizer.encode("the\u{4} the").unwrap(), [258, 259]);
+    assert_eq!(tokenizer.decode(&tokenizer.encode("é the</s>").unwrap()).unwrap(), "é the</s>");
+}
+
+#[test]
 fn a_long_document_gives_in_pieces_the_ids_that_it_gives_whole() {
     let place = Place::new();
     let text = format!("  {}the\n ", Random::new(4).text(150_000));
