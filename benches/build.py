@@ -15,6 +15,7 @@ import sys
 import time
 from itertools import islice
 from pathlib import Path
+from typing import Any, cast
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
 import peers
@@ -42,7 +43,7 @@ def encode_and_write(corpus: Path) -> float:
     import numpy as np
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_pretrained(MODEL).compile()
+    tokenizer = cast(Any, Tokenizer.from_pretrained(MODEL)).compile()  # only 1.0 has this
     end = np.array([END_OF_TEXT])
     start = time.perf_counter()
     with corpus.open("rb") as lines, corpus.with_name("theirs.bin").open("wb") as out:
@@ -63,7 +64,9 @@ def build(binary: Path, corpus: Path, out: Path) -> tuple[float, float]:
     command = [str(binary), "build", str(corpus), "--out", str(out), "--tokenizer", MODEL]
     # A child's peak starts from its parent's size, so the corpus is made by another process.
     start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid, 0)
+    _, status, usage = os.wait4(
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid, 0
+    )
     if status:
         sys.exit(f"this failed: {' '.join(command)}")
     return time.perf_counter() - start, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
@@ -87,7 +90,9 @@ def main() -> None:
     parser = peers.parser(__doc__)
     parser.add_argument("--gigabytes", type=float, default=1)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--work", type=Path, default=peers.ROOT / "target" / "build-bench", help="keeps the corpus")
+    parser.add_argument(
+        "--work", type=Path, default=peers.ROOT / "target" / "build-bench", help="keeps the corpus"
+    )
     parser.add_argument("--prepare", action="store_true", help="only write the corpus and install the peers")
     args = parser.parse_args()
     old, new = (peers.python_with(f"tokenizers=={version}", "numpy") for version in ["0.23.3", "1.0.0"])
@@ -98,7 +103,7 @@ def main() -> None:
         subprocess.run([sys.executable, *sys.argv, "--prepare"], check=True)
     made = json.loads(corpus.with_suffix(".json").read_text())
     size = made["distinct"] * made["copies"]
-    print(f"{size / 1e6:.0f} MB of text ({made['copies']} times {made['distinct'] / 1e6:.0f} MB), {os.cpu_count()} cores")
+    print(f"{size / 1e6:.0f} MB of text, in {made['copies']} copies; {os.cpu_count()} cores")
 
     rounds = []
     for _ in range(args.rounds):
@@ -109,10 +114,11 @@ def main() -> None:
             tokens = shard.read_bytes()[128:]
             assert theirs.read(len(tokens)) == tokens, f"{shard} differs from the peer's tokens"
         assert not theirs.read(1)
-    ours, encode, write = (statistics.median(column) for column in list(zip(*rounds, strict=True))[:3])
-    print(f"tokenfeed build                 {size / ours / 1e6:6.1f} MB/s, {max(r[3] for r in rounds):.0f} MiB (goal: under 512)")
-    print(f"tokenizers 0.23, encoding alone {size / encode / 1e6:6.1f} MB/s, ratio {encode / ours:.1f} (goal: 15)")
-    print(f"tokenizers 1.0, with writing    {size / write / 1e6:6.1f} MB/s, ratio {write / ours:.2f} (goal: 1)")
+    *times, memories = zip(*rounds, strict=True)
+    ours, encode, write = (size / statistics.median(column) / 1e6 for column in times)
+    print(f"tokenfeed build                 {ours:6.1f} MB/s, {max(memories):.0f} MiB (goal: under 512)")
+    print(f"tokenizers 0.23, encoding alone {encode:6.1f} MB/s, ratio {ours / encode:.1f} (goal: 15)")
+    print(f"tokenizers 1.0, with writing    {write:6.1f} MB/s, ratio {ours / write:.2f} (goal: 1)")
 
 
 if __name__ == "__main__":

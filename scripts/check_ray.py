@@ -57,7 +57,7 @@ def kill_a_worker(driver: subprocess.Popen[str], out: Path) -> None:
 
 def main() -> None:
     args = peers.parser(__doc__).parse_args()
-    peers.continue_with("ray>=2.50,<3", "numpy", "psutil")
+    peers.continue_with("ray==2.61.0", "numpy", "psutil")
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         source = work / "in.jsonl"

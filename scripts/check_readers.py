@@ -14,7 +14,7 @@ import peers
 
 def main() -> None:
     args = peers.parser(__doc__).parse_args()
-    peers.continue_with("megatron-core==0.16.1", "numpy")
+    peers.continue_with("megatron-core==0.16.1", "torch==2.9.1", "numpy")
     warnings.simplefilter("ignore")
     import numpy as np
     import torch

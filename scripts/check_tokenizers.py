@@ -61,7 +61,11 @@ def differences(expected: list[list[int]], found: list[list[int]]) -> list[str]:
     problems = [] if len(expected) == len(found) else [f"{len(found)} documents, not {len(expected)}"]
     for number, (theirs, ours) in enumerate(zip(expected, found, strict=False)):
         if theirs != ours:
-            at = next(at for at, pair in enumerate(zip([*theirs, -1], [*ours, -2], strict=False)) if len(set(pair)) > 1)
+            at = next(
+                at
+                for at, pair in enumerate(zip([*theirs, -1], [*ours, -2], strict=False))
+                if len(set(pair)) > 1
+            )
             problems.append(f"document {number}, token {at}: {ours[at : at + 6]}, not {theirs[at : at + 6]}")
     return problems
 
@@ -95,7 +99,9 @@ def main() -> None:
             encodings = tokenizer.encode_batch_fast([*texts, long_text], add_special_tokens=False)
             expected = [encoding.ids for encoding in encodings if encoding.ids]
             inputs = [work / "many.jsonl", work / "long.txt"]
-            peers.build(args.binary, *inputs, "--out", work / "out", "--tokenizer", spec, "--no-eos", "--overwrite")
+            peers.build(
+                args.binary, *inputs, "--out", work / "out", "--tokenizer", spec, "--no-eos", "--overwrite"
+            )
             problems = differences(expected, peers.stored_documents(work / "out"))
             count = sum(map(len, expected))
             print(f"{label}: {count} tokens in {len(expected)} documents, {len(problems)} differ", flush=True)

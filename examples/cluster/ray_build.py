@@ -50,7 +50,9 @@ def main() -> None:
     parser.add_argument("--parts", type=int, required=True, help="pieces to build; a few for each task slot")
     parser.add_argument("--cpus", type=int, default=1, help="cores for each part (default: 1)")
     parser.add_argument("--retries", type=int, default=3, help="tries after a part is killed (default: 3)")
-    parser.add_argument("--address", help="the cluster (default: RAY_ADDRESS, a running one, or a new local one)")
+    parser.add_argument(
+        "--address", help="the cluster (default: RAY_ADDRESS, a running one, or a new local one)"
+    )
     parser.add_argument("--binary", default="tokenfeed", help="the command on the nodes")
     parser.add_argument("build", nargs="+", help="arguments of `tokenfeed build`, after --")
     args = parser.parse_args()

@@ -36,6 +36,8 @@ struct Header {
     fields: usize,
     /// Whether its line ends in CRLF, in which case line ends inside fields are read as LF.
     crlf: bool,
+    /// Whether a space follows the separator before the column's name, and so belongs to no text.
+    is_spaced: bool,
 }
 
 /// The parser, and the row that it read last.
@@ -134,7 +136,8 @@ impl Header {
             let exact = rows.all().position(|name| name == column.as_bytes());
             if let Some(column) = exact.or_else(|| rows.all().position(loosely)) {
                 let crlf = head[..head.len() - rest.len()].ends_with(b"\r");
-                return Some(Self { separator, above, column, fields: rows.filled(), crlf });
+                let is_spaced = exact.is_none() && column > 0 && rows.field(column).starts_with(b" ");
+                return Some(Self { separator, above, column, fields: rows.filled(), crlf, is_spaced });
             }
         }
         None
@@ -146,9 +149,14 @@ impl CsvReader {
         let column = column.unwrap_or("text");
         let header = match Header::find(stream.head(), column) {
             Some(header) => header,
-            None if stream.head().trim_ascii().is_empty() => {
-                Header { separator: b',', above: usize::MAX, column: 0, fields: 1, crlf: false }
-            }
+            None if stream.head().trim_ascii().is_empty() => Header {
+                separator: b',',
+                above: usize::MAX,
+                column: 0,
+                fields: 1,
+                crlf: false,
+                is_spaced: false,
+            },
             None => return Err(Error::input(name, no_such_column(stream.head(), column))),
         };
         let mut rows = Rows::new(header.separator);
@@ -171,7 +179,13 @@ impl CsvReader {
                 rows.fields, header.fields, header.separator as char
             ));
         }
-        utf8(rows.field(header.column))
+        match rows.field(header.column) {
+            [b' ', b'"', ..] if header.is_spaced => {
+                Err("a space before a quote leaves open where the text ends".into())
+            }
+            [b' ', text @ ..] if header.is_spaced => utf8(text),
+            text => utf8(text),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use shard_reader::manifest::TokenizerEntry;
-use shard_reader::{Format, Scratch, Source, Store, StoreOptions, Words};
+use shard_reader::{Format, Io, Scratch, Source, Store, StoreOptions, Words};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::feed::{Feed, Item, Origin};
@@ -52,6 +52,8 @@ pub(super) fn open<'a>(
         return Err(Error::input("stdin", "token files cannot be read from a pipe; save it to a file"));
     }
     let mut store = StoreOptions::default();
+    // Each token is read once, and mapped pages would count as the build's memory.
+    store.io = Io::Read;
     store.cache_dir = Some(cache.to_owned());
     let mut wanted = options.source.clone();
     wanted.inputs = inputs.iter().map(|input| input.clone().into()).collect();

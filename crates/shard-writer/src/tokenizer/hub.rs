@@ -13,6 +13,8 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 use super::file::MAX_FILE_BYTES;
 
+const TOKENIZER: &str = "tokenizer.json";
+const SETTINGS: &str = "tokenizer_config.json";
 const ATTEMPTS: u32 = 4;
 const MAX_REDIRECTS: usize = 5;
 
@@ -138,45 +140,49 @@ impl<'a> Model<'a> {
     pub fn fetch(&self, hub: &Hub) -> Result<PathBuf, String> {
         let folder = hub.cache.join(format!("models--{}", self.name.replace('/', "--")));
         let reference = folder.join("refs").join(self.revision);
-        let snapshot = |commit: &str| folder.join("snapshots").join(commit.trim()).join("tokenizer.json");
-        let cached = snapshot(&fs::read_to_string(&reference).unwrap_or(self.revision.to_owned()));
-        if cached.exists() {
-            return Ok(cached);
-        }
-        if hub.offline {
-            return Err(format!(
-                "it is no file here and is not in {}, and HF_HUB_OFFLINE forbids a download; unset that, \
-                 or give the path of a tokenizer.json",
-                hub.cache.display()
-            ));
-        }
         let url = |file| format!("{}/{}/resolve/{}/{file}", hub.endpoint, self.name, self.revision);
-        let tokenizer = hub.get(&url("tokenizer.json"))?.ok_or(
-            "it is no file here, and the hub has no such model with a tokenizer.json; check the name",
-        )?;
-        if serde_json::from_slice::<serde::de::IgnoredAny>(&tokenizer.bytes).is_err() {
-            return Err("the hub's answer is not JSON; is a proxy or a login page in the way?".into());
+        let keep = |path: &Path, bytes: &[u8]| {
+            store(path, bytes).map_err(|error| {
+                format!(
+                    "cannot write {}: {error}; set HF_HOME to a folder that can be written",
+                    path.display()
+                )
+            })
+        };
+        let in_cache =
+            |kind: &str, commit: &str, file: &str| folder.join(kind).join(commit.trim()).join(file);
+        let mut commit = fs::read_to_string(&reference).unwrap_or(self.revision.to_owned());
+        if !in_cache("snapshots", &commit, TOKENIZER).exists() {
+            if hub.offline {
+                return Err(format!(
+                    "it is no file here and is not in {}, and HF_HUB_OFFLINE forbids a download; unset that, \
+                     or give the path of a tokenizer.json",
+                    hub.cache.display()
+                ));
+            }
+            let missing =
+                "it is no file here, and the hub has no such model with a tokenizer.json; check the name";
+            let tokenizer = hub.get(&url(TOKENIZER))?.ok_or(missing)?;
+            if serde_json::from_slice::<serde::de::IgnoredAny>(&tokenizer.bytes).is_err() {
+                return Err("the hub's answer is not JSON; is a proxy or a login page in the way?".into());
+            }
+            commit = tokenizer.commit.unwrap_or(commit);
+            keep(&in_cache("snapshots", &commit, TOKENIZER), &tokenizer.bytes)?;
+            if commit != self.revision {
+                keep(&reference, commit.as_bytes())?;
+            }
         }
-        let settings = hub.get(&url("tokenizer_config.json"))?;
-        let path = snapshot(tokenizer.commit.as_deref().unwrap_or(self.revision));
-        // In this order, so that whoever finds the tokenizer finds its settings too.
-        let stored = (|| {
-            if let Some(settings) = settings {
-                store(&path.with_file_name("tokenizer_config.json"), &settings.bytes)?;
+        // The settings name the end token, and other programs cache a tokenizer without them.
+        let [settings, absence] = ["snapshots", ".no_exist"].map(|kind| in_cache(kind, &commit, SETTINGS));
+        if !hub.offline && !settings.exists() && !absence.exists() {
+            let offline =
+                |error| format!("{error}, or set HF_HUB_OFFLINE=1 to use the cached copy without {SETTINGS}");
+            match hub.get(&url(SETTINGS)).map_err(offline)? {
+                Some(download) => keep(&settings, &download.bytes)?,
+                None => keep(&absence, &[])?,
             }
-            store(&path, &tokenizer.bytes)?;
-            match tokenizer.commit.filter(|commit| commit != self.revision) {
-                Some(commit) => store(&reference, commit.as_bytes()),
-                None => Ok(()),
-            }
-        })();
-        stored.map_err(|error| {
-            format!(
-                "cannot store it in {}: {error}; set HF_HOME to a folder that can be written",
-                folder.display()
-            )
-        })?;
-        Ok(path)
+        }
+        Ok(in_cache("snapshots", &commit, TOKENIZER))
     }
 }
 
@@ -251,7 +257,13 @@ mod tests {
         assert!(requests[0].starts_with("GET /owner/model/resolve/main/tokenizer.json"));
         assert!(requests.iter().all(|request| request.contains("Bearer secret")));
         assert!(!storage.join().unwrap()[0].contains("secret"));
-        assert_eq!(model.fetch(&Hub { offline: true, ..hub }).unwrap(), path);
+        assert_eq!(model.fetch(&hub).unwrap(), path);
+
+        // As another program would have cached it.
+        fs::remove_dir_all(cache.path().join("models--owner--model/.no_exist")).unwrap();
+        let (endpoint, _server) = serve(vec![("200 OK".into(), "{}")]);
+        assert_eq!(model.fetch(&Hub { endpoint, ..hub }).unwrap(), path);
+        assert!(path.with_file_name(SETTINGS).exists());
     }
 
     #[test]

@@ -55,6 +55,7 @@ fn csv_is_read_with_any_separator_and_as_spreadsheets_write_it() {
         "id;text\n1;a,b\n2;c\n",
         "text\tid\na,b\t1\nc\t2\n",
         "id|text|x\n1|a,b|\n2|c|\n",
+        "id, text\n1,\" a,b\"\n2, c\n",
         "sep=;\nid;text\n1;a,b\n2;c\n",
         "My corpus,,\n,,\nid, Text ,\n1,\"a,b\",\n,,\n2,c,\n",
         "\"text\"\n\"a,b\"\n\"c\"",
