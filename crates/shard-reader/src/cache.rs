@@ -49,7 +49,7 @@ impl Cache {
         Error::Cache { path, cause }
     }
 
-    fn folder(&self) -> io::Result<&Path> {
+    pub fn folder(&self) -> io::Result<&Path> {
         self.folder.as_deref().ok_or_else(|| io::Error::other("this user has no home folder"))
     }
 

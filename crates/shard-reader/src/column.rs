@@ -8,7 +8,7 @@ use crate::input::SharedBytes;
 use crate::pool::{DataFile, Files, Handle, Lease};
 use crate::runs::Runs;
 use crate::storage::Opened;
-use crate::{Dtype, Error, Result, Shard, Tokens};
+use crate::{Dtype, Error, Result, Shard, Tokens, remote};
 
 /// How many integers a scan handles at a time.
 const SCAN_LEN: u64 = 32 << 10;
@@ -192,6 +192,16 @@ impl Column {
             return Ok(());
         };
         files.renew(&mut scratch.lease);
+        if file.location().is_url() {
+            let (size, cancel) = (len * dtype.size(), scratch.cancel.clone());
+            let bytes = &mut bytemuck::cast_slice_mut(scratch.buffer(size.div_ceil(8)))[..size];
+            remote::cancelled_by(cancel, || match &*files.pin(file)? {
+                Handle::Descriptor(opened) => self.gather(opened, at, bytes),
+                Handle::Map(_) => unreachable!("an object cannot be mapped"),
+            })?;
+            f(Piece { bytes, dtype });
+            return Ok(());
+        }
         match &*files.pin(file)? {
             Handle::Map(map) => {
                 if check_is_due {
@@ -245,6 +255,9 @@ impl Column {
 
     pub fn is_cold(&self, files: &Files, at: u64) -> bool {
         let Some(file) = self.file() else { return false };
+        if file.location().is_url() {
+            return true;
+        }
         let offset = self.locate(at).0;
         files.pin(file).is_ok_and(|handle| match &*handle {
             Handle::Map(map) => {
@@ -255,10 +268,13 @@ impl Column {
     }
 
     pub fn advise(&self, files: &Files, range: Range<u64>) {
-        let Some(Ok(handle)) = self.file().map(|file| files.pin(file)) else { return };
-        let advise = |extent: Range<usize>| match &*handle {
-            Handle::Map(map) => map.advise(extent.start as u64, extent.len() as u64),
-            Handle::Descriptor(opened) => opened.advise(extent.start as u64, extent.len() as u64),
+        let Some(file) = self.file() else { return };
+        // Opening an object would wait for the network.
+        let Ok(handle) = (!file.location().is_url()).then(|| files.pin(file)).transpose() else { return };
+        let advise = |extent: Range<usize>| match handle.as_deref() {
+            Some(Handle::Map(map)) => map.advise(extent.start as u64, extent.len() as u64),
+            Some(Handle::Descriptor(opened)) => opened.advise(extent.start as u64, extent.len() as u64),
+            None => file.location().advise_url(extent.start as u64, extent.len() as u64),
         };
         // Records less than a page apart are asked for together.
         let last = self.extents(range.start, range.end - range.start).reduce(|joined, next| {

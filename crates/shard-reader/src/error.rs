@@ -16,6 +16,9 @@ pub enum Error {
     /// The operating system, or a user's [`Shard`](crate::Shard), refused an operation.
     #[error("{path}: cannot read it: {cause}")]
     Io { path: String, cause: io::Error },
+    /// An object store or web server refused a request, or kept failing it.
+    #[error("{path}: {problem}")]
+    Remote { path: String, problem: String },
     /// A file or folder does not exist.
     #[error("{path}: no such file or folder; check the path, or copy the file again")]
     Missing { path: String },

@@ -123,6 +123,19 @@ impl Index {
         if let Self::Stored { values, .. } = self { values.file() } else { None }
     }
 
+    /// Starts fetching the ends that a search for tokens in `part` will likely read, if they lie in an object.
+    pub fn advise(&self, files: &Files, part: Range<u64>, tokens: u64) {
+        if let Self::Stored { values, documents, .. } = self
+            && values.file().is_some_and(|file| file.location().is_url())
+        {
+            // Running sums stray from a straight line by about the root of their count.
+            let slack = 2 * documents.isqrt() + WINDOW;
+            let guess = |token| (u128::from(*documents) * u128::from(token) / u128::from(tokens)) as u64;
+            let last = (guess(part.end) + slack).min(*documents);
+            values.advise(files, guess(part.start).saturating_sub(slack)..last);
+        }
+    }
+
     /// Changes whenever the ends may have. `None` if they are in no file.
     pub fn content_key(&self, shard: &ShardSpec) -> Result<Option<u128>> {
         Ok(match self {

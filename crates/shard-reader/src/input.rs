@@ -96,8 +96,8 @@ impl<T: bytemuck::Pod> AsRef<[u8]> for Integers<T> {
     }
 }
 
-/// One part of a source.
-#[derive(Clone, Debug)]
+/// One part of a source. Its `Debug` leaves out a URL's password and query.
+#[derive(Clone)]
 #[non_exhaustive]
 pub enum Input {
     /// A file, folder, glob, Megatron prefix or URL.
@@ -106,6 +106,16 @@ pub enum Input {
     Memory(Tokens),
     /// A user's own format.
     Shard(Arc<dyn Shard>),
+}
+
+impl std::fmt::Debug for Input {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Path(path) => f.debug_tuple("Path").field(&crate::storage::without_secrets(path)).finish(),
+            Self::Memory(tokens) => f.debug_tuple("Memory").field(tokens).finish(),
+            Self::Shard(shard) => f.debug_tuple("Shard").field(shard).finish(),
+        }
+    }
 }
 
 macro_rules! from_vectors {

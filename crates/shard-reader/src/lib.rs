@@ -38,6 +38,8 @@ mod mask;
 mod names;
 mod pool;
 mod range;
+#[cfg_attr(not(feature = "remote"), path = "remote/absent.rs")]
+mod remote;
 mod runs;
 mod source;
 mod spec;

@@ -67,7 +67,7 @@ impl<'a> Lister<'a> {
         if path.as_os_str().is_empty() {
             return Err(Error::setting("path", "is empty; name a file, folder or glob"));
         }
-        let (root, rest) = Folder::root_of(path, self.context.options.base_dir.as_deref())?;
+        let (root, rest) = self.context.root_of(path)?;
         let location = root.join(&rest);
         let unlisted = Neighbours::default();
         let prefixed = |end: &str| location.folder().join(format!("{}.{end}", location.name()));

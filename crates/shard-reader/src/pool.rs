@@ -78,6 +78,10 @@ impl DataFile {
         }
     }
 
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
     /// Where the file is mapped now, or 0. It may be unmapped at any moment, so this is only a hint.
     #[inline]
     pub fn address(&self) -> usize {
@@ -225,7 +229,7 @@ impl Pool {
 
     fn open(&self, file: &DataFile) -> Result<Handle> {
         let opened = file.open()?;
-        if self.io == Io::Mmap || self.io == Io::Auto && !opened.is_remote() {
+        if self.io == Io::Mmap && !file.location.is_url() || self.io == Io::Auto && !opened.is_remote() {
             match opened.map() {
                 Ok(map) => return Ok(Handle::Map(map)),
                 Err(cause) if self.io == Io::Mmap => {

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::cache::Cache;
 use crate::pool::Pool;
+use crate::remote::Remote;
 use crate::storage::Opened;
 use crate::system::Mapping;
 use crate::{Error, Io, Result};
@@ -31,7 +32,8 @@ pub struct StoreOptions {
     pub max_open_shards: Option<usize>,
     /// Where decoded shards and indexes go: by default `tokenfeed` in `$XDG_CACHE_HOME` or `~/.cache`.
     pub cache_dir: Option<PathBuf>,
-    /// The most bytes of remote files to keep in the cache. Decoded shards and indexes do not count.
+    /// The most bytes of remote files to keep in the cache: by default 8 GiB, or half the free space if
+    /// that is less. Decoded shards and indexes do not count.
     pub cache_size: Option<u64>,
 }
 
@@ -40,6 +42,7 @@ pub struct StoreOptions {
 pub struct Store {
     pub(crate) pool: Arc<Pool>,
     pub(crate) cache: Arc<Cache>,
+    pub(crate) remote: Arc<Remote>,
 }
 
 impl Store {
@@ -53,7 +56,8 @@ impl Store {
             ));
         }
         let cache = Cache::new(options.cache_dir.as_deref());
-        Ok(Self { pool: Arc::new(Pool::new(options.io, max_open)), cache: Arc::new(cache) })
+        let remote = Arc::new(Remote::new(options.cache_size));
+        Ok(Self { pool: Arc::new(Pool::new(options.io, max_open)), cache: Arc::new(cache), remote })
     }
 
     /// How many threads may open files outside the pool. Such work mostly waits, so it outnumbers cores.

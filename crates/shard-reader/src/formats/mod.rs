@@ -32,7 +32,10 @@ mod text;
 
 pub(crate) use detect::{is_megatron_index, mask_file, shows_tokens};
 
+use std::path::{Path, PathBuf};
+
 use crate::listing::{Candidate, Neighbours};
+use crate::remote::Sites;
 use crate::spec::ShardSpec;
 use crate::storage::{Folder, Location, Opened};
 use crate::work::Progress;
@@ -47,13 +50,19 @@ pub(crate) struct Context<'a> {
     pub options: &'a SourceOptions,
     pub store: &'a Store,
     pub progress: Progress,
+    pub sites: Sites,
     /// Whether the shards' audits will be run, and so are worth their memory.
     pub is_verifying: bool,
 }
 
 impl<'a> Context<'a> {
     pub fn new(options: &'a SourceOptions, store: &'a Store) -> Self {
-        Self { options, store, progress: Progress::new(), is_verifying: false }
+        Self { options, store, progress: Progress::new(), sites: Sites::default(), is_verifying: false }
+    }
+
+    /// The folder that `path` starts from, and the rest of `path`, which may hold globs.
+    pub fn root_of(&self, path: &Path) -> Result<(Folder, PathBuf)> {
+        Folder::root_of(path, self.options.base_dir.as_deref(), |url| self.sites.find(url, self.store))
     }
 
     /// Whether `mask` names files. A lone word is a column's name, unless such a file or folder exists.
@@ -62,7 +71,7 @@ impl<'a> Context<'a> {
             [] => false,
             [word] if word == "none" => false,
             [word] if !word.contains(['/', '*', '?', '[', '{']) => {
-                let root = Folder::root_of(word.as_ref(), self.options.base_dir.as_deref());
+                let root = self.root_of(word.as_ref());
                 root.is_ok_and(|(root, rest)| root.join(rest).kind().is_ok_and(|kind| kind.is_some()))
             }
             _ => true,
@@ -146,6 +155,7 @@ pub(crate) fn catalog(
 /// Opens a file and reads its first bytes.
 pub(crate) fn open(location: &Location) -> Result<(Opened, Vec<u8>)> {
     let file = location.open()?;
+    file.expect_probes();
     let head = file.head(HEAD)?;
     if head.starts_with(LFS_POINTER) {
         return Err(Error::LfsPointer { path: file.to_string() });

@@ -1,6 +1,7 @@
 //! Document edges over a whole source, from its indexes or from its marker tokens.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use xxhash_rust::xxh3::Xxh3;
 
@@ -34,6 +35,9 @@ impl Source {
         let tokens = tokens.start..tokens.end.min(self.count);
         if tokens.is_empty() {
             return Ok(());
+        }
+        if !self.is_index_read.load(Relaxed) {
+            self.is_index_read.store(true, Relaxed);
         }
         let mut last = None;
         let mut push = |start| {

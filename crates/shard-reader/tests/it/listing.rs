@@ -135,3 +135,11 @@ fn an_excluded_shard_is_left_out_unless_a_checkpoint_knows_it() {
         let _ = fs::remove_file(site.data.join("s2.bin"));
     }
 }
+
+#[cfg(not(feature = "remote"))]
+#[test]
+fn a_url_names_the_feature_that_it_needs_and_none_of_its_secrets() {
+    let mut site = Site::new();
+    site.pick("https://user:hunter2@127.0.0.1/a.bin?signature=hunter2");
+    site.refuses(&["https://127.0.0.1/a.bin: ", "feature `remote`"]);
+}

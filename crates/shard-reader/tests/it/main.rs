@@ -15,6 +15,10 @@ mod formats;
 mod listing;
 mod masks;
 mod open_files;
+#[cfg(feature = "remote")]
+mod remote;
 mod source;
 mod support;
 mod text;
+#[cfg(feature = "remote")]
+mod web_server;

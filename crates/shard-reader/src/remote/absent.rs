@@ -1,0 +1,74 @@
+//! Stands in for object storage in a build without it. A URL is refused, so no site or file can exist.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use crate::storage::{Kind, without_secrets};
+use crate::{Error, Result, Store};
+
+pub(crate) struct Remote;
+
+impl Remote {
+    pub fn new(_cache_size: Option<u64>) -> Self {
+        Self
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Sites(());
+
+impl Sites {
+    pub fn find(&self, url: &str, store: &Store) -> Result<(Arc<Site>, PathBuf)> {
+        let Remote = *store.remote;
+        Err(Error::FeatureNeeded { path: without_secrets(url.as_ref()), feature: "remote" })
+    }
+}
+
+pub(crate) enum Site {}
+
+impl Site {
+    pub fn kind(&self, _: &Path) -> Result<Option<Kind>> {
+        match *self {}
+    }
+
+    pub fn list(&self, _: &Path) -> Result<Vec<(OsString, Kind)>> {
+        match *self {}
+    }
+
+    pub fn open(&self, _: &Path) -> Result<RemoteFile> {
+        match *self {}
+    }
+
+    pub fn advise(&self, _: &Path, _offset: u64, _len: u64) {}
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {}
+    }
+}
+
+pub(crate) enum RemoteFile {}
+
+impl RemoteFile {
+    pub fn size(&self) -> u64 {
+        match *self {}
+    }
+
+    pub fn content_key(&self) -> u128 {
+        match *self {}
+    }
+
+    pub fn read_at(&self, _offset: u64, _: &mut [u8]) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn expect_probes(&self) {}
+}
+
+pub(crate) fn cancelled_by<T>(_: Option<Arc<AtomicBool>>, work: impl FnOnce() -> T) -> T {
+    work()
+}

@@ -1,0 +1,129 @@
+//! URLs: the bucket or server that they name, kept apart from the secrets that they may hold.
+
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Service {
+    S3,
+    Google,
+    Azure,
+    Web,
+}
+
+/// A bucket or a web server. It displays without secrets, and has no `Debug`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Address {
+    pub service: Service,
+    /// The scheme and the bucket or host.
+    root: String,
+    /// A web address's `user:password`.
+    pub login: Option<String>,
+    /// A web address's query, which often holds a signature.
+    pub query: Option<String>,
+}
+
+impl Address {
+    /// Splits `url` into its address and its path, which starts with a slash.
+    pub fn parse(url: &str) -> Result<(Self, String)> {
+        let (scheme, rest) = url.split_once("://").unwrap_or_default();
+        let scheme = scheme.to_ascii_lowercase();
+        let refuse = |problem: &str| Error::setting("path", format!("the {scheme}:// address {problem}"));
+        let service = match &*scheme {
+            "s3" | "s3a" => Service::S3,
+            "gs" => Service::Google,
+            "az" | "abfs" | "abfss" => Service::Azure,
+            "http" | "https" => Service::Web,
+            _ => return Err(refuse("cannot be read; give a local path, or s3://, gs://, az:// or https://")),
+        };
+        let (address, path) = if service == Service::Web {
+            Self::web(url).map_err(|cause| refuse(&format!("is not valid: {cause}")))?
+        } else {
+            // A key is taken as written, as the stores' own tools take it.
+            let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+            if bucket.is_empty()
+                || !bucket.chars().all(|c| is_plain(c) || c == '@' && service == Service::Azure)
+            {
+                return Err(refuse(
+                    "must begin with a bucket's name; keys and endpoints go in the environment",
+                ));
+            }
+            let is_parameter = |(_, query): (&str, &str)| query.contains('=') && query.contains('&');
+            if key.split_once('?').is_some_and(is_parameter) {
+                return Err(refuse(
+                    "takes no query; put keys in the environment, or give the https:// address",
+                ));
+            }
+            (
+                Self { service, root: format!("{scheme}://{bucket}"), login: None, query: None },
+                format!("/{key}"),
+            )
+        };
+        Ok((address, path))
+    }
+
+    fn web(url: &str) -> Result<(Self, String), url::ParseError> {
+        let url = Url::parse(url)?;
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let login = (!url.username().is_empty() || url.password().is_some())
+            .then(|| format!("{}:{}", decode(url.username()), decode(url.password().unwrap_or_default())));
+        let (root, query) = (url.origin().ascii_serialization(), url.query().map(String::from));
+        Ok((Self { service: Service::Web, root, login, query }, decode(url.path())))
+    }
+
+    /// What to check when the service refuses a request.
+    pub fn access_hint(&self) -> &'static str {
+        match self.service {
+            Service::S3 => {
+                "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, \
+                 or set AWS_SKIP_SIGNATURE=true for a public bucket"
+            }
+            Service::Google => {
+                "check GOOGLE_APPLICATION_CREDENTIALS, or set GOOGLE_SKIP_SIGNATURE=true for a public bucket"
+            }
+            Service::Azure => {
+                "check AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, \
+                 or set AZURE_SKIP_SIGNATURE=true for a public container"
+            }
+            Service::Web => "check the address, and that its password or signature is still valid",
+        }
+    }
+
+    /// The start of the names of the service's environment variables.
+    pub fn variable_prefix(&self) -> &'static str {
+        match self.service {
+            Service::S3 | Service::Web => "AWS",
+            Service::Google => "GOOGLE",
+            Service::Azure => "AZURE",
+        }
+    }
+
+    /// Text from a library or a server, made fit for a message: one short line, with no secret in it.
+    pub fn scrub(&self, text: &str) -> String {
+        let is_secret = |name: &str| {
+            ["AWS_", "GOOGLE_", "AZURE_", "SERVICE_ACCOUNT"].iter().any(|start| name.starts_with(start))
+                && ["KEY", "SECRET", "TOKEN", "SERVICE_ACCOUNT", "CREDENTIALS", "ENDPOINT", "PROXY"]
+                    .iter()
+                    .any(|word| name.contains(word))
+        };
+        let variables = std::env::vars_os().filter_map(|(name, value)| {
+            let name = name.into_string().ok().filter(|name| is_secret(name))?;
+            Some((format!("${name}"), value.into_string().ok()?))
+        });
+        let own = [&self.login, &self.query].into_iter().flatten().map(|value| ("...".into(), value.clone()));
+        let secrets = variables.chain(own).filter(|(_, value)| value.len() >= 6);
+        let text = secrets.fold(text.to_string(), |text, (name, value)| text.replace(&value, &name));
+        text.chars().take_while(|c| !c.is_control()).take(200).collect()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.root.fmt(f)
+    }
+}

@@ -1,0 +1,160 @@
+//! Clients for each service, set up from the environment, and the ways in which they fail.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderValue;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::client::HttpClient;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::http::HttpBuilder;
+use object_store::list::PaginatedListStore;
+use object_store::{ClientOptions, ObjectStore, RetryConfig};
+
+use super::address::{Address, Service};
+use super::lock;
+use super::wire::{self, Connector};
+use crate::Error;
+
+const PATIENCE_VARIABLE: &str = "TOKENFEED_RETRY_SECONDS";
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Why a request failed for good. It holds no secret.
+#[derive(Clone)]
+pub(super) enum Failure {
+    Missing,
+    Changed(&'static str),
+    /// The server will not say what lies there.
+    Refused(String),
+    Other(String),
+}
+
+impl Failure {
+    pub fn at(self, path: impl Display) -> Error {
+        let path = path.to_string();
+        match self {
+            Self::Missing => Error::Missing { path },
+            Self::Changed(change) => Error::Changed { path, change },
+            Self::Refused(problem) | Self::Other(problem) => Error::Remote { path, problem },
+        }
+    }
+}
+
+pub(super) struct Client {
+    pub address: Address,
+    pub objects: Arc<dyn ObjectStore>,
+    /// A web server has none.
+    pub listings: Option<Arc<dyn PaginatedListStore>>,
+    /// How long a request may go on failing.
+    pub patience: Duration,
+}
+
+/// One client for each address, so that sources share connections and credentials.
+#[derive(Default)]
+pub(super) struct Clients {
+    by_address: Mutex<HashMap<Address, Arc<Client>>>,
+    /// Signed URLs each have an address of their own, but need no connections of their own.
+    web: Mutex<Option<HttpClient>>,
+}
+
+impl Clients {
+    pub fn get(&self, address: &Address) -> Result<Arc<Client>, Failure> {
+        let mut clients = lock(&self.by_address);
+        if let Some(client) = clients.get(address) {
+            return Ok(client.clone());
+        }
+        let patience = patience()?;
+        if address.service == Service::S3 {
+            check_keys(address)?;
+        }
+        let (objects, listings) = self.build(address).map_err(|cause| {
+            let cause = address.scrub(&cause.to_string());
+            Failure::Other(format!("cannot set up a client: {cause}; {}", address.access_hint()))
+        })?;
+        let client = Arc::new(Client { address: address.clone(), objects, listings, patience });
+        clients.insert(address.clone(), client.clone());
+        Ok(client)
+    }
+
+    fn build(&self, address: &Address) -> object_store::Result<Stores> {
+        // Retries are ours: they go on from the last byte received, and their messages hold no secret.
+        let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
+        let (url, plain) = (address.to_string(), Connector::default());
+        Ok(match address.service {
+            Service::S3 => bucket(
+                AmazonS3Builder::from_env()
+                    .with_url(url)
+                    .with_retry(once)
+                    .with_http_connector(plain)
+                    .build()?,
+            ),
+            Service::Google => {
+                let builder = GoogleCloudStorageBuilder::from_env();
+                bucket(builder.with_url(url).with_retry(once).with_http_connector(plain).build()?)
+            }
+            Service::Azure => {
+                let builder = MicrosoftAzureBuilder::from_env();
+                bucket(builder.with_url(url).with_retry(once).with_http_connector(plain).build()?)
+            }
+            Service::Web => {
+                let url = address.query.iter().fold(url, |url, query| format!("{url}/?{query}"));
+                let connector = self.web_connector(address)?;
+                let builder =
+                    HttpBuilder::new().with_url(url).with_retry(once).with_http_connector(connector);
+                (Arc::new(builder.build()?), None)
+            }
+        })
+    }
+
+    fn web_connector(&self, address: &Address) -> object_store::Result<Connector> {
+        let authorization = address.login.as_ref().and_then(|login| {
+            let mut value = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(login))).ok()?;
+            value.set_sensitive(true);
+            Some(value)
+        });
+        if address.to_string().starts_with("http:") {
+            let shared = Some(wire::connect(&ClientOptions::new().with_allow_http(true))?);
+            return Ok(Connector { shared, authorization });
+        }
+        let mut shared = lock(&self.web);
+        if shared.is_none() {
+            *shared = Some(wire::connect(&ClientOptions::new())?);
+        }
+        Ok(Connector { shared: shared.clone(), authorization })
+    }
+}
+
+type Stores = (Arc<dyn ObjectStore>, Option<Arc<dyn PaginatedListStore>>);
+
+fn bucket(store: impl ObjectStore + PaginatedListStore) -> Stores {
+    let store = Arc::new(store);
+    (store.clone(), Some(store))
+}
+
+fn patience() -> Result<Duration, Failure> {
+    let Some(text) = std::env::var_os(PATIENCE_VARIABLE) else { return Ok(DEFAULT_PATIENCE) };
+    let seconds = text.to_str().and_then(|text| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok());
+    seconds
+        .ok_or_else(|| Failure::Other(format!("{PATIENCE_VARIABLE} is {text:?}; give a number of seconds")))
+}
+
+/// Honours `AWS_EC2_METADATA_DISABLED`, as Amazon's own tools do and `object_store` does not.
+fn check_keys(address: &Address) -> Result<(), Failure> {
+    use AmazonS3ConfigKey as Key;
+    let builder = AmazonS3Builder::from_env();
+    let has = |key: &Key| builder.get_config_value(key).is_some_and(|value| value != "false");
+    let has_keys =
+        [Key::AccessKeyId, Key::SkipSignature, Key::ContainerCredentialsRelativeUri].iter().any(has)
+            || [Key::WebIdentityTokenFile, Key::RoleArn].iter().all(has)
+            || [Key::ContainerCredentialsFullUri, Key::ContainerAuthorizationTokenFile].iter().all(has);
+    if !has_keys
+        && std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"))
+    {
+        return Err(Failure::Other(format!("found no credentials; {}", address.access_hint())));
+    }
+    Ok(())
+}
