@@ -239,7 +239,7 @@ fn finished_parts(out: &Path) -> Result<Option<Vec<Work>>> {
     let staging = out.join(STAGING);
     let parse = |name: String| name.strip_prefix("part-")?.replace("-of-", "/").parse::<Part>().ok();
     let counts: std::collections::BTreeSet<_> =
-        names_in(&staging).filter_map(parse).map(Part::count).collect();
+        names_in(&staging)?.into_iter().filter_map(parse).map(Part::count).collect();
     let Some(&count) = counts.first() else { return Ok(None) };
     if counts.len() > 1 {
         let problem =
@@ -273,7 +273,7 @@ fn finished_parts(out: &Path) -> Result<Option<Vec<Work>>> {
 
 /// Removes the staging folder unless it holds work.
 fn tidy(staging: &Path) {
-    if names_in(staging).all(|name| name == CACHE) {
+    if names_in(staging).is_ok_and(|names| names.iter().all(|name| name == CACHE)) {
         let _ = fs::remove_dir_all(staging.join(CACHE));
         let _ = fs::remove_dir(staging);
     }

@@ -52,7 +52,7 @@ pub(crate) fn check_existing(
         return Ok(None);
     }
     if !out.join(FILE_NAME).exists() {
-        let shards: Vec<_> = names_in(out).filter(|name| is_token_file(name)).collect();
+        let shards: Vec<_> = names_in(out)?.into_iter().filter(|name| is_token_file(name)).collect();
         let problem = format!(
             "it holds shards ({}) but no {FILE_NAME}, which --append needs; build into another folder, or \
              pass --overwrite to build here all the same",
@@ -210,8 +210,10 @@ impl Publication {
 fn remove_shards(out: &Path, moves: &[(String, String)]) -> Result<()> {
     let kept: HashSet<_> = moves.iter().map(|(_, to)| out.join(to)).collect();
     for folder in [out.to_owned(), out.join(INDEX_FOLDER)] {
-        let shards =
-            names_in(&folder).filter(|name| shard_number(name).is_some()).map(|name| folder.join(name));
+        let shards = names_in(&folder)?
+            .into_iter()
+            .filter(|name| shard_number(name).is_some())
+            .map(|name| folder.join(name));
         for path in shards.filter(|path| !kept.contains(path)) {
             fs::remove_file(&path).writing(&path)?;
         }
@@ -226,9 +228,13 @@ fn shard_number(name: &str) -> Option<u64> {
     number.parse().ok().filter(|_| ["npy", "bin", "idx", "ends", "mask"].contains(&extension))
 }
 
-pub(crate) fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.file_name().to_string_lossy().into_owned())
+/// The names in a folder; none if it does not exist.
+pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+    match fs::read_dir(folder).and_then(|entries| entries.map(name).collect()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        names => names.map_err(|error| Error::output(folder, format!("cannot list it: {error}"))),
+    }
 }
 
 fn missing_is_fine(result: io::Result<()>) -> io::Result<()> {

@@ -34,7 +34,8 @@ pub(crate) struct ColumnReader {
     rows_read: u64,
     size: u64,
     rows: Option<u64>,
-    text_bytes: u64,
+    /// Shares its position with the reader's own handle.
+    file: File,
     has_ids_too: bool,
 }
 
@@ -46,7 +47,8 @@ impl ColumnReader {
         let size = guarded(&name, || Ok(file.metadata()?.len()))?;
         let has_ids_too;
         let (batches, column, rows): (Box<dyn RecordBatchReader>, _, _) = if format == InputFormat::Parquet {
-            let builder = guarded(&name, || Ok(ParquetRecordBatchReaderBuilder::try_new(file)?))?;
+            let builder =
+                guarded(&name, || Ok(ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?))?;
             let Some(column) = text_column(&name, builder.schema(), column)? else { return Ok(None) };
             has_ids_too = builder.schema().index_of("input_ids").is_ok();
             let rows = builder.metadata().file_metadata().num_rows().max(1) as u64;
@@ -74,7 +76,7 @@ impl ColumnReader {
             rows_read: 0,
             size,
             rows,
-            text_bytes: 0,
+            file,
             has_ids_too,
         }))
     }
@@ -176,7 +178,6 @@ impl Reader for ColumnReader {
                 Err(problem) => texts.entries.push(Entry::Bad { number: self.rows_read, problem }),
             }
         }
-        self.text_bytes += texts.text.len() as u64;
         Ok(texts.into_chunk())
     }
 
@@ -186,6 +187,6 @@ impl Reader for ColumnReader {
 
     fn bytes_read(&self) -> u64 {
         let by_rows = |rows| (u128::from(self.size) * u128::from(self.rows_read) / u128::from(rows)) as u64;
-        self.rows.map_or(self.text_bytes, by_rows).min(self.size)
+        self.rows.map_or_else(|| (&self.file).stream_position().unwrap_or(0), by_rows).min(self.size)
     }
 }

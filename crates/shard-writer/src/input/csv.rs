@@ -215,7 +215,8 @@ impl Reader for CsvReader {
                 return Err(Error::input(&self.name, problem));
             }
             match self.text() {
-                _ if self.rows.filled() == 0 && !self.rows.unclosed => texts.push(""),
+                // A line of spaces between rows.
+                _ if self.rows.fields < self.header.fields && self.rows.filled() == 0 => texts.push(""),
                 Ok(text) if self.header.crlf && text.contains('\r') => {
                     texts.push(&text.replace("\r\n", "\n"))
                 }

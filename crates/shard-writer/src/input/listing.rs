@@ -157,7 +157,7 @@ impl Listing {
     }
 
     fn folder(&mut self, folder: &Path, out: Option<&Path>, format: Option<InputFormat>) -> Result<()> {
-        let names: Vec<_> = names_in(folder).filter(|name| !name.starts_with('.')).collect();
+        let names: Vec<_> = names_in(folder)?.into_iter().filter(|name| !name.starts_with('.')).collect();
         let is_dataset = names.iter().any(|name| name == manifest::FILE_NAME || is_token_file(name));
         if is_dataset && format.is_none() {
             self.has_tokens = true;

@@ -63,6 +63,7 @@ fn csv_is_read_with_any_separator_and_as_spreadsheets_write_it() {
     for table in tables {
         assert_eq!(texts_of("a.csv", table, &options(|_| ())).unwrap(), ["a,b", "c"], "{table:?}");
     }
+    assert_eq!(texts_of("a.csv", "text\n\" \n\"\n", &options(|_| ())).unwrap(), [" \n"]);
     let kept =
         texts_of("a.csv", "body\n\"a\r\nb\"\n", &options(|options| options.column = Some("body".into())));
     assert_eq!(kept.unwrap(), ["a\r\nb"]);
