@@ -21,6 +21,8 @@
 //! mask and document ends. Columns are read through the `pool` of open files, and every byte of data comes
 //! through `storage`.
 
+#![allow(clippy::mutable_key_type, reason = "a location compares its site by address, not by its state")]
+
 #[cfg(not(all(unix, target_endian = "little", target_pointer_width = "64")))]
 compile_error!("tokenfeed needs a 64-bit little-endian Unix system");
 
