@@ -29,6 +29,8 @@ use crate::system;
 /// The unit of fetching and caching, in bytes.
 pub(super) const PAGE: u64 = 4096;
 const DEFAULT_SIZE: u64 = 8 << 30;
+/// Common file systems allow no file of twice this.
+const MAX_SIZE: u64 = 8 << 40;
 /// The default size in the folder for temporary files, which may be held in memory.
 const DEFAULT_PRIVATE_SIZE: u64 = 1 << 30;
 
@@ -70,6 +72,14 @@ fn pages_in(size: u64) -> u64 {
     size.saturating_sub(2 * PAGE) / (PAGE + ROW)
 }
 
+/// The length of a ring that takes at most `size` bytes of the disk that `file` is on, bookkeeping included.
+fn length_for(size: u64, file: &File) -> io::Result<u64> {
+    let disk = rustix::fs::fstatvfs(file)?;
+    let whole = Some(disk.f_blocks.saturating_mul(disk.f_frsize)).filter(|&whole| whole > 0);
+    let size = size.min(whole.unwrap_or(MAX_SIZE)).min(MAX_SIZE);
+    Ok(size.saturating_sub(size / 512 + PAGE))
+}
+
 /// Runs `work` while no other thread or process does. A record lock ends with its process, whatever it forked.
 fn exclusively<T>(file: &File, work: impl FnOnce() -> T) -> T {
     static THREADS: PerProcess<Mutex<()>> = PerProcess::new();
@@ -89,7 +99,8 @@ fn exclusively<T>(file: &File, work: impl FnOnce() -> T) -> T {
 /// Sizes a new file, which stays sparse until it is used. A default leaves half the disk's free space.
 fn format(file: File, size: Option<u64>, default: u64) -> io::Result<File> {
     let disk = rustix::fs::fstatvfs(&file)?;
-    file.set_len(size.unwrap_or(default.min(disk.f_bavail.saturating_mul(disk.f_frsize) / 2)))?;
+    let default = default.min(disk.f_bavail.saturating_mul(disk.f_frsize) / 2);
+    file.set_len(length_for(size.unwrap_or(default), &file)?)?;
     file.write_all_at(bytemuck::bytes_of(&[MAGIC, size.is_none().into(), 0]), 0)?;
     Ok(file)
 }
@@ -104,8 +115,8 @@ fn shared_file(folder: &Path, size: Option<u64>) -> io::Result<File> {
         let file = open(&path)?;
         let is_ring =
             file.read_exact_at(bytemuck::bytes_of_mut(&mut header), 0).is_ok() && header[0] == MAGIC;
-        let found = file.metadata()?.len();
-        if is_ring && size.map_or(header[1] == 1, |size| size == found) {
+        let (found, wanted) = (file.metadata()?.len(), size.map(|size| length_for(size, &file)).transpose()?);
+        if is_ring && wanted.map_or(header[1] == 1, |wanted| wanted == found) {
             return Ok(file);
         }
         drop(file);

@@ -229,7 +229,13 @@ impl Site {
                 }
             }
         }
-        // A store that hides its listing also refuses what is absent.
+        let refusal = match &below.stage {
+            Stage::Refused(problem) if self.address.service != Service::Web && refusal.is_none() => {
+                Some(Failure::Refused(format!("names no object, and cannot be listed: {problem}")))
+            }
+            _ => refusal,
+        };
+        // A store that hides its listing may also refuse what is absent.
         refusal.filter(|_| !is_proven).map_or(Ok(None), Err)
     }
 }

@@ -47,7 +47,9 @@ fn cache_bytes(site: &Site) -> u64 {
 #[test]
 fn any_cache_size_gives_the_stored_tokens_and_is_kept_to() {
     let (_server, mut site, stored) = serve(300_001);
-    for (size, io) in [(4 << 20, Io::Mmap), (200_000, Io::Auto), (13_000, Io::Read), (0, Io::Auto)] {
+    for (size, io) in
+        [(u64::MAX, Io::Mmap), (200_000, Io::Auto), (17_000, Io::Read), (13_000, Io::Read), (0, Io::Auto)]
+    {
         (site.store.cache_size, site.store.io) = (Some(size), io);
         let source = site.open();
         std::thread::scope(|scope| {
