@@ -45,7 +45,6 @@ pub(crate) fn stir(value: u64, key: u64) -> u64 {
 }
 
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "boxing the table would allocate in every epoch")]
 pub(crate) enum Permutation {
     Table([u8; TABLE]),
     Network(Network),

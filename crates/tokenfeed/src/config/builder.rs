@@ -1,0 +1,91 @@
+//! The settings of the file, as methods.
+
+use std::path::PathBuf;
+
+use super::Config;
+use crate::{
+    Dtype, Extra, Format, Input, Io, Layout, LongDocuments, Order, Phase, Settings, SourceSettings, Tail,
+};
+
+/// Builds a [`Config`] without a file. The values are checked when a loader or stream is opened.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ConfigBuilder(Settings);
+
+macro_rules! setters {
+    ($($name:ident: $type:ty),+; for every source: $($default:ident: $default_type:ty),+) => {
+        $(
+            #[doc = concat!("Sets [`Settings::", stringify!($name), "`].")]
+            pub fn $name(mut self, $name: $type) -> Self {
+                self.0.$name = $name.into();
+                self
+            }
+        )+
+        $(
+            #[doc = concat!("Sets the default of [`SourceSettings::", stringify!($default), "`] for every source.")]
+            pub fn $default(mut self, $default: $default_type) -> Self {
+                self.0.defaults.$default = Some($default.into());
+                self
+            }
+        )+
+    };
+}
+
+impl ConfigBuilder {
+    /// Adds a source with no settings of its own: a file, folder, glob, URL, or tokens in memory.
+    pub fn path(self, path: impl Into<Input>) -> Self {
+        self.source(SourceSettings::new(path))
+    }
+
+    /// Adds a source to a mixture.
+    pub fn weighted(self, name: impl Into<String>, path: impl Into<Input>, weight: f64) -> Self {
+        let mut source = SourceSettings::new(path);
+        (source.name, source.weight) = (Some(name.into()), Some(weight));
+        self.source(source)
+    }
+
+    /// Adds a source.
+    pub fn source(mut self, source: SourceSettings) -> Self {
+        self.0.sources.push(source);
+        self
+    }
+
+    /// Adds a phase.
+    pub fn phase(mut self, phase: Phase) -> Self {
+        self.0.phases.push(phase);
+        self
+    }
+
+    /// Sets [`Settings::extras`].
+    pub fn extras(mut self, extras: impl IntoIterator<Item = Extra>) -> Self {
+        self.0.extras = extras.into_iter().collect();
+        self
+    }
+
+    /// Sets [`Settings::cache_dir`].
+    pub fn cache_dir(mut self, cache_dir: impl Into<PathBuf>) -> Self {
+        self.0.cache_dir = Some(cache_dir.into());
+        self
+    }
+
+    /// Sets the default of [`SourceSettings::mask`] for every source.
+    pub fn mask(mut self, mask: impl Into<String>) -> Self {
+        self.0.defaults.mask = vec![mask.into()];
+        self
+    }
+
+    setters! {
+        seq_len: usize, batch_size: usize, seed: u64, order: Order, shuffle_shards: bool, partitions: u64,
+        run_length: u64, block_size: u64, window_blocks: u64, rank: usize, world_size: usize, epochs: u64,
+        max_tokens: u64, tail: Tail, pad_id: u64, ignore_index: i64, vocab_size: u64,
+        mask_across_documents: bool, workers: usize, prefetch: usize, io: Io, max_open_shards: usize,
+        cache_size: u64;
+        for every source: format: Format, dtype: Dtype, column: &str, row_len: u64, eos_id: u64, bos_id: u64,
+        layout: Layout, stride: u64, long_documents: LongDocuments
+    }
+
+    /// The config.
+    pub fn build(self) -> Config {
+        Config(self.0)
+    }
+}

@@ -1,0 +1,85 @@
+//! The settings of a loader, as a file, a builder, or names and values.
+
+mod builder;
+mod file;
+mod keys;
+mod value;
+
+use std::ops::{Deref, DerefMut};
+use std::path::Path;
+
+pub use builder::ConfigBuilder;
+pub use keys::Key;
+use serde::{Deserialize, Deserializer};
+use toml::{Table, Value};
+
+use crate::{Error, Input, Result, Settings};
+
+/// The settings of a loader. It dereferences to [`Settings`], whose fields can be read and set.
+///
+/// Through serde it takes the keys of the file, so it can be a section of a trainer's own config; paths
+/// are then relative to the working directory.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Config(Settings);
+
+impl Config {
+    /// One source at `path`, with every other setting at its default.
+    pub fn new(path: impl Into<Input>) -> Self {
+        Self::builder().path(path).build()
+    }
+
+    /// Starts from the defaults, with no source.
+    pub fn builder() -> ConfigBuilder {
+        ConfigBuilder::default()
+    }
+
+    /// Reads a TOML file. Paths in it are relative to the file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        file::load(path.as_ref()).map(Self)
+    }
+
+    /// Every key that [`set`](Self::set) takes.
+    pub fn keys() -> impl Iterator<Item = Key> {
+        keys::all()
+    }
+
+    /// Overrides one key, as a command-line flag does: lists are comma-separated, a source's key applies
+    /// to every source, and paths are relative to the working directory.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let value = match keys::all().find(|known| known.name == key) {
+            Some(known) if known.is_list => value::split_list(value),
+            _ => Value::String(value.to_owned()),
+        };
+        keys::override_key(&mut self.0, key, &value)
+    }
+
+    /// Overrides several keys from any serde map, each as [`set`](Self::set) does. `source` and `phase`
+    /// replace those lists first.
+    pub fn update<'de>(&mut self, overrides: impl Deserializer<'de>) -> Result<()> {
+        let mut table = Table::deserialize(overrides)
+            .map_err(|cause| Error::Setting { setting: "the settings".into(), problem: cause.to_string() })?;
+        file::take_lists(&mut self.0, &mut table, None)?;
+        table.iter().try_for_each(|(key, value)| keys::override_key(&mut self.0, key, value))
+    }
+}
+
+impl Deref for Config {
+    type Target = Settings;
+
+    fn deref(&self) -> &Settings {
+        &self.0
+    }
+}
+
+impl DerefMut for Config {
+    fn deref_mut(&mut self) -> &mut Settings {
+        &mut self.0
+    }
+}
+
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        file::from_table(Table::deserialize(deserializer)?, None).map(Self).map_err(serde::de::Error::custom)
+    }
+}

@@ -1,0 +1,53 @@
+//! An exact, fast data loader for training language models.
+//!
+//! Worker threads read token shards and deliver `(ids, targets)` batches. The stream is a pure function of
+//! the data, the settings and the position, so a small [`Checkpoint`] resumes it exactly, on any number
+//! of workers and ranks.
+//!
+//! ```
+//! use tokenfeed::{Config, Loader};
+//!
+//! let tokens: Vec<u16> = (0..10_000).collect(); // or a path: "data/train"
+//! let config = Config::builder().path(tokens).seq_len(64).batch_size(8).seed(7).build();
+//!
+//! let mut loader = Loader::open(&config)?;
+//! let first = loader.next().unwrap()?;
+//! assert_eq!(first.ids().dim(), (8, 64));
+//!
+//! let mut resumed = Loader::resume(&config, &first.checkpoint())?;
+//! assert_eq!(resumed.next().unwrap()?.ids(), loader.next().unwrap()?.ids());
+//! # Ok::<(), tokenfeed::Error>(())
+//! ```
+//!
+//! - [`Config`] holds the settings, from a TOML file or a builder.
+//! - [`Loader`] iterates over [`Batch`]es. [`Stream`] gives any step with no threads, and answers questions
+//!   about a run.
+//! - [`Shard`] adds a file format, and [`pool`] lends the workers to data that is not tokens.
+//!
+//! The cargo features `arrow`, `parquet`, `zstd` and `remote` add formats and object storage, `build` adds
+//! the making of shards, and `full` all of them. None changes the stream.
+
+mod config;
+
+pub use batcher::{
+    Batch, BatchMut, BoxError, Element, Error, Extra, Layout, Loader, LongDocuments, Order, Phase, Result,
+    Settings, SourceSettings, Stats, Stream, Tail, pool,
+};
+pub use checkpoint::Checkpoint;
+pub use config::{Config, ConfigBuilder, Key};
+pub use ndarray;
+pub use shard_reader::{Dtype, Format, Input, Io, Shard, TokenRange, Tokens};
+#[cfg(feature = "build")]
+pub use shard_writer as build;
+
+/// The stored tokens themselves, with no samples cut from them.
+pub mod data {
+    pub use batcher::{Corpus, verify};
+    pub use shard_reader::{Error, Report, ShardInfo, Source, SourceOptions, Store, StoreOptions};
+}
+
+/// Answers about data, runs and checkpoints.
+pub mod report {
+    pub use batcher::{DocumentSpan, Hit, Plan, PlanSource, PlanStage, Row, SourceSummary, Summary, inspect};
+    pub use checkpoint::{Cursor, Error as CheckpointError, SourceProgress, Value};
+}
