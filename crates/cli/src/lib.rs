@@ -1,0 +1,107 @@
+//! The `tokenfeed` command, as a function, so that the Python package can offer it too.
+//!
+//! Data goes to stdout; progress, logs and errors go to stderr. Each command has its own module.
+
+mod bench;
+mod cat;
+mod demo;
+mod dump;
+mod explain;
+mod inspect;
+mod output;
+mod plan;
+mod target;
+mod verify;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+/// An exact, fast, resumable data loader for training language models.
+#[derive(Parser)]
+#[command(
+    name = "tokenfeed",
+    version,
+    after_help = "Start with `tokenfeed demo`. RUST_LOG=debug shows what the loader does."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make shards from text, stream them, kill the reader, and resume it exactly
+    Demo,
+    /// Describe data, a config or a checkpoint
+    Inspect(inspect::Args),
+    /// Read everything, and name each bad file
+    Verify(verify::Args),
+    /// Print a source's stored tokens, one a line
+    Cat(cat::Args),
+    /// Print batches, one JSON line a step
+    Dump(dump::Args),
+    /// Measure the loader's speed and memory
+    Bench(bench::Args),
+    /// Show how many tokens and epochs each source will give
+    Plan(plan::Args),
+    /// Show the files, offsets and documents of a step
+    Explain(explain::Explain),
+    /// Show the steps that train on a token
+    Find(explain::Find),
+}
+
+/// Runs the command line `args`, which leaves out the program's name, and returns the exit status.
+///
+/// `program` is the command that starts this program again; `demo` needs a process to kill.
+pub fn run(program: &[OsString], args: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = match Cli::try_parse_from([OsString::from("tokenfeed")].into_iter().chain(args)) {
+        Ok(cli) => cli,
+        Err(usage) => {
+            let _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    log_to_stderr();
+    let result = match cli.command {
+        Command::Demo => demo::run(program),
+        Command::Inspect(args) => args.run(),
+        Command::Verify(args) => args.run(),
+        Command::Cat(args) => args.run(),
+        Command::Dump(args) => args.run(),
+        Command::Bench(args) => args.run(),
+        Command::Plan(args) => args.run(),
+        Command::Explain(args) => args.run(),
+        Command::Find(args) => args.run(),
+    };
+    match result.and_then(|()| Ok(io::stdout().flush()?)) {
+        Ok(()) => 0,
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            0
+        }
+        Err(error) => {
+            output::complain("error", format_args!("{error:#}"));
+            1
+        }
+    }
+}
+
+/// Warnings and progress, or what `RUST_LOG` asks for.
+fn log_to_stderr() {
+    let asked =
+        std::env::var("RUST_LOG").ok().filter(|asked| !asked.is_empty()).and_then(|asked| asked.parse().ok());
+    let usual = || {
+        Targets::new().with_default(LevelFilter::WARN).with_target("tokenfeed::progress", LevelFilter::INFO)
+    };
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(io::stderr).without_time().with_target(asked.is_some());
+    // A program that embeds this one may already have a subscriber.
+    let _ = tracing_subscriber::registry().with(lines).with(asked.unwrap_or_else(usual)).try_init();
+}

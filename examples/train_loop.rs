@@ -1,0 +1,21 @@
+//! The loop of a trainer that resumes where it crashed. It reads `train.toml` in the working directory.
+
+use tokenfeed::{Checkpoint, Config, Loader};
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let config = Config::load("train.toml")?;
+    let loader = if std::path::Path::new("loader.ckpt").exists() {
+        Loader::resume(&config, &Checkpoint::load("loader.ckpt")?)?
+    } else {
+        Loader::open(&config)?
+    };
+    for batch in loader {
+        let batch = batch?;
+        let (ids, targets) = (batch.ids(), batch.targets()); // ndarray::ArrayView2<i64>
+        assert_eq!(ids.dim(), targets.dim());
+        if batch.step() % 1000 == 999 {
+            batch.checkpoint().save("loader.ckpt")?; // the state just after this batch
+        }
+    }
+    Ok(())
+}
