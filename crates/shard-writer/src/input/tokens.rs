@@ -115,7 +115,12 @@ pub(super) fn open<'a>(
         let modified = std::fs::metadata(source.path(shard)).and_then(|metadata| metadata.modified());
         digest.update(format!("{:?}", modified.ok()).as_bytes());
     }
-    let name = crate::error::list(inputs.iter().map(|input| input.display()));
+    // The source's own paths, since a URL as it was given may hold a secret.
+    let name = if source.shards().len() == 1 {
+        source.path(0)
+    } else {
+        format!("{} or a later shard", source.path(0))
+    };
     let bytes = (end - start) * source.dtype().size() as u64;
     let reader = TokenReader {
         document: if let Ends::Listed(ends) = &ends { ends.partition_point(|&end| !is_mine(end)) } else { 0 },
