@@ -3,6 +3,7 @@
 //! Data goes to stdout; progress, logs and errors go to stderr. Each command has its own module.
 
 mod bench;
+mod build;
 mod cat;
 mod demo;
 mod dump;
@@ -36,6 +37,8 @@ struct Cli {
 enum Command {
     /// Make shards from text, stream them, kill the reader, and resume it exactly
     Demo,
+    /// Turn text or ids into shards
+    Build(Box<build::Args>),
     /// Describe data, a config or a checkpoint
     Inspect(inspect::Args),
     /// Read everything, and name each bad file
@@ -68,6 +71,7 @@ pub fn run(program: &[OsString], args: impl IntoIterator<Item = OsString>) -> u8
     log_to_stderr();
     let result = match cli.command {
         Command::Demo => demo::run(program),
+        Command::Build(args) => args.run(),
         Command::Inspect(args) => args.run(),
         Command::Verify(args) => args.run(),
         Command::Cat(args) => args.run(),
