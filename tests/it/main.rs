@@ -1,1 +1,3 @@
 //! Tests of the whole loader, through the public API.
+
+mod formats;

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use crate::input::SharedBytes;
 use crate::pool::{DataFile, Files, Handle, Lease};
+use crate::records::{Cursor, Records};
 use crate::runs::Runs;
 use crate::storage::Opened;
 use crate::{Dtype, Error, Result, Shard, Tokens, remote};
@@ -42,19 +43,20 @@ impl Scratch {
         Self { cancel: Some(cancel), ..Self::default() }
     }
 
-    fn buffer(&mut self, len: usize) -> &mut [i64] {
-        if self.buffer.len() < len {
-            self.buffer.resize(len, 0);
-        }
-        &mut self.buffer[..len]
-    }
-
     fn check_wanted(&self, file: &Opened) -> Result<()> {
         if self.cancel.as_ref().is_some_and(|cancel| cancel.load(std::sync::atomic::Ordering::Relaxed)) {
             return Err(Error::io(file, std::io::Error::other("the read was cancelled")));
         }
         Ok(())
     }
+}
+
+/// The first `size` bytes of `buffer`, which grows to hold them.
+fn as_bytes(buffer: &mut Vec<i64>, size: usize) -> &mut [u8] {
+    if buffer.len() * 8 < size {
+        buffer.resize(size.div_ceil(8), 0);
+    }
+    &mut bytemuck::cast_slice_mut(buffer)[..size]
 }
 
 impl std::fmt::Debug for Scratch {
@@ -79,7 +81,7 @@ pub(crate) struct Column {
     /// The byte offset of the first integer.
     offset: u64,
     /// The records, each with its byte offset, unless the integers are contiguous.
-    records: Option<Arc<Runs>>,
+    records: Option<Arc<Records>>,
 }
 
 impl Column {
@@ -97,13 +99,8 @@ impl Column {
         if records.total() == 0 {
             return Self::flat(file, 0, dtype);
         }
-        let (first, last) = (records.find(0), records.find(records.total() - 1));
-        let follows = |run: u64| {
-            let start = records.start_of(run);
-            start > last.start || records.find(start).value == first.value + start * dtype.width()
-        };
-        let is_contiguous = (0..records.count()).all(follows);
-        Self { records: (!is_contiguous).then(|| records.clone()), ..Self::flat(file, first.value, dtype) }
+        let layout = Records::of(records, dtype.width()).map(Arc::new);
+        Self { records: layout, ..Self::flat(file, records.find(0).value, dtype) }
     }
 
     pub fn memory(tokens: Tokens) -> Self {
@@ -114,29 +111,28 @@ impl Column {
         if let Backing::File(file) = &self.backing { Some(file) } else { None }
     }
 
-    /// The byte offset of integer `at`, and how many follow it without a gap.
     #[inline]
-    fn locate(&self, at: u64) -> (u64, u64) {
+    fn locate(&self, at: u64) -> Cursor {
         match &self.records {
-            None => (self.offset + at * self.dtype.width(), u64::MAX),
-            Some(records) => {
-                let run = records.find(at);
-                (run.value + (at - run.start) * self.dtype.width(), run.end - at)
-            }
+            None => Cursor::flat(self.offset + at * self.dtype.width()),
+            Some(records) => records.find(at, self.dtype.width()),
         }
     }
 
     /// The byte ranges that hold `len` integers from `at` on.
+    fn extents(&self, at: u64, len: u64) -> impl Iterator<Item = Range<usize>> {
+        self.extents_from(if len > 0 { self.locate(at) } else { Cursor::flat(0) }, len)
+    }
+
     #[inline]
-    fn extents(&self, mut at: u64, len: u64) -> impl Iterator<Item = Range<usize>> {
-        let end = at + len;
+    fn extents_from(&self, mut cursor: Cursor, mut left: u64) -> impl Iterator<Item = Range<usize>> {
         std::iter::from_fn(move || {
-            (at < end).then(|| {
-                let (offset, available) = self.locate(at);
-                let count = available.min(end - at);
-                at += count;
-                offset as usize..(offset + count * self.dtype.width()) as usize
-            })
+            while left > 0 && cursor.available == 0 {
+                cursor = self.records.as_ref()?.after(cursor);
+            }
+            let count = cursor.available.min(left);
+            (cursor.available, left) = (0, left - count);
+            (count > 0).then(|| cursor.offset as usize..(cursor.offset + count * self.dtype.width()) as usize)
         })
     }
 
@@ -147,7 +143,7 @@ impl Column {
             Backing::Memory(bytes) => (**bytes).as_ref().as_ptr().addr(),
             Backing::Custom(_) | Backing::Hole(_) => 0,
         };
-        if base == 0 { 0 } else { base + self.locate(at).0 as usize }
+        if base == 0 { 0 } else { base + self.locate(at).offset as usize }
     }
 
     /// Calls `f` with the pieces that hold `len` integers from `at` on, which must lie in the column.
@@ -167,10 +163,26 @@ impl Column {
             _ => None,
         };
         let Some(bytes) = bytes else { return self.visit_pinned(files, at, len, scratch, f) };
-        for extent in self.extents(at, len as u64) {
-            f(Piece { bytes: &bytes[extent], dtype: self.dtype });
-        }
+        let cursor = self.locate(at);
+        let bytes = if cursor.available >= len as u64 {
+            &bytes[cursor.offset as usize..][..len * self.dtype.size()]
+        } else {
+            self.joined(bytes, cursor, len, &mut scratch.buffer)
+        };
+        f(Piece { bytes, dtype: self.dtype });
         Ok(())
+    }
+
+    /// Copies integers from several records together. That costs less than it saves the caller, whose
+    /// vector loop would end ragged at each record and go on unaligned.
+    #[inline(never)]
+    fn joined<'a>(&self, bytes: &[u8], from: Cursor, len: usize, buffer: &'a mut Vec<i64>) -> &'a [u8] {
+        let (joined, mut done) = (as_bytes(buffer, len * self.dtype.size()), 0);
+        for extent in self.extents_from(from, len as u64) {
+            joined[done..][..extent.len()].copy_from_slice(&bytes[extent.clone()]);
+            done += extent.len();
+        }
+        joined
     }
 
     #[inline(never)]
@@ -186,7 +198,7 @@ impl Column {
         let check_is_due = scratch.reads >= READS_PER_CHECK;
         scratch.reads %= READS_PER_CHECK;
         let Some(file) = self.file() else {
-            let tokens = scratch.buffer(len);
+            let tokens = bytemuck::cast_slice_mut(as_bytes(&mut scratch.buffer, len * 8));
             self.reader()?.read(at, tokens)?;
             f(Piece { bytes: bytemuck::cast_slice(tokens), dtype: Dtype::I64 });
             return Ok(());
@@ -194,7 +206,7 @@ impl Column {
         files.renew(&mut scratch.lease);
         if file.location().is_url() {
             let (size, cancel) = (len * dtype.size(), scratch.cancel.clone());
-            let bytes = &mut bytemuck::cast_slice_mut(scratch.buffer(size.div_ceil(8)))[..size];
+            let bytes = as_bytes(&mut scratch.buffer, size);
             remote::cancelled_by(cancel, || match &*files.pin(file)? {
                 Handle::Descriptor(opened) => self.gather(opened, at, bytes),
                 Handle::Map(_) => unreachable!("an object cannot be mapped"),
@@ -213,7 +225,7 @@ impl Column {
             Handle::Descriptor(opened) => {
                 scratch.check_wanted(opened)?;
                 let size = len * dtype.size();
-                let bytes = &mut bytemuck::cast_slice_mut(scratch.buffer(size.div_ceil(8)))[..size];
+                let bytes = as_bytes(&mut scratch.buffer, size);
                 self.gather(opened, at, bytes)?;
                 // After the read, so that nothing written meanwhile is ever delivered.
                 opened.check_unchanged()?;
@@ -258,7 +270,7 @@ impl Column {
         if file.location().is_url() {
             return true;
         }
-        let offset = self.locate(at).0;
+        let offset = self.locate(at).offset;
         files.pin(file).is_ok_and(|handle| match &*handle {
             Handle::Map(map) => {
                 map.is_cold(offset).unwrap_or_else(|| file.open().is_ok_and(|file| file.is_cold(offset)))
@@ -304,7 +316,7 @@ impl Reader<'_> {
         match (&self.file, &column.backing) {
             (Some(file), _) => return column.read_from(file, at, out),
             (_, Backing::Memory(bytes)) => {
-                _ = column.dtype.widen(&(**bytes).as_ref()[column.locate(at).0 as usize..], out)
+                _ = column.dtype.widen(&(**bytes).as_ref()[column.locate(at).offset as usize..], out)
             }
             (_, Backing::Custom(shard)) => {
                 shard.read(at, out).map_err(|cause| Error::Io { path: shard.name().into(), cause })?

@@ -40,6 +40,7 @@ mod mask;
 mod names;
 mod pool;
 mod range;
+mod records;
 #[cfg_attr(not(feature = "remote"), path = "remote/absent.rs")]
 mod remote;
 mod runs;

@@ -10,6 +10,7 @@ pub(crate) struct Runs(Words);
 
 /// The run that holds a token.
 pub(crate) struct Run {
+    pub number: u64,
     pub start: u64,
     pub end: u64,
     pub value: u64,
@@ -49,10 +50,17 @@ impl Runs {
     }
 
     /// Where a run starts. The one after the last starts at the end.
+    #[inline]
     pub fn start_of(&self, run: u64) -> u64 {
         self.0[2 + 2 * run as usize]
     }
 
+    #[inline]
+    pub fn value_of(&self, run: u64) -> u64 {
+        self.0[3 + 2 * run as usize]
+    }
+
+    #[inline]
     pub fn len_of(&self, run: u64) -> u64 {
         self.start_of(run + 1) - self.start_of(run)
     }
@@ -62,14 +70,19 @@ impl Runs {
     }
 
     /// The run that holds `token`, which must lie before the end. It is never an empty one.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, token: u64) -> Run {
         let words = &*self.0;
         let (pairs, buckets) = words[2..].split_at(2 * words[0] as usize + 2);
         let pairs = pairs.as_chunks::<2>().0;
         let bucket = (token >> words[1]) as usize;
-        let (first, last) = (buckets[bucket] as usize, buckets[bucket + 1] as usize);
-        let run = first + pairs[first + 1..last + 1].partition_point(|pair| pair[0] <= token);
-        Run { start: pairs[run][0], end: pairs[run + 1][0], value: pairs[run][1] }
+        let first = buckets[bucket] as usize;
+        // Most buckets hold at most one edge. Passing it takes no branch, so the misses of several searches
+        // overlap.
+        let mut run = first + usize::from(pairs[first + 1][0] <= token);
+        if pairs[run + 1][0] <= token {
+            run += pairs[run + 1..=buckets[bucket + 1] as usize].partition_point(|pair| pair[0] <= token);
+        }
+        Run { number: run as u64, start: pairs[run][0], end: pairs[run + 1][0], value: pairs[run][1] }
     }
 }

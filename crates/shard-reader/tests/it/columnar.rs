@@ -9,8 +9,9 @@ use arrow_array::*;
 use arrow_ipc::CompressionType;
 use arrow_ipc::writer::{FileWriter, IpcWriteOptions};
 
-use crate::columnar_files::{batch, parquet_bytes, stream};
+use crate::arrow_files::{batch, stream};
 use crate::files::each;
+use crate::parquet_files::parquet_bytes;
 use crate::support::{Site, ends, mask, says};
 
 fn file_bytes(table: &RecordBatch, codec: Option<CompressionType>) -> Vec<u8> {

@@ -51,10 +51,10 @@ pub fn writers() -> Vec<(&'static str, bool, Writer)> {
     }));
     #[cfg(all(feature = "arrow", feature = "parquet"))]
     {
-        all.push(("arrow", true, |folder, shards| crate::columnar_files::arrow_in(7, folder, shards)));
+        all.push(("arrow", true, |folder, shards| crate::arrow_files::arrow_in(7, folder, shards)));
         all.push(("arrow", true, crate::columnar::with_footer));
         all.push(("arrow", true, crate::columnar::compressed));
-        all.push(("parquet", true, crate::columnar_files::parquet));
+        all.push(("parquet", true, crate::parquet_files::parquet));
     }
     all
 }
@@ -229,6 +229,25 @@ fn mds_labels_are_the_mask_and_bare_bytes_need_a_type() {
     site.refuses(&["s0.mds", "set dtype"]);
     site.options.dtype = Some(Dtype::U32);
     site.refuses(&["s0.mds", "6 bytes", "dtype"]);
+}
+
+#[test]
+fn records_of_one_length_read_like_any_others() {
+    let tokens = Random(12).tokens(100);
+    // The last record may be short, and a longer one breaks the pattern.
+    for lengths in [&[10; 10][..], &[30, 30, 30, 10], &[30, 30, 40], &[50, 0, 50], &[0, 50, 50], &[100, 0]] {
+        let (site, mut rest) = (Site::new(), &tokens[..]);
+        files::mds(
+            &site.data,
+            &[lengths.iter().map(|&len| rest.split_off(..len).unwrap().to_vec()).collect()],
+        );
+        let (source, mut scratch) = (site.open(), Scratch::default());
+        for (start, end) in
+            (0..100).flat_map(|start| (start + 1..=100).step_by(3).map(move |end| (start, end)))
+        {
+            assert_eq!(visit(&source, start as u64, end - start, &mut scratch).unwrap(), tokens[start..end]);
+        }
+    }
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Tests of the reader through its public interface.
 
+#[cfg(all(feature = "arrow", feature = "parquet"))]
+mod arrow_files;
 mod cache;
 mod cases;
 mod changes;
 #[cfg(all(feature = "arrow", feature = "parquet"))]
 mod columnar;
-#[cfg(all(feature = "arrow", feature = "parquet"))]
-mod columnar_files;
 mod damage;
 mod documents;
 mod dtypes;
@@ -15,6 +15,8 @@ mod formats;
 mod listing;
 mod masks;
 mod open_files;
+#[cfg(all(feature = "arrow", feature = "parquet"))]
+mod parquet_files;
 #[cfg(feature = "remote")]
 mod remote;
 mod source;

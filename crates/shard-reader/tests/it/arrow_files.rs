@@ -1,4 +1,4 @@
-//! Writes documents as Arrow and Parquet, with those projects' own libraries.
+//! Writes documents as Arrow, with that project's own library.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -29,14 +29,4 @@ pub fn stream(table: &RecordBatch, rows: usize) -> Vec<u8> {
 
 pub fn arrow_in(rows: usize, folder: &Path, shards: &[Vec<Vec<u16>>]) {
     each(folder, "s#.arrow", shards, |documents| stream(&batch(documents), rows));
-}
-
-pub fn parquet_bytes(table: &RecordBatch) -> Vec<u8> {
-    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), table.schema(), None).unwrap();
-    writer.write(table).unwrap();
-    writer.into_inner().unwrap()
-}
-
-pub fn parquet(folder: &Path, shards: &[Vec<Vec<u16>>]) {
-    each(folder, "s#.parquet", shards, |documents| parquet_bytes(&batch(documents)));
 }
