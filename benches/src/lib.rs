@@ -105,3 +105,11 @@ pub fn is_chosen(name: &str) -> bool {
 pub fn folder() -> Result<tempfile::TempDir> {
     Ok(tempfile::tempdir_in(std::env::current_exe()?.parent().ok_or("the benchmark has no folder")?)?)
 }
+
+/// Drops a file's pages from the page cache. It must be synced and not mapped.
+pub fn evict(path: &Path) -> Result {
+    #[cfg(target_os = "linux")]
+    return Ok(rustix::fs::fadvise(File::open(path)?, 0, None, rustix::fs::Advice::DontNeed)?);
+    #[cfg(not(target_os = "linux"))]
+    Err(format!("{}: evicting a file needs Linux", path.display()).into())
+}
