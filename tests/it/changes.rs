@@ -188,3 +188,15 @@ fn a_shard_excluded_from_the_start_is_left_out_but_documents_cannot_lose_one_lat
         &["shard_1.bin", "best-fit"],
     );
 }
+
+#[test]
+fn a_loader_cannot_seek_back_over_a_change_of_weights() {
+    let data = Data::new();
+    let saved =
+        Loader::open(&data.config(&[("a", 1.0), ("b", 1.0)])).unwrap().nth(3).unwrap().unwrap().checkpoint();
+    let mut loader = Loader::resume_with_change(&data.config(&[("a", 1.0), ("b", 2.0)]), &saved).unwrap();
+    let rows = take(&mut loader, 3);
+    refused(loader.seek(3), &["step 3", "weights"]);
+    loader.seek(4).unwrap();
+    assert_eq!(take(&mut loader, 3), rows);
+}

@@ -1,8 +1,8 @@
 //! Tests of the whole loader, through the public API.
 
-mod formats;
 mod bad_input;
 mod changes;
+mod formats;
 mod golden;
 mod model;
 mod queries;

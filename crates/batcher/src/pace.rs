@@ -21,6 +21,11 @@ pub(crate) fn step_size(change: &Change) -> u64 {
     change.batch_size * change.world_size
 }
 
+/// Whether two changes differ in nothing but where they start.
+pub(crate) fn is_same_cut(a: &Change, b: &Change) -> bool {
+    (a.batch_size, a.world_size, &a.sources) == (b.batch_size, b.world_size, &b.sources)
+}
+
 #[derive(Debug)]
 pub(crate) struct Pace {
     /// From step 0 on. The last is in force.
@@ -34,7 +39,14 @@ pub(crate) struct Pace {
 
 impl Pace {
     /// `end` is the first position that may not be delivered, and not before the last change.
-    pub fn new(history: Vec<Change>, end: Option<u64>, tail: Tail) -> Self {
+    pub fn new(mut history: Vec<Change>, end: Option<u64>, tail: Tail) -> Self {
+        // A run that is resumed at its end and goes no further has had no break in its steps.
+        if let [.., before, last] = &history[..]
+            && Some(last.position) == end
+            && is_same_cut(before, last)
+        {
+            history.pop();
+        }
         let now = &history[history.len() - 1];
         let (size, left) = (step_size(now), end.unwrap_or(MAX_POSITION) - now.position);
         let steps = if tail == Tail::Pad { left.div_ceil(size) } else { left / size };

@@ -103,12 +103,11 @@ impl Run {
         };
         let mixture = mixture(settings.seed, &course.mixes, &tracks);
         let end = end(settings, seq_len, &tracks, &mixture, course.position);
-        let earliest = resume::earliest(&course.history);
-        let mut pace = Pace::new(course.history, end, settings.tail);
+        let pace = Pace::new(course.history, end, settings.tail);
         if resume.is_none() && pace.steps == 0 {
             return Err(no_step(settings, end.unwrap_or(0)));
         }
-        pace.steps = pace.steps.max(course.step);
+        let earliest = resume::earliest(&pace, &course.mixes, &mixes(&schedule, &tracks));
         tracing::info!(
             step = course.step,
             position = course.position,
@@ -147,7 +146,7 @@ impl Run {
         }
         if step < self.earliest {
             return Err(Error::out_of_range(format!(
-                "step {step} came before step {}, where this run changed its global batch size or its data; \
+                "step {step} came before step {}, where this run changed its global batch size, weights or data; \
                  resume from an earlier checkpoint with the earlier settings, or use explain",
                 self.earliest
             )));

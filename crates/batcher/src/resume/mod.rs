@@ -6,11 +6,11 @@ mod validate;
 
 use std::collections::BTreeSet;
 
-use checkpoint::state::{Change, Stage, State, Value, Values};
+use checkpoint::state::{Change, Mix, Stage, State, Value, Values};
 pub(crate) use validate::validate;
 
 use crate::order::Scheme;
-use crate::pace::step_size;
+use crate::pace::{Pace, first, is_same_cut, step_size};
 use crate::run::{self, Course, Origin};
 use crate::track::Track;
 use crate::{Error, Result, Settings};
@@ -44,9 +44,7 @@ impl Resume<'_> {
         let mut history = saved.history.clone();
         let now = run::change(settings, tracks, saved.step, saved.position);
         let last = &history[history.len() - 1];
-        let is_same = (last.batch_size, last.world_size, &last.sources)
-            == (now.batch_size, now.world_size, &now.sources);
-        if !is_same || !follows(last, &now) {
+        if !is_same_cut(last, &now) || !follows(last, &now) {
             history.retain(|change| change.step < saved.step);
             history.push(now);
         }
@@ -71,14 +69,16 @@ fn follows(earlier: &Change, later: &Change) -> bool {
         == u128::from(later.step - earlier.step) * u128::from(step_size(earlier))
 }
 
-/// The first step from which the last entry of `history` can deliver what was delivered.
-pub(crate) fn earliest(history: &[Change]) -> u64 {
+/// The first step from which today's settings, which ask for the mixes `wanted`, give what was delivered.
+pub(crate) fn earliest(pace: &Pace, mixes: &[Mix], wanted: &[Mix]) -> u64 {
     let breaks = |pair: &&[Change]| {
         step_size(&pair[0]) != step_size(&pair[1])
             || pair[0].sources != pair[1].sources
             || !follows(&pair[0], &pair[1])
     };
-    history.windows(2).rfind(breaks).map_or(0, |pair| pair[1].step)
+    let last_break = pace.history.windows(2).rfind(breaks).map_or(0, |pair| pair[1].step);
+    let reweighted = mixes.iter().rfind(|mix| !wanted.contains(mix)).map_or(0, |mix| mix.position);
+    first(last_break..pace.steps, |step| pace.position(step) >= reweighted)
 }
 
 /// Refuses the first setting that differs, of the run or of `source`.
