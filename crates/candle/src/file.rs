@@ -1,0 +1,80 @@
+//! A run's tensors and its loader's state in one safetensors file, replaced atomically.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use candle_core::{Device, Error, Result, Tensor, bail, safetensors};
+use tokenfeed::Checkpoint;
+
+/// The `u8` tensor that holds the checkpoint's bytes.
+const KEY: &str = "tokenfeed.checkpoint";
+
+/// Writes `tensors` and `checkpoint` to one safetensors file, atomically and durably: after a crash or an
+/// error, `path` holds either all of the old state or all of the new.
+///
+/// One process at a time may save to a path. The file is prepared beside it, in the folder `.NAME.saving`,
+/// which the next save clears if a crash left it behind.
+pub fn save(
+    path: impl AsRef<Path>,
+    tensors: &HashMap<String, Tensor>,
+    checkpoint: &Checkpoint,
+) -> Result<()> {
+    let path = path.as_ref();
+    if tensors.contains_key(KEY) {
+        bail!("{}: the name {KEY:?} is kept for the loader's state; rename that tensor", path.display());
+    }
+    let mut tensors = tensors.clone();
+    tensors.insert(KEY.into(), Tensor::new(checkpoint.to_bytes(), &Device::Cpu)?);
+    replace(path, &tensors).map_err(|cause| Error::Msg(format!("{}: cannot save: {cause}", path.display())))
+}
+
+/// Reads what [`save`] wrote, with the tensors on `device`.
+pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<(HashMap<String, Tensor>, Checkpoint)> {
+    let path = path.as_ref();
+    let read = || {
+        let mut tensors = safetensors::load(path, device)?;
+        let Some(bytes) = tensors.remove(KEY) else {
+            bail!("it holds no loader state; give a file that tokenfeed_candle::save wrote");
+        };
+        Ok((tensors, Checkpoint::from_bytes(&bytes.to_vec1::<u8>()?).map_err(Error::wrap)?))
+    };
+    read().map_err(|cause| Error::Msg(format!("{}: cannot load: {cause}", path.display())))
+}
+
+fn replace(path: &Path, tensors: &HashMap<String, Tensor>) -> Result<()> {
+    // Following a link keeps the file on the disk that the user chose for it.
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let is_special = path.exists() && !path.is_file();
+    let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), is_special) else {
+        bail!("it is not a regular file; name one");
+    };
+    let staging = folder.join(OsString::from_iter([".".as_ref(), name, ".saving".as_ref()]));
+    if staging.exists() {
+        fs::remove_dir_all(&staging)?;
+    }
+    fs::create_dir(&staging)?;
+    let write = || {
+        let draft = staging.join(name);
+        safetensors::save(tensors, &draft)?;
+        // safetensors makes the file private. The new folder's mode shows what the user's umask allows.
+        let mode = fs::metadata(&staging)?.permissions().mode() & 0o666;
+        fs::set_permissions(&draft, Permissions::from_mode(mode))?;
+        File::open(&draft)?.sync_all()?;
+        fs::rename(&draft, &path)?;
+        match File::open(folder)?.sync_all() {
+            // On some network file systems a folder cannot be synced.
+            Err(cause) if !matches!(cause.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
+                Err(cause.into())
+            }
+            _ => Ok(()),
+        }
+    };
+    let written = write();
+    // Whatever stays is cleared by the next save.
+    let _ = fs::remove_dir_all(&staging);
+    written
+}

@@ -1,0 +1,8 @@
+//! The candle adapter, and the GPT example as a real process.
+
+mod example;
+mod file;
+#[path = "../../examples/gpt/generate.rs"]
+mod generate;
+mod sampling;
+mod tensors;
