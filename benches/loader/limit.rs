@@ -18,9 +18,15 @@ struct Wide([i64; 32]);
 type Shape = (usize, usize);
 
 #[inline(always)]
-fn bare_loop<const NEAR: bool>(tokens: &[u16], (rows, seq_len): Shape, seed: u64, widen: impl Fn(&[u16; 32], &mut Wide)) -> f64 {
+fn bare_loop<const NEAR: bool>(
+    tokens: &[u16],
+    (rows, seq_len): Shape,
+    seed: u64,
+    widen: impl Fn(&[u16; 32], &mut Wide),
+) -> f64 {
     let mut random = Random(seed);
-    let mut row = || &tokens[random.below((tokens.len() / seq_len - 1) as u64) as usize * seq_len..][..seq_len + 1];
+    let mut row =
+        || &tokens[random.below((tokens.len() / seq_len - 1) as u64) as usize * seq_len..][..seq_len + 1];
     // The coming rows: about 1,024 tokens of them.
     let mut coming: std::collections::VecDeque<_> = (0..1024usize.div_ceil(seq_len)).map(|_| row()).collect();
     let mut ids = vec![Wide([0; 32]); rows * seq_len / 32];
@@ -32,7 +38,9 @@ fn bare_loop<const NEAR: bool>(tokens: &[u16], (rows, seq_len): Shape, seed: u64
             let now = coming.pop_front().unwrap_or(later);
             coming.push_back(later);
             let from = now.as_chunks().0.iter().zip(now[1..].as_chunks().0);
-            for (i, ((id_tokens, target_tokens), (ids, targets))) in from.zip(ids.iter_mut().zip(targets)).enumerate() {
+            for (i, ((id_tokens, target_tokens), (ids, targets))) in
+                from.zip(ids.iter_mut().zip(targets)).enumerate()
+            {
                 prefetch::<NEAR>(later.as_ptr().wrapping_add(32 * i));
                 widen(id_tokens, ids);
                 widen(target_tokens, targets);
@@ -51,7 +59,11 @@ fn prefetch<const NEAR: bool>(token: *const u16) {
     #[cfg(target_arch = "x86_64")]
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-        if NEAR { _mm_prefetch::<_MM_HINT_T0>(token.cast()) } else { _mm_prefetch::<_MM_HINT_T1>(token.cast()) }
+        if NEAR {
+            _mm_prefetch::<_MM_HINT_T0>(token.cast())
+        } else {
+            _mm_prefetch::<_MM_HINT_T1>(token.cast())
+        }
     }
     // SAFETY: as above.
     #[cfg(target_arch = "aarch64")]
@@ -71,7 +83,12 @@ fn avx512<const NEAR: bool>(tokens: &[u16], shape: Shape, seed: u64) -> f64 {
     bare_loop::<NEAR>(tokens, shape, seed, |from, to| {
         for (from, to) in from.as_chunks::<8>().0.iter().zip(to.0.as_chunks_mut::<8>().0) {
             // SAFETY: both chunks are as large as the access, and `Wide` is aligned to 64 bytes.
-            unsafe { _mm512_store_si512(to.as_mut_ptr().cast(), _mm512_cvtepu16_epi64(_mm_loadu_si128(from.as_ptr().cast()))) }
+            unsafe {
+                _mm512_store_si512(
+                    to.as_mut_ptr().cast(),
+                    _mm512_cvtepu16_epi64(_mm_loadu_si128(from.as_ptr().cast())),
+                )
+            }
         }
     })
 }
@@ -83,7 +100,12 @@ fn avx2<const NEAR: bool>(tokens: &[u16], shape: Shape, seed: u64) -> f64 {
     bare_loop::<NEAR>(tokens, shape, seed, |from, to| {
         for (from, to) in from.as_chunks::<4>().0.iter().zip(to.0.as_chunks_mut::<4>().0) {
             // SAFETY: both chunks are as large as the access, and `Wide` is aligned to 64 bytes.
-            unsafe { _mm256_store_si256(to.as_mut_ptr().cast(), _mm256_cvtepu16_epi64(_mm_loadu_si64(from.as_ptr().cast()))) }
+            unsafe {
+                _mm256_store_si256(
+                    to.as_mut_ptr().cast(),
+                    _mm256_cvtepu16_epi64(_mm_loadu_si64(from.as_ptr().cast())),
+                )
+            }
         }
     })
 }
@@ -110,5 +132,8 @@ pub fn limit(bytes: &[u8], shape: Shape, threads: u64) -> Case<'_> {
             threads.into_iter().map(|thread| thread.join().map_err(|_| "the loop panicked".into())).sum()
         })
     };
-    (format!("the limit on {threads} core(s)"), Box::new(move || Ok(turn(widest::<true>)?.max(turn(widest::<false>)?))))
+    (
+        format!("the limit on {threads} core(s)"),
+        Box::new(move || Ok(turn(widest::<true>)?.max(turn(widest::<false>)?))),
+    )
 }

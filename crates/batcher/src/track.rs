@@ -144,6 +144,7 @@ impl Track {
     }
 
     /// Whether `tokens` reach into any of the shards `excluded`.
+    #[inline]
     pub fn touches(&self, excluded: &[u64], tokens: &Range<u64>) -> bool {
         let overlaps = |shard: Range<u64>| shard.start < tokens.end && tokens.start < shard.end;
         excluded.iter().any(|&shard| overlaps(self.shard_tokens(shard as usize)))

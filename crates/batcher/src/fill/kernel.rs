@@ -150,7 +150,8 @@ fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize>(
     let tokens = bytes.as_chunks::<W>().0;
     let pairs = tokens.len() - 1;
     let (id_tokens, id_rest) = tokens[..pairs].as_chunks::<N>();
-    let (target_tokens, target_rest) = tokens[1..].as_chunks::<N>();
+    // If the compiler sees that the two overlap, it loads once and shuffles, which is slower.
+    let (target_tokens, target_rest) = std::hint::black_box(&tokens[1..]).as_chunks::<N>();
     let (id_lines, ids) = ids[..pairs].as_chunks_mut::<N>();
     let (target_lines, targets) = targets[..pairs].as_chunks_mut::<N>();
 

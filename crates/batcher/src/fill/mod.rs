@@ -137,8 +137,10 @@ impl<T: Element> Filler<T> {
                 copier.copy(data, read, at, &mut ids[places.clone()], &mut targets[places.clone()], ahead)?;
                 (at, i) = (places.end, i + 1);
             }
-            ids[at..].fill(copier.rules.pad);
-            targets[at..].fill(copier.rules.ignore);
+            if at < seq_len {
+                ids[at..].fill(copier.rules.pad);
+                targets[at..].fill(copier.rules.ignore);
+            }
             if wants_segments {
                 segments.add_row(copier.cpu, row * seq_len..(row + 1) * seq_len, &copier.documents);
             }

@@ -113,14 +113,32 @@ impl<T: Element> Copier<T> {
         targets: &mut [T],
         ahead: usize,
     ) -> Result<()> {
+        let is_valid = self.widen(data, read, ids, targets, ahead)? < self.rules.limit;
+        if is_valid && read.span.last == Last::Next && data.inner_edges.is_none() && !data.has_mask {
+            self.documents.push(at..at + ids.len());
+            return Ok(());
+        }
+        self.refine(data, read, at, ids, targets, is_valid)
+    }
+
+    /// Adds to a widened span what plain pretraining rows never need.
+    #[inline(never)]
+    fn refine(
+        &mut self,
+        data: &Data,
+        read: &Read,
+        at: usize,
+        ids: &mut [T],
+        targets: &mut [T],
+        is_valid: bool,
+    ) -> Result<()> {
         let tokens = read.span.tokens();
         let tokens = data.base + tokens.start..data.base + tokens.end;
-        let len = (tokens.end - tokens.start) as usize;
         self.runs.clear();
-        if self.widen(data, read, len, ids, targets, ahead)? < self.rules.limit {
+        if is_valid {
             self.runs.push(0..ids.len());
         } else {
-            self.copy_checked(data, read, len, ids, targets)?;
+            self.copy_checked(data, read, ids, targets)?;
         }
         if read.span.last != Last::Next {
             targets[ids.len() - 1] = self.rules.ignore;
@@ -162,12 +180,11 @@ impl<T: Element> Copier<T> {
         &mut self,
         data: &Data,
         read: &Read,
-        len: usize,
         ids: &mut [T],
         targets: &mut [T],
         ahead: usize,
     ) -> Result<u64> {
-        let (cpu, mut done, mut largest) = (self.cpu, 0, 0);
+        let (cpu, len, mut done, mut largest) = (self.cpu, read.span.len(), 0, 0);
         data.source.visit(read.place, len, &mut self.scratch, |piece| {
             let count = piece.bytes.len() >> piece.dtype.size().trailing_zeros();
             if count == 0 {
@@ -192,17 +209,10 @@ impl<T: Element> Copier<T> {
     }
 
     /// The path for spans that hold stored padding or a bad token.
-    fn copy_checked(
-        &mut self,
-        data: &Data,
-        read: &Read,
-        len: usize,
-        ids: &mut [T],
-        targets: &mut [T],
-    ) -> Result<()> {
+    fn copy_checked(&mut self, data: &Data, read: &Read, ids: &mut [T], targets: &mut [T]) -> Result<()> {
         let Self { cpu, rules, tokens, runs, .. } = self;
         tokens.clear();
-        data.source.visit(read.place, len, &mut self.scratch, |piece| decode(&piece, tokens))?;
+        data.source.visit(read.place, read.span.len(), &mut self.scratch, |piece| decode(&piece, tokens))?;
         let is_bad = |token: i64| (token != STORED_PAD) & (token as u64 >= rules.limit);
         let any_bad = cpu.run(
             #[inline(always)]

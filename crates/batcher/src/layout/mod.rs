@@ -31,9 +31,15 @@ pub(crate) enum Last {
 }
 
 impl Span {
-    /// The tokens that are read for it.
+    /// How many tokens are read for it.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.ids + usize::from(self.last == Last::Next)
+    }
+
+    #[inline]
     pub fn tokens(&self) -> Range<u64> {
-        self.start..self.start + self.ids as u64 + u64::from(self.last == Last::Next)
+        self.start..self.start + self.len() as u64
     }
 }
 

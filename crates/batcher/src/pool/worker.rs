@@ -73,11 +73,21 @@ impl<P: Producer> Bench<P> {
             let filled = self.fill(producer, index);
             let failed =
                 filled.as_ref().inspect_err(|error| tracing::debug!(index, %error, "failed")).is_err();
+            give_way(|| out.is_full());
             if out.send(filled).is_err() || failed {
                 break;
             }
         }
     }
+}
+
+/// Some microseconds' worth when nothing else wants the core. After that the thread sleeps.
+const YIELDS: usize = 32;
+
+/// Offers this core to another thread a few times while `is_blocked`. The channel would spin first, which
+/// starves the very thread that is waited for when there are more threads than cores.
+fn give_way(is_blocked: impl Fn() -> bool) {
+    (0..YIELDS).take_while(|_| is_blocked()).for_each(|_| thread::yield_now());
 }
 
 enum Supply<P: Producer> {
@@ -150,9 +160,15 @@ impl<P: Producer> Crew<P> {
         let lane = self.lane(index);
         let item = match &mut lane.supply {
             Supply::Inline(bench) => bench.fill(producer, index),
-            Supply::Thread(filled, held) => held.take().or_else(|| filled.recv().ok()).unwrap_or_else(|| {
-                Err(Error::Panic { step: index, message: "its thread ended early".into() })
-            }),
+            Supply::Thread(filled, held) => held
+                .take()
+                .or_else(|| {
+                    give_way(|| filled.is_empty());
+                    filled.recv().ok()
+                })
+                .unwrap_or_else(|| {
+                    Err(Error::Panic { step: index, message: "its thread ended early".into() })
+                }),
         }?;
         let lease = Lease { item: Some(item), home: Some(lane.home.clone()), index };
         // Written only once, so that the line stays shared in the workers' caches.
