@@ -1,0 +1,91 @@
+#!/usr/bin/env python3
+"""Streams an epoch from SeaweedFS through a proxy that fails 5% of requests, with and without delay.
+
+Every run starts with an empty cache. The store, the proxy and the loader share this machine, so the
+speeds say less than their ratio. Flags that this script does not know go to `tokenfeed bench`.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path[:0] = [str(ROOT / "scripts"), str(ROOT / "tests" / "object_storage")]
+import peers
+from proxy import Proxy
+
+SHARDS = 16
+# The delay in seconds, and the share of requests that fail.
+NETWORKS = {"no delay, no faults": (0, 0), "no delay": (0, 0.05), "50 ms": (0.05, 0.05)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--binary", type=Path, default=ROOT / "target" / "release" / "tokenfeed")
+    parser.add_argument("--mebibytes", type=int, default=1024, help="the size of the data")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--order", default="block")
+    options, flags = parser.parse_known_args()
+    peers.continue_with("boto3", "numpy", "pytest")
+    import numpy as np
+    import seaweed
+
+    if not seaweed.program():
+        sys.exit(seaweed.ABSENT)
+    with tempfile.TemporaryDirectory() as folder, seaweed.running(Path(folder)) as store:
+        random = np.random.default_rng(0)
+        for shard in range(SHARDS):
+            tokens = random.integers(0, 50257, (options.mebibytes << 19) // SHARDS, "<u2")
+            store.put(f"data/{shard}.bin", tokens.tobytes())
+        command = [
+            options.binary,
+            "bench",
+            f"s3://{seaweed.BUCKET}/data",
+            "--json",
+            "--dtype=u16",
+            "--epochs=1",
+        ]
+        command += [
+            "--seq-len=1024",
+            "--batch-size=32",
+            f"--order={options.order}",
+            *(flags or ["--seconds=600"]),
+        ]
+        runs: dict[str, list[list[float]]] = {name: [] for name in NETWORKS}
+        for seed in range(options.rounds):
+            for name, (delay, share) in NETWORKS.items():
+                with (
+                    tempfile.TemporaryDirectory() as home,
+                    Proxy(store.port, delay, share, seed=seed) as proxy,
+                ):
+                    env, start = seaweed.environment(proxy.url, Path(home)), time.perf_counter()
+                    report = json.loads(subprocess.check_output(command, env=env))
+                    seconds = time.perf_counter() - start
+                    fetched = proxy.sent / (options.mebibytes << 20)
+                    speed, first = report["tokens_per_second"] / 1e6, report["first_batch_seconds"]
+                    runs[name].append(
+                        [speed, first, seconds, fetched, len(proxy.paths), proxy.failed.total()]
+                    )
+
+    print(f"medians of {options.rounds} runs")
+    print(f"{'':20} M tokens/s  first batch  whole run  fetched  requests  failed  each run's M tokens/s")
+    medians = {
+        name: [statistics.median(row) for row in zip(*rows, strict=True)] for name, rows in runs.items()
+    }
+    for name, row in medians.items():
+        each = " ".join(f"{run[0]:.1f}" for run in runs[name])
+        figures = "{:10.1f} {:10.2f} s {:8.2f} s {:7.3f}x {:9.0f} {:7.0f}".format(*row)
+        print(f"{name:20} {figures}  {each}")
+    slow, fast = medians["50 ms"], medians["no delay"]
+    print(
+        f"with the delay: {slow[0] / fast[0]:.2f} of the speed without; {fast[2] / slow[2]:.2f} with start-up"
+    )
+
+
+if __name__ == "__main__":
+    main()
