@@ -94,11 +94,14 @@ def test_keys_that_may_not_list_still_read_a_manifest_or_a_file(cli, built, buil
 
 
 def test_no_secret_reaches_a_log_an_error_a_checkpoint_or_the_cache(cli, proxy, store, small_url, tmp_path):
-    signed = store.client.generate_presigned_url(
-        "get_object", Params={"Bucket": seaweed.BUCKET, "Key": "sets/small/shard_3.npy"}
+    store.put("masks/shard_3.bin", bytes([0, 1]) * 75_000)
+    signed, mask = (
+        store.client.generate_presigned_url("get_object", Params={"Bucket": seaweed.BUCKET, "Key": key})
+        for key in ["sets/small/shard_3.npy", "masks/shard_3.bin"]
     )
-    secrets = [seaweed.KEY, seaweed.SECRET, TOKEN, signed.split("X-Amz-Signature=")[1][:64], "hunter2"]
-    cli.env |= {"RUST_LOG": "trace", "TOKENFEED_LOG": "trace", "TOKENFEED_RETRY_SECONDS": "0.3"}
+    signatures = [url.split("X-Amz-Signature=")[1][:64] for url in [signed, mask]]
+    secrets = [seaweed.KEY, seaweed.SECRET, TOKEN, "hunter2", *signatures]
+    cli.env |= {"RUST_LOG": "trace", "TOKENFEED_RETRY_SECONDS": "0.3"}
     shown = []
 
     def run(expected, *arguments, **flags):
@@ -113,6 +116,8 @@ def test_no_secret_reaches_a_log_an_error_a_checkpoint_or_the_cache(cli, proxy, 
         run(0, "explain", url, step=1, **SHAPE)
         run(0, "verify", url)
         run(1, "dump", url, seq_len=10**8)
+    run(0, "dump", signed, mask=mask, steps=2, checkpoint=tmp_path / "masked.ckpt", **SHAPE)
+    run(1, "dump", small_url, mask=mask, **SHAPE)
     run(1, "dump", signed, checkpoint=tmp_path / "0.ckpt", **SHAPE)
     run(1, "cat", f"s3://{seaweed.KEY}:{seaweed.SECRET}@corpus/sets/small")
     proxy.share = 1

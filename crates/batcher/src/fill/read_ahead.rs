@@ -7,6 +7,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use shard_reader::Edges;
+
 use super::Turn;
 use super::plan::{Plan, Planner};
 use crate::mixture::Pick;
@@ -83,10 +85,12 @@ impl ReadAhead {
         let limit = rows.min(MOST_TOKENS / run.seq_len).div_ceil(run.settings.batch_size()).max(2) as u64;
         self.depth = (4 * self.depth).clamp(2, limit);
         self.wanted.clear();
+        // With the other workers' steps between, the rows join into one long read instead of one a step.
+        let is_one_run = matches!(run.scheme, Scheme::Sequential) && run.pace.now().world_size == 1;
         while self.frontier < run.pace.steps.min(turn.step + (self.depth + 1) * turn.stride) {
             planner.plan(run, run.rows(self.frontier), &mut self.plan);
             want_rows(&mut self.wanted, run, &self.plan);
-            self.frontier += turn.stride;
+            self.frontier += if is_one_run { 1 } else { turn.stride };
         }
         self.patience = if self.advise_if_cold(run, true) { PATIENCE } else { self.patience - 1 };
     }
@@ -157,7 +161,13 @@ impl ReadAhead {
             });
         }
         tracing::trace!(ranges = self.wanted.len(), "reading ahead");
-        self.wanted.iter().for_each(|(index, tokens)| source(*index).advise(tokens.clone()));
+        for (index, tokens) in &self.wanted {
+            let data = run.tracks[*index as usize].live().1;
+            data.source.advise(tokens.clone());
+            if data.inner_edges == Some(Edges::Index) {
+                data.source.advise_starts(tokens.clone());
+            }
+        }
         true
     }
 }

@@ -1,7 +1,6 @@
 //! Document edges over a whole source, from its indexes or from its marker tokens.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 
 use xxhash_rust::xxh3::Xxh3;
 
@@ -36,9 +35,6 @@ impl Source {
         if tokens.is_empty() {
             return Ok(());
         }
-        if !self.is_index_read.load(Relaxed) {
-            self.is_index_read.store(true, Relaxed);
-        }
         let mut last = None;
         let mut push = |start| {
             if tokens.contains(&start) && last.replace(start) != Some(start) {
@@ -58,6 +54,15 @@ impl Source {
             }
         }
         Ok(())
+    }
+
+    /// Starts fetching what [`indexed_starts`](Self::indexed_starts) will likely read for these tokens, where
+    /// the index lies behind a URL. Its search would otherwise wait for the network at each step.
+    pub fn advise_starts(&self, tokens: Range<u64>) {
+        for (shard, part) in self.parts(tokens) {
+            let spec = &self.specs[shard];
+            spec.index.iter().for_each(|index| index.advise(&self.files, part.clone(), spec.count));
+        }
     }
 
     /// Every document's running end over the whole run, empty documents included; the last is

@@ -7,7 +7,6 @@ mod verify;
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use verify::{Report, verify};
 
@@ -125,8 +124,6 @@ pub struct Source {
     row_len: Option<u64>,
     facts: crate::formats::Facts,
     is_indexed: bool,
-    /// Whether anyone searches the indexes, so that advice should cover them too.
-    is_index_read: AtomicBool,
     has_mask: bool,
 }
 
@@ -321,9 +318,6 @@ impl Source {
         for (shard, part) in self.parts(tokens) {
             let spec = &self.specs[shard];
             spec.tokens.advise(&self.files, part.clone());
-            if let Some(index) = spec.index.as_ref().filter(|_| self.is_index_read.load(Relaxed)) {
-                index.advise(&self.files, part.clone(), spec.count);
-            }
             if let Some(mask) = &spec.mask {
                 mask.values.advise(&self.files, part);
             }

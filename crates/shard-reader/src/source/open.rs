@@ -328,7 +328,6 @@ impl Source {
             row_len: first.and_then(|(_, spec)| spec.row_len),
             facts,
             is_indexed: first.is_some() && filled().chain(first).all(|(_, spec)| spec.index.is_some()),
-            is_index_read: false.into(),
             has_mask: filled().any(|(_, spec)| spec.mask.is_some()),
             specs,
             shards,
