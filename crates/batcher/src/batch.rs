@@ -112,6 +112,23 @@ impl<T: Element> Batch<T> {
         Some(self.view(self.buffers.labels.as_ref()?))
     }
 
+    /// All its memory at once, for bindings that lend it to another language as writable arrays:
+    /// `[ids, targets, position_ids, segment_ids, labels]`, then `loss_mask` and `cu_seqlens`. The slices are
+    /// on the heap, so they stay in place when the batch moves.
+    #[doc(hidden)]
+    #[allow(clippy::type_complexity, reason = "a named type would be one more public item")]
+    pub fn slices_mut(&mut self) -> ([Option<&mut [T]>; 5], Option<&mut [u8]>, Option<&mut [i32]>) {
+        let Buffers { ids, targets, segments, loss_mask, labels, .. } = &mut *self.buffers;
+        let arrays = [
+            Some(&mut **ids),
+            Some(&mut **targets),
+            segments.position_ids.as_deref_mut(),
+            segments.segment_ids.as_deref_mut(),
+            labels.as_deref_mut(),
+        ];
+        (arrays, loss_mask.as_deref_mut(), segments.cu_seqlens.as_deref_mut())
+    }
+
     /// The state just after this batch, however far the loader has gone since.
     pub fn checkpoint(&self) -> Checkpoint {
         self.run.checkpoint(self.step() + 1)

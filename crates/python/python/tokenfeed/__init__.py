@@ -1,0 +1,46 @@
+"""An exact, fast, resumable data loader for training language models.
+
+    loader = tokenfeed.Loader("train.toml", workers=2)
+    for ids, targets in loader:
+        ...
+    state = loader.state_dict()
+
+`Loader` shards, batches and prefetches by itself. `Dataset` indexes the same samples, for trainers that do
+those things themselves. `build` makes shards, and `tokenfeed.torch` gives tensors.
+"""
+
+from ._build import BuildSummary, build
+from ._dataset import Dataset, Sample
+from ._errors import (
+    CheckpointError,
+    DataError,
+    Error,
+    NotFoundError,
+    OutOfRangeError,
+    SettingError,
+    UsageError,
+)
+from ._loader import Loader, Stats
+from ._native import Batch, __version__, load_state, save_state
+from ._settings import inspect
+
+__all__ = [
+    "Batch",
+    "BuildSummary",
+    "CheckpointError",
+    "DataError",
+    "Dataset",
+    "Error",
+    "Loader",
+    "NotFoundError",
+    "OutOfRangeError",
+    "Sample",
+    "SettingError",
+    "Stats",
+    "UsageError",
+    "__version__",
+    "build",
+    "inspect",
+    "load_state",
+    "save_state",
+]

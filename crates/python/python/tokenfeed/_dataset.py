@@ -1,0 +1,94 @@
+"""Random access to a stream's samples, for trainers that shard and batch by themselves."""
+
+import operator
+import os
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from . import _native
+from ._errors import DataError, OutOfRangeError
+from ._settings import Target, dtype_name, make_config
+
+
+class Sample(NamedTuple):
+    """One row. PyTorch's default collation stacks each field."""
+
+    ids: NDArray[Any]
+    targets: NDArray[Any]
+
+
+class Dataset:
+    """The samples of a stream by position: `dataset[i]` is what a `Loader` delivers at position `i`.
+
+    It takes a `Loader`'s target and settings. Its length is the stream's, over all ranks, or one epoch if
+    that is endless. It has no threads, works in a forked child, and can be pickled.
+
+    Args:
+        as_dict: Gives `{"input_ids", "targets"}` and the `extras` that a single row has, as Hugging Face's
+            `Trainer` wants them, in place of a `Sample`.
+    """
+
+    def __init__(
+        self,
+        target: Target | None = None,
+        *,
+        as_dict: bool = False,
+        output_dtype: object = "int64",
+        **settings: Any,
+    ) -> None:
+        self._recipe = (target, settings, os.getcwd())
+        self._dtype = dtype_name("output_dtype", output_dtype)
+        self._as_dict = as_dict
+        stream = self._open()
+        self._stream: _native.Stream | None = stream
+        self._stream_id = stream.stream_id
+        self._length = stream.epoch_samples if stream.steps is None else stream.steps
+        # The process id of each read that is under way.
+        self._reads: list[int] = []
+
+    @property
+    def stream_id(self) -> str:
+        """A digest of the data and the settings that shape the stream; a `Loader`'s is the same."""
+        return self._stream_id
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Any:
+        position = operator.index(index)
+        if not -self._length <= position < self._length:
+            raise OutOfRangeError(f"sample {position} is out of range: the dataset has {self._length}")
+        process = os.getpid()
+        # A fork in the middle of another thread's read may have left the open stream locked for good.
+        if self._stream is None or self._reads[:1] not in ([], [process]):
+            self._stream, self._reads = self._open_again(), []
+        reads = self._reads
+        reads.append(process)
+        try:
+            arrays = self._stream.batch(position % self._length).arrays()
+        finally:
+            reads.pop()
+        if not self._as_dict:
+            return Sample(arrays["ids"][0], arrays["targets"][0])
+        arrays.pop("cu_seqlens", None)
+        return {"input_ids" if name == "ids" else name: array[0] for name, array in arrays.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The copy opens the data at its first read, where a DataLoader passes an error on to the trainer.
+        return {**vars(self), "_stream": None, "_reads": []}
+
+    def __repr__(self) -> str:
+        return f"Dataset(samples={self._length})"
+
+    def _open(self) -> _native.Stream:
+        return _native.Stream(make_config(*self._recipe).by_sample(), self._dtype, None, False)
+
+    def _open_again(self) -> _native.Stream:
+        stream = self._open()
+        if stream.stream_id != self._stream_id:
+            raise DataError(
+                f"the data or config file changed after this Dataset was made: its stream_id was "
+                f"{self._stream_id} and is now {stream.stream_id}; restore it, or make a new Dataset"
+            )
+        return stream

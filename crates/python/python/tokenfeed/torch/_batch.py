@@ -1,0 +1,104 @@
+"""A batch of tensors."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from .. import _native
+
+
+class Batch:
+    """One step's tensors on one rank. `ids, targets = batch` unpacks it.
+
+    It has the fields of `tokenfeed.Batch`, and an extra is `None` unless it is listed in `extras`. On the
+    CPU the tensors are the loader's own memory, not copies. They may be kept and written to.
+    """
+
+    __slots__ = ("_host", "_tensors")
+
+    def __init__(self, host: _native.Batch, tensors: dict[str, torch.Tensor] | None = None) -> None:
+        self._host = host
+        self._tensors = tensors or {name: torch.from_numpy(array) for name, array in host.arrays().items()}
+
+    @property
+    def ids(self) -> torch.Tensor:
+        return self._tensors["ids"]
+
+    @property
+    def targets(self) -> torch.Tensor:
+        return self._tensors["targets"]
+
+    @property
+    def position_ids(self) -> torch.Tensor | None:
+        return self._tensors.get("position_ids")
+
+    @property
+    def segment_ids(self) -> torch.Tensor | None:
+        return self._tensors.get("segment_ids")
+
+    @property
+    def labels(self) -> torch.Tensor | None:
+        return self._tensors.get("labels")
+
+    @property
+    def loss_mask(self) -> torch.Tensor | None:
+        return self._tensors.get("loss_mask")
+
+    @property
+    def cu_seqlens(self) -> torch.Tensor | None:
+        return self._tensors.get("cu_seqlens")
+
+    @property
+    def max_seqlen(self) -> int | None:
+        return self._host.max_seqlen
+
+    @property
+    def step(self) -> int:
+        return self._host.step
+
+    @property
+    def position(self) -> int:
+        return self._host.position
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._host.shape
+
+    @property
+    def sources(self) -> list[str | None]:
+        return self._host.sources
+
+    @property
+    def ignore_index(self) -> int:
+        return self._host.ignore_index
+
+    @property
+    def target_count(self) -> int:
+        """How many targets count. It is taken on the host, so it never waits for a device."""
+        return self._host.target_count
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """The ids, the targets and the listed extras, by name."""
+        return dict(self._tensors)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state just after this batch, however far the loader has gone since."""
+        return self._host.state_dict()
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
+        """The same batch on `device`."""
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Batch":
+        """A copy in pinned memory, which PyTorch does not reuse until transfers from it are done."""
+        return self._map(torch.Tensor.pin_memory)
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        return iter((self._tensors["ids"], self._tensors["targets"]))
+
+    def __repr__(self) -> str:
+        return f"Batch(step={self.step}, shape={self.shape}, device={self.ids.device})"
+
+    def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
+        return Batch(self._host, {name: change(tensor) for name, tensor in self._tensors.items()})

@@ -1,0 +1,154 @@
+"""The loader, with tensors and a process group."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.utils.data
+
+from .._errors import Error, SettingError
+from .._loader import BaseLoader, State
+from .._settings import Path, Target
+from ._batch import Batch
+from ._transfer import Transfer
+
+
+class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
+    """This rank's batches as tensors. It takes the place of both dataset and `DataLoader`.
+
+    It is a `Stateful` for `torch.distributed.checkpoint`, and its state loads on any number of ranks.
+
+    Args:
+        process_group: The data-parallel group, which gives `rank` and `world_size`. The default is the whole
+            job, once `torch.distributed` is initialised. Those two as keyword arguments overrule it.
+        device: Where the tensors go. The next batch is copied while the current one is in use.
+        pin_memory: Whether batches pass through pinned memory. The default is to, for a CUDA device.
+
+    The other arguments are those of `tokenfeed.Loader`.
+    """
+
+    def __init__(
+        self,
+        target: Target | None = None,
+        *,
+        process_group: "dist.ProcessGroup | None" = None,
+        device: torch.device | str | int | None = None,
+        pin_memory: bool | None = None,
+        resume: State | Path | None = None,
+        allow_change: bool = False,
+        output_dtype: object = "int64",
+        **settings: Any,
+    ) -> None:
+        settings |= _ranks(process_group, settings.get("rank"), settings.get("world_size"))
+        super().__init__(
+            target, resume=resume, allow_change=allow_change, output_dtype=output_dtype, **settings
+        )
+        self._group = process_group
+        self._transfer = Transfer(device, pin_memory)
+        # Taken from the workers, and not yet delivered.
+        self._ahead: deque[_Staged] = deque()
+
+    @property
+    def step(self) -> int:
+        """The next step to deliver. A batch that is only copied ahead does not count."""
+        return self._cursor.step - len(self._ahead)
+
+    def seek(self, step: int) -> None:
+        super().seek(step)
+        self._ahead.clear()
+
+    def load_state_dict(self, state_dict: State, *, allow_change: bool = False) -> None:
+        super().load_state_dict(state_dict, allow_change=allow_change)
+        self._ahead.clear()
+
+    def close(self) -> None:
+        super().close()
+        self._ahead.clear()
+
+    def batch(self, step: int) -> Batch:
+        """This rank's batch of any step, made on the calling thread. The loader does not move."""
+        return self._transfer.finish(*self._transfer.start(Batch(self._batch(step))))
+
+    def check_ranks(self) -> None:
+        """Raises on every rank unless all have the same stream, batch shape and step.
+
+        It is a collective, so all ranks of the group must call it. The loader itself never communicates.
+        """
+        if not _is_distributed():
+            return
+        seen: list[Any] = [None] * dist.get_world_size(self._group)
+        own = f"stream_id {self.stream_id}, shape {self.shape} and step {self.step} of {self.steps}"
+        dist.all_gather_object(seen, own, group=self._group)
+        for rank, other in enumerate(seen):
+            if other != seen[0]:
+                raise SettingError(
+                    f"rank {rank} has {other}, but rank 0 has {seen[0]}; give every rank the same data, "
+                    "settings and state"
+                )
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._begin_loop()
+        return _Iterator(self) if self._transfer.is_needed else map(Batch, self._cursor)
+
+    def __next__(self) -> Batch:
+        if not self._transfer.is_needed:
+            return Batch(next(self._cursor))
+        self._cursor.check()
+        current = self._stage(0)
+        if self._transfer.leaves_host and self.step + 1 != self.steps:
+            # The cursor raises it again at the step where it belongs.
+            with contextlib.suppress(Error):
+                self._stage(1)
+        batch = self._transfer.finish(*current)
+        self._ahead.popleft()
+        return batch
+
+    def _stage(self, place: int) -> tuple[Batch, torch.cuda.Event | None]:
+        """A batch is queued before its copy starts, so a device that is out of memory skips none."""
+        if len(self._ahead) == place:
+            self._ahead.append(_Staged(Batch(next(self._cursor))))
+        staged = self._ahead[place]
+        if staged.copy is None:
+            staged.copy = self._transfer.start(staged.batch)
+        return staged.copy
+
+
+@dataclass
+class _Staged:
+    batch: Batch
+    copy: tuple[Batch, torch.cuda.Event | None] | None = None
+
+
+class _Iterator(Iterator[Batch]):
+    """Unlike a generator, it goes on after an error or a seek. Unlike the loader, it may be spent twice."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def __next__(self) -> Batch:
+        return next(self._loader)
+
+
+def _is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _ranks(group: "dist.ProcessGroup | None", rank: int | None, world_size: int | None) -> dict[str, int]:
+    if not _is_distributed():
+        if group is not None:
+            raise SettingError("process_group: torch.distributed is not initialised; call init_process_group")
+        return {}
+    if rank is None and world_size is None:
+        if dist.get_rank(group) < 0:
+            raise SettingError("process_group: this process is not in it; pass the group of its own replica")
+        return {"rank": dist.get_rank(group), "world_size": dist.get_world_size(group)}
+    if world_size is None or (rank is None and world_size != 1):
+        raise SettingError(
+            "rank and world_size: only one is given, so processes could get the same batches; give both, "
+            "or neither to take them from the process group"
+        )
+    return {"rank": rank or 0}

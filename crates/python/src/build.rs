@@ -1,0 +1,142 @@
+//! Shards from a Python iterable.
+
+use std::cell::RefCell;
+use std::iter;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use numpy::PyReadonlyArray1;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyIterator, PyString};
+use tokenfeed::build::{BuildOptions, Builder, Document, Eos, Event, Existing, Tokenizer};
+
+use crate::error::Failure;
+use crate::process::interruptible;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The keyword arguments of `tokenfeed.build`, whose types and ranges it has checked.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Options {
+    tokenizer: Option<String>,
+    eos_id: Option<u32>,
+    eos_count: u32,
+    bos_id: Option<u32>,
+    strip: bool,
+    skip_bad: bool,
+    token_limit: Option<u64>,
+    row_len: Option<u64>,
+    shard_tokens: Option<u64>,
+    out_dtype: Option<String>,
+    out_format: String,
+    append: bool,
+    overwrite: bool,
+    threads: Option<usize>,
+}
+
+impl Options {
+    /// It may download the tokenizer.
+    fn resolve(self) -> Result<BuildOptions, Failure> {
+        let mut options = BuildOptions::default();
+        options.existing = match (self.append, self.overwrite) {
+            (true, true) => Err(Failure::setting("append and overwrite: both are set; choose one"))?,
+            (true, false) => Existing::Append,
+            (false, true) => Existing::Overwrite,
+            (false, false) => Existing::Refuse,
+        };
+        options.eos = match (self.eos_id, self.eos_count) {
+            (Some(_), 0) => Err(Failure::setting("eos_id: is set, but eos_count is 0; remove one of them"))?,
+            (None, 0) => Eos::Off,
+            (id, count) => Eos::On { id, count },
+        };
+        options.out_dtype = self.out_dtype.map(|dtype| word("out_dtype", &dtype)).transpose()?;
+        options.out_format = word("out_format", &self.out_format)?;
+        (options.bos_id, options.strip, options.skip_bad) = (self.bos_id, self.strip, self.skip_bad);
+        (options.token_limit, options.row_len) = (self.token_limit, self.row_len);
+        (options.shard_tokens, options.threads) = (self.shard_tokens, self.threads);
+        options.tokenizer = self.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
+        Ok(options)
+    }
+}
+
+fn word<T: std::str::FromStr<Err: ToString>>(key: &str, word: &str) -> Result<T, Failure> {
+    word.parse().map_err(|cause: T::Err| {
+        let cause = cause.to_string();
+        // The parser names the setting as its own crate knows it.
+        Failure::setting(format!("{key}: {}", cause.split_once(": ").map_or(&*cause, |(_, rest)| rest)))
+    })
+}
+
+/// `_build.py` has made each item a string, or a pair of contiguous ids and a mask or `None`.
+fn document(item: &Bound<'_, PyAny>) -> PyResult<Document> {
+    if item.is_instance_of::<PyString>() {
+        return Ok(Document::Text(item.extract()?));
+    }
+    let (ids, mask): (PyReadonlyArray1<'_, i64>, Option<PyReadonlyArray1<'_, i64>>) = item.extract()?;
+    Ok(match mask {
+        Some(mask) => Document::Masked { ids: ids.as_array().to_vec(), mask: mask.as_array().to_vec() },
+        None => Document::Ids(ids.as_array().to_vec()),
+    })
+}
+
+/// The iterator and the callbacks run on the calling thread, which holds the GIL only for them.
+#[pyfunction]
+pub fn build(
+    py: Python<'_>,
+    documents: Py<PyIterator>,
+    out: PathBuf,
+    options: Options,
+    progress: Py<PyAny>,
+    note: Py<PyAny>,
+) -> PyResult<Bound<'_, PyDict>> {
+    let options = interruptible(py, || options.resolve())?;
+    let summary = py.detach(|| -> PyResult<_> {
+        // The first exception stops the build, and is raised as it was.
+        let raised = RefCell::new(None);
+        let keep = |error: PyErr| {
+            raised.borrow_mut().get_or_insert(error);
+        };
+        let documents = iter::from_fn(|| {
+            let next =
+                Python::attach(|py| Some(documents.bind(py).clone().next()?.and_then(|i| document(&i))));
+            Some(next?.map_err(keep).map_err(|()| "the iterable raised an exception"))
+        });
+        let mut shown: Option<Instant> = None;
+        let mut tell = |py: Python<'_>, event| match event {
+            Event::Progress(done) if shown.is_none_or(|at| at.elapsed() >= PROGRESS_INTERVAL) => {
+                shown = Some(Instant::now());
+                progress.call1(py, (done.documents, done.tokens)).map(drop)
+            }
+            Event::Skipped(record) => note.call1(py, (format!("left out {record}"),)).map(drop),
+            Event::Note(text) => note.call1(py, (text,)).map(drop),
+            _ => Ok(()),
+        };
+        let on_event = |event| {
+            let result = Python::attach(|py| py.check_signals().and_then(|()| tell(py, event)));
+            result.map_err(keep).map_or(ControlFlow::Break(()), ControlFlow::Continue)
+        };
+        let result = Builder::new(out, &options).on_event(on_event).try_documents(documents);
+        match raised.take() {
+            Some(error) => Err(error),
+            None => Ok(result.map_err(Failure::from)?),
+        }
+    })?;
+
+    let fields = PyDict::new(py);
+    for (name, count) in [
+        ("shards", summary.shards),
+        ("tokens", summary.tokens),
+        ("documents", summary.documents),
+        ("empty_documents", summary.empty_documents),
+        ("bad_records", summary.bad_records),
+        ("truncated_documents", summary.truncated_documents),
+        ("truncated_tokens", summary.truncated_tokens),
+        ("resumed_shards", summary.resumed_shards),
+    ] {
+        fields.set_item(name, count)?;
+    }
+    fields.set_item("dtype", summary.dtype.to_string())?;
+    Ok(fields)
+}

@@ -1,0 +1,94 @@
+//! Living inside a Python process: its forks and its signals.
+
+#![allow(unsafe_code)]
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+use std::{io, mem, panic, thread};
+
+use pyo3::prelude::*;
+
+use crate::error::Failure;
+
+/// How long a wait lasts before Python's signal handlers get a turn.
+pub const SIGNAL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Forks between the first process and this one. Unlike the process id, it is read with no system call.
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+/// Python's own `register_at_fork` would come too late: a child drops the other threads' objects first.
+pub fn watch_forks() -> io::Result<()> {
+    extern "C" fn in_child() {
+        GENERATION.fetch_add(1, Ordering::Relaxed);
+    }
+    // SAFETY: the handler only touches an atomic, which is allowed right after a fork, and Python never
+    // unloads an extension module.
+    match unsafe { libc::pthread_atfork(None, None, Some(in_child)) } {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
+/// A value that only the process that made it may drop. A forked child has the parent's locks and
+/// channels but not its threads, so there the drop could wait for ever.
+pub struct Local<T> {
+    value: Option<T>,
+    generation: u64,
+}
+
+impl<T> Local<T> {
+    pub fn new(value: T) -> Self {
+        Self { value: Some(value), generation: GENERATION.load(Ordering::Relaxed) }
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.generation != GENERATION.load(Ordering::Relaxed)
+    }
+}
+
+impl<T> Deref for Local<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect("held until dropped")
+    }
+}
+
+impl<T> DerefMut for Local<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_mut().expect("held until dropped")
+    }
+}
+
+impl<T> Drop for Local<T> {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            mem::forget(self.value.take());
+        }
+    }
+}
+
+/// Runs `work` on a thread of its own while this one waits without the GIL and answers signals. If a
+/// handler raises, as Ctrl-C's does, the work is left to finish and its result is dropped.
+pub fn interruptible<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> PyResult<T> {
+    let (sender, mut receiver) = channel();
+    let thread = thread::Builder::new().name("tokenfeed-open".into()).spawn(move || {
+        let _ = sender.send(work());
+    })?;
+    loop {
+        let receiver = &mut receiver;
+        match py.detach(move || receiver.recv_timeout(SIGNAL_INTERVAL)) {
+            Err(RecvTimeoutError::Timeout) => py.check_signals()?,
+            // Joined, so that a fork right afterwards finds no thread of ours.
+            result => match thread.join() {
+                Ok(()) => return Ok(result.expect("the thread sent before it ended")?),
+                Err(cause) => panic::resume_unwind(cause),
+            },
+        }
+    }
+}

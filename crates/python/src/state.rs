@@ -1,0 +1,55 @@
+//! A checkpoint as a `state_dict`: the file's own bytes as text, and the step for people to read.
+//!
+//! Two plain values under fixed keys pass through JSON, `torch.load(weights_only=True)` and
+//! `torch.distributed.checkpoint`, which loads into the keys that a fresh loader has.
+
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use tokenfeed::Checkpoint;
+
+use crate::error::Failure;
+
+pub fn to_dict<'py>(py: Python<'py>, checkpoint: &Checkpoint) -> PyResult<Bound<'py, PyDict>> {
+    let state = PyDict::new(py);
+    state.set_item("step", checkpoint.step())?;
+    state.set_item("checkpoint", STANDARD.encode(checkpoint.to_bytes()))?;
+    Ok(state)
+}
+
+pub fn from_dict(state: &Bound<'_, PyAny>) -> Result<Checkpoint, Failure> {
+    let text = state.get_item("checkpoint").and_then(|text| text.extract::<String>()).map_err(|_| {
+        Failure::checkpoint(
+            "the state has no text under \"checkpoint\"; pass what state_dict() or load_state(path) returned",
+        )
+    })?;
+    let bytes = STANDARD.decode(text).map_err(|cause| {
+        Failure::checkpoint(format!("the state is damaged: {cause}; restore it, or use an earlier copy"))
+    })?;
+    let checkpoint = Checkpoint::from_bytes(&bytes)?;
+    match state.get_item("step") {
+        Ok(step) if step.extract::<u64>().ok() != Some(checkpoint.step()) => {
+            Err(Failure::checkpoint(format!(
+                "the state's \"step\" is {step}, but it was saved at step {}; load it unchanged, then call seek",
+                checkpoint.step()
+            )))
+        }
+        _ => Ok(checkpoint),
+    }
+}
+
+/// Reads a checkpoint file, as the command and the Rust library write it, for `load_state_dict`.
+#[pyfunction]
+pub fn load_state(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyDict>> {
+    to_dict(py, &py.detach(|| Checkpoint::load(path)).map_err(Failure::from)?)
+}
+
+/// Writes a `state_dict` as a checkpoint file. After a crash the file holds the old state or this one.
+#[pyfunction]
+pub fn save_state(state: &Bound<'_, PyAny>, path: PathBuf) -> Result<(), Failure> {
+    let checkpoint = from_dict(state)?;
+    Ok(state.py().detach(|| checkpoint.save(path))?)
+}
