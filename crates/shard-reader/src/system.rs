@@ -11,8 +11,12 @@ use memmap2::{Advice, Mmap, MmapOptions};
 /// The kernel cuts one piece of advice down to its read-ahead window, which is at least this large.
 const ADVICE_BYTES: u64 = 128 << 10;
 
+/// The whole range first, which gives the disk large requests as far as the kernel allows, and then the
+/// pieces that it may have cut off. Those cost little if it has not.
 fn advice_pieces(offset: u64, len: u64) -> impl Iterator<Item = (u64, u64)> {
-    (0..len).step_by(ADVICE_BYTES as usize).map(move |done| (offset + done, ADVICE_BYTES.min(len - done)))
+    let later = (ADVICE_BYTES..len).step_by(ADVICE_BYTES as usize);
+    let later = later.map(move |done| (offset + done, ADVICE_BYTES.min(len - done)));
+    (len > 0).then_some((offset, len)).into_iter().chain(later)
 }
 
 /// A read-only map of a whole file. It holds no descriptor.

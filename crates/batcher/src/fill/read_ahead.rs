@@ -12,7 +12,8 @@ use shard_reader::Edges;
 use super::Turn;
 use super::plan::{Plan, Planner};
 use crate::mixture::Pick;
-use crate::order::Scheme;
+use crate::order::{Scheme, Window};
+use crate::pace::step_size;
 use crate::run::Run;
 
 /// How far ahead to advise: enough scattered rows to keep a disk's queue full, or enough tokens in a row.
@@ -103,12 +104,12 @@ impl ReadAhead {
         // A lone source's rows share a window but at its edge, so the first and the last tell all.
         let every = if run.tracks.len() == 1 { plan.picks.len().saturating_sub(1).max(1) } else { 1 };
         for &pick in plan.picks.iter().step_by(every) {
-            let Some((id, next)) = self.advise_window(run, planner, pick, Some(plan)) else { return };
+            let Some((id, next)) = self.advise_window(run, planner, pick, turn, Some(plan)) else { return };
             if turn.is_under_way && self.followed.insert((pick.source, id)) {
                 let is_needed =
                     run.pace.is_endless || next < run.mixture.counts(run.pace.end)[pick.source as usize];
                 if is_needed {
-                    self.advise_window(run, planner, Pick { position: next, ..pick }, None);
+                    self.advise_window(run, planner, Pick { position: next, ..pick }, turn, None);
                 }
             }
         }
@@ -121,6 +122,7 @@ impl ReadAhead {
         run: &Run,
         planner: &mut Planner,
         pick: Pick,
+        turn: Turn,
         urgent: Option<&Plan>,
     ) -> Option<(u64, u64)> {
         let window = planner.epoch_at(run, pick).window(pick.position)?;
@@ -137,6 +139,10 @@ impl ReadAhead {
                     reads().take_while(|read| !tokens.contains(&(data.base + read.span.start))).count()
                 };
                 self.wanted.sort_unstable_by_key(|(_, tokens)| first_use(tokens));
+            } else if is_shared(run, turn, &window) {
+                // Advice is most of the work of a cold read, so each worker gives only its share.
+                let mut turns = (0..turn.stride).cycle();
+                self.wanted.retain(|_| turns.next() == Some(turn.step % turn.stride));
             }
             self.advise_if_cold(run, false);
         }
@@ -170,6 +176,14 @@ impl ReadAhead {
         }
         true
     }
+}
+
+/// Whether every worker of this rank is sure to pass through windows like `window`, and through no others.
+fn is_shared(run: &Run, turn: Turn, window: &Window<'_>) -> bool {
+    let (Scheme::Block { deal, .. }, now) = (run.scheme, run.pace.now()) else { return false };
+    run.tracks.len() == 1
+        && (deal.partitions == 1 || (deal.partitions, deal.run) == (now.world_size, now.batch_size))
+        && window.samples() >= turn.stride * step_size(now)
 }
 
 fn want_rows(wanted: &mut Vec<(u32, Range<u64>)>, run: &Run, plan: &Plan) {

@@ -130,6 +130,10 @@ pub(crate) struct Window<'a> {
 }
 
 impl Window<'_> {
+    pub fn samples(&self) -> u64 {
+        self.slots.end - self.slots.start
+    }
+
     /// Its runs of neighbouring samples.
     pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
         self.blocks.runs(self.slots.clone())
