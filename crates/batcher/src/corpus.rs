@@ -26,7 +26,8 @@ pub struct Corpus {
 
 impl Corpus {
     /// Opens every source of `settings`, in their order.
-    pub fn open_all(settings: &Settings) -> Result<Vec<Self>> {
+    pub fn open_all(settings: &impl AsRef<Settings>) -> Result<Vec<Self>> {
+        let settings = settings.as_ref();
         Self::open_in(settings, &store(settings)?, None)
     }
 
@@ -118,7 +119,8 @@ impl Corpus {
 /// Reads all of every source: checksums, indexes, masks and the range of the tokens.
 ///
 /// Gives a report for each source, by name, with a problem for each bad file.
-pub fn verify(settings: &Settings) -> Result<Vec<(String, Report)>> {
+pub fn verify(settings: &impl AsRef<Settings>) -> Result<Vec<(String, Report)>> {
+    let settings = settings.as_ref();
     check_names(&settings.sources)?;
     let store = store(settings)?;
     let report = |source| {

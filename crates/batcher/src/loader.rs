@@ -84,29 +84,29 @@ pub struct Stats {
 
 impl Loader {
     /// Starts a new run, with `i64` elements.
-    pub fn open(settings: &Settings) -> Result<Self> {
+    pub fn open(settings: &impl AsRef<Settings>) -> Result<Self> {
         Self::open_as(settings)
     }
 
     /// Continues with the batch that would have come after `checkpoint`; see [`Stream::resume`].
-    pub fn resume(settings: &Settings, checkpoint: &Checkpoint) -> Result<Self> {
+    pub fn resume(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
         Self::resume_as(settings, checkpoint)
     }
 
     /// Continues on a changed course; see [`Stream::resume_with_change`].
-    pub fn resume_with_change(settings: &Settings, checkpoint: &Checkpoint) -> Result<Self> {
+    pub fn resume_with_change(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
         Self::from_stream(Stream::resume_with_change(settings, checkpoint)?)
     }
 }
 
 impl<T: Element> Loader<T> {
     /// [`open`](Loader::open) for any element type: `Loader::<u32>::open_as(&config)`.
-    pub fn open_as(settings: &Settings) -> Result<Self> {
+    pub fn open_as(settings: &impl AsRef<Settings>) -> Result<Self> {
         Self::from_stream(Stream::open(settings)?.cast()?)
     }
 
     /// [`resume`](Loader::resume) for any element type.
-    pub fn resume_as(settings: &Settings, checkpoint: &Checkpoint) -> Result<Self> {
+    pub fn resume_as(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
         Self::from_stream(Stream::resume(settings, checkpoint)?.cast()?)
     }
 

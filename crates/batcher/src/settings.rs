@@ -168,6 +168,12 @@ pub struct Settings {
     pub cache_size: Option<u64>,
 }
 
+impl AsRef<Self> for Settings {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl Settings {
     pub(crate) fn batch_size(&self) -> usize {
         self.batch_size.unwrap_or(1)

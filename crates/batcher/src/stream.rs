@@ -25,23 +25,23 @@ pub struct Stream<T: Element = i64> {
 
 impl Stream {
     /// Opens the data of a new run.
-    pub fn open(settings: &Settings) -> Result<Self> {
-        Self::of(Arc::new(Run::open(settings, None)?))
+    pub fn open(settings: &impl AsRef<Settings>) -> Result<Self> {
+        Self::of(Arc::new(Run::open(settings.as_ref(), None)?))
     }
 
     /// Continues the run of `checkpoint`. Refuses settings or data that would change its stream.
-    pub fn resume(settings: &Settings, checkpoint: &Checkpoint) -> Result<Self> {
+    pub fn resume(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
         Self::of(Arc::new(Run::open(
-            settings,
+            settings.as_ref(),
             Some(Resume { saved: checkpoint.state(), allow_change: false }),
         )?))
     }
 
     /// Like [`resume`](Self::resume) with `allow_change`: it also accepts new weights, sources added or
     /// removed, and shards excluded. Later checkpoints remember the change, and resume without it.
-    pub fn resume_with_change(settings: &Settings, checkpoint: &Checkpoint) -> Result<Self> {
+    pub fn resume_with_change(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
         Self::of(Arc::new(Run::open(
-            settings,
+            settings.as_ref(),
             Some(Resume { saved: checkpoint.state(), allow_change: true }),
         )?))
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use checkpoint::state::{ShardState, SourceState, Value, Values};
-use shard_reader::{Edges, Source, Store};
+use shard_reader::{Edges, ShardPrint, Source, Store};
 
 use crate::corpus::{Corpus, no_edges};
 use crate::layout::{Cutter, Packing, Windows};
@@ -53,15 +53,15 @@ impl Track {
         let inner_edges = inner_edges(&corpus, settings)?;
         let stop_id = corpus.source.bos_id().filter(|_| corpus.source.eos_id().is_none());
 
-        let (mut shards, mut excluded, mut end, mut samples) = (Vec::new(), Vec::new(), 0, 0);
-        for print in corpus.source.fingerprint(corpus.tokens())? {
+        let (mut excluded, mut end, mut samples) = (Vec::new(), 0, 0);
+        let describe = |(index, print): (usize, ShardPrint)| {
             let shard = &corpus.source.shards()[print.shard];
             if shard.is_excluded() {
-                excluded.push(shards.len() as u64);
+                excluded.push(index as u64);
             }
             end += print.tokens;
             let before = std::mem::replace(&mut samples, cutter.samples_before(end));
-            shards.push(ShardState {
+            ShardState {
                 name: shard.name().to_owned(),
                 tokens: shard.token_count(),
                 offset: print.offset,
@@ -69,8 +69,10 @@ impl Track {
                 samples: samples - before,
                 hash: print.hash,
                 mask_hash: print.mask_hash,
-            });
-        }
+            }
+        };
+        let shards =
+            corpus.source.fingerprint(corpus.tokens())?.into_iter().enumerate().map(describe).collect();
         let state = SourceState {
             name: corpus.name.clone(),
             samples,
@@ -80,7 +82,7 @@ impl Track {
             } else {
                 None
             },
-            shards: shards.into(),
+            shards,
             ..SourceState::default()
         };
         let Corpus { source, tokens, .. } = corpus;

@@ -35,7 +35,7 @@ impl Args {
                 print_checkpoint(&checkpoint)
             };
         }
-        let summary = inspect(&*self.target.config()?, self.scan)?;
+        let summary = inspect(&self.target.config()?, self.scan)?;
         if self.json { output::json(&summary) } else { print_summary(&summary) }
     }
 }

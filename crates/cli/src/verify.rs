@@ -13,7 +13,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let reports = tokenfeed::data::verify(&*self.target.config()?)?;
+        let reports = tokenfeed::data::verify(&self.target.config()?)?;
         let problems: Vec<_> = reports.iter().flat_map(|(_, report)| &report.problems).collect();
         problems.iter().for_each(|problem| complain("bad", problem));
         ensure!(problems.is_empty(), "verify found {} problem(s), listed above", problems.len());

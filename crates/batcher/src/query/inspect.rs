@@ -67,7 +67,8 @@ pub struct SourceSummary {
 }
 
 /// Describes the data of `settings`. With `scan`, it reads every token.
-pub fn inspect(settings: &Settings, scan: bool) -> Result<Summary> {
+pub fn inspect(settings: &impl AsRef<Settings>, scan: bool) -> Result<Summary> {
+    let settings = settings.as_ref();
     let store = corpus::store(settings)?;
     let corpora = Corpus::open_in(settings, &store, None)?;
     let mut sources = corpora.iter().map(|corpus| describe(corpus, scan)).collect::<Result<Vec<_>>>()?;

@@ -64,6 +64,12 @@ impl Config {
     }
 }
 
+impl AsRef<Settings> for Config {
+    fn as_ref(&self) -> &Settings {
+        &self.0
+    }
+}
+
 impl Deref for Config {
     type Target = Settings;
 
