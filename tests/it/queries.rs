@@ -126,3 +126,18 @@ fn a_question_that_has_no_answer_says_why() {
     refused(stream.explain(u64::MAX), &["past the end"]);
     assert_eq!(stream.find("shard_0.bin", 7).unwrap().len(), 1);
 }
+
+#[test]
+fn explain_numbers_documents_unless_that_takes_a_long_scan() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("tokens.bin");
+    std::fs::write(&path, bytemuck::cast_slice(&[1001u16, 9, 1002, 1003, 1004, 9, 9, 1005, 1006])).unwrap();
+    let config = small().path(path.clone()).eos_id(9).order(tokenfeed::Order::Sequential).build();
+    let parts = || -> Vec<_> {
+        let row = Stream::open(&config).unwrap().explain(0).unwrap().remove(1);
+        row.documents.iter().map(|part| (part.document, part.offset, part.tokens)).collect()
+    };
+    assert_eq!(parts(), [(Some(1), 4, 3), (Some(2), 7, 1)]);
+    std::fs::File::options().write(true).open(&path).unwrap().set_len(1 << 40).unwrap();
+    assert_eq!(parts(), [(None, 4, 3), (None, 7, 1)]);
+}

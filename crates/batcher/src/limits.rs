@@ -8,6 +8,8 @@ pub(crate) const MAX_WORKERS: usize = 1024;
 pub(crate) const MAX_PREFETCH: usize = 4096;
 /// So that `cu_seqlens` and `position_ids` fit every element type.
 const MAX_BATCH_IDS: u64 = i32::MAX as u64;
+/// About what a worker's plans take for each row, which outweighs a very short row itself.
+const PLAN_BYTES: u64 = 256;
 const MAX_WORLD_SIZE: u64 = 1 << 20;
 pub(crate) const MAX_PARTITIONS: u64 = 1 << 30;
 pub(crate) const MAX_RUN_LENGTH: u64 = MAX_BATCH_IDS;
@@ -80,7 +82,7 @@ pub(crate) fn check_buffers(settings: &Settings, seq_len: usize, width: usize, b
         );
         return Err(Error::setting("batch_size and seq_len", problem));
     }
-    let (each, memory) = (batch_bytes(settings, seq_len, width), machine_memory());
+    let (each, memory) = (batch_bytes(settings, seq_len, width) + rows * PLAN_BYTES, machine_memory());
     if each.saturating_mul(batches as u64) <= memory {
         return Ok(());
     }

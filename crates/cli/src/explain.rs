@@ -45,9 +45,14 @@ impl Explain {
             let documents = match &row.documents[..] {
                 _ if row.excluded => "(excluded: padding)".into(),
                 [first, .., last] if row.documents.len() > 6 => {
-                    format!("{} from {} to {}", row.documents.len(), first.document, last.document)
+                    format!(
+                        "{} from {} to {}",
+                        row.documents.len(),
+                        or_dash(first.document),
+                        or_dash(last.document)
+                    )
                 }
-                few => few.iter().map(|part| part.document.to_string()).collect::<Vec<_>>().join(" "),
+                few => few.iter().map(|part| or_dash(part.document)).collect::<Vec<_>>().join(" "),
             };
             let source = row.source.clone().unwrap_or("(padding)".into());
             [

@@ -1,13 +1,15 @@
 //! Where each row of a step comes from.
 
-use std::ops::Range;
-
 use serde::Serialize;
+use shard_reader::{Edges, Scratch};
 
 use crate::layout::Span;
 use crate::run::Origin;
-use crate::track::Track;
+use crate::track::{Data, Track};
 use crate::{Element, Error, Result, Stream};
+
+/// The most tokens that are scanned only to number the documents.
+const MOST_SCANNED: u64 = 1 << 30;
 
 /// Where one row of a step comes from. A row of padding has no source.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -37,8 +39,9 @@ pub struct Row {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct DocumentSpan {
-    /// Which of the source's documents it is, from 0, with empty ones counted.
-    pub document: u64,
+    /// Which of the source's documents it is, from 0, with empty ones counted. Unknown if a shard is
+    /// excluded, or if it would take a scan of over 2^30 tokens.
+    pub document: Option<u64>,
     /// The shard where the part starts.
     pub shard: String,
     /// How many tokens into that shard it starts.
@@ -84,18 +87,16 @@ impl<T: Element> Stream<T> {
                 ..Row::default()
             };
             if let Some(data) = track.data.as_ref().filter(|data| !row.excluded && !touches(&data.excluded)) {
-                // With a shard excluded, the documents after it can no longer be numbered.
-                if data.excluded.is_empty() && !ends.contains_key(name) {
+                if can_number(track, data) && !ends.contains_key(name) {
                     ends.insert(name, data.source.document_ends()?);
                 }
+                let ends = ends.get(name).and_then(Option::as_deref);
                 let mut tokens = Vec::new();
                 for span in &spans {
                     let at = tokens.len();
                     tokens.resize(at + span.ids, 0);
                     data.source.read(data.base + span.start, &mut tokens[at..])?;
-                    if let Some(Some(ends)) = ends.get(name) {
-                        row.documents.extend(documents(track, ends, data.base, span, at));
-                    }
+                    row.documents.extend(documents(track, data, ends, span, at, &tokens[at..])?);
                 }
                 row.tokens = Some(tokens);
             }
@@ -106,31 +107,51 @@ impl<T: Element> Stream<T> {
     }
 }
 
-/// The parts of documents in `span`, which starts at place `at` of its row.
-fn documents<'a>(
-    track: &'a Track,
-    ends: &'a [u64],
-    base: u64,
+/// Numbering documents takes the ends of all of them, which is not worth a scan of a large source, and is
+/// not possible with a shard excluded.
+fn can_number(track: &Track, data: &Data) -> bool {
+    let are_known = track.state.documents.is_some() || data.source.edges() == Some(Edges::Index);
+    data.excluded.is_empty() && (are_known || data.source.token_count() <= MOST_SCANNED)
+}
+
+/// The parts of documents in `span`, whose `ids` start at place `at` of its row.
+fn documents(
+    track: &Track,
+    data: &Data,
+    ends: Option<&[u64]>,
     span: &Span,
     at: usize,
-) -> impl Iterator<Item = DocumentSpan> + 'a {
-    let Range { start, end } = base + span.start..base + span.start + span.ids as u64;
-    let parts = (ends.partition_point(|&edge| edge <= start)..ends.len()).map(move |document| {
-        (
-            document,
-            document.checked_sub(1).map_or(0, |before| ends[before]).max(start)..ends[document].min(end),
-        )
-    });
-    parts.take_while(move |(_, part)| part.start < end).filter(|(_, part)| !part.is_empty()).map(
-        move |(document, part)| {
-            let (shard, offset) = track.locate(part.start - base);
-            DocumentSpan {
-                document: document as u64,
-                shard: track.state.shards[shard].name.clone(),
-                offset,
-                start: at + (part.start - start) as usize,
-                tokens: (part.end - part.start) as usize,
-            }
-        },
-    )
+    ids: &[i64],
+) -> Result<Vec<DocumentSpan>> {
+    let first = data.base + span.start;
+    let inner = |is_edge: &dyn Fn(usize) -> bool| {
+        (1..ids.len()).filter(|&i| is_edge(i)).map(|i| first + i as u64).collect()
+    };
+    let mut starts: Vec<u64> = match data.source.edges() {
+        None => return Ok(Vec::new()),
+        Some(Edges::Eos(eos)) => inner(&|i| ids[i - 1] as u64 == eos && ids[i] as u64 != eos),
+        Some(Edges::Bos(bos)) => inner(&|i| ids[i] as u64 == bos),
+        Some(_) => {
+            let mut starts = Vec::new();
+            data.source.indexed_starts(
+                first + 1..first + ids.len() as u64,
+                &mut starts,
+                &mut Scratch::default(),
+            )?;
+            starts
+        }
+    };
+    starts.insert(0, first);
+    starts.push(first + ids.len() as u64);
+    let part = |edges: &[u64]| {
+        let (shard, offset) = track.locate(edges[0] - data.base);
+        DocumentSpan {
+            document: ends.map(|ends| ends.partition_point(|&end| end <= edges[0]) as u64),
+            shard: track.state.shards[shard].name.clone(),
+            offset,
+            start: at + (edges[0] - first) as usize,
+            tokens: (edges[1] - edges[0]) as usize,
+        }
+    };
+    Ok(starts.windows(2).map(part).collect())
 }
