@@ -68,6 +68,7 @@ def main() -> None:
                     seconds = time.perf_counter() - start
                     fetched = proxy.sent / (options.mebibytes << 20)
                     speed, first = report["tokens_per_second"] / 1e6, report["first_batch_seconds"]
+                    print(f"{name}: {speed:.1f} M tokens/s, {seconds:.2f} s", file=sys.stderr)
                     runs[name].append(
                         [speed, first, seconds, fetched, len(proxy.paths), proxy.failed.total()]
                     )

@@ -38,14 +38,16 @@ def test_an_object_that_changes_mid_run_is_an_error_and_none_of_its_new_tokens_a
 
 
 def test_a_listed_shard_that_is_replaced_before_its_first_read_is_an_error(cli, store, built):
-    url, shard = store.upload(built, "late"), built / "shard-00001.npy"
+    url, shard = store.upload(built, "late"), built / "shard-00003.npy"
 
     def replace():
         # The store's clock has whole seconds.
         time.sleep(2.1)
         store.put(f"late/{shard.name}", shard.read_bytes()[:-2] + b"\1\0")
 
-    process = cli.start("dump", url, epochs=1, order="sequential", cache_size=0, **SHAPE)
+    # A listing would tell the shard's version. With none, only its date shows the change.
+    cli.env["AWS_ACCESS_KEY_ID"] = seaweed.BLIND_KEY
+    process = cli.start("dump", url, epochs=1, order="sequential", cache_size=0, workers=0, **SHAPE)
     _, errors = finish_after(cli, process, replace)
     assert f"{url}/{shard.name}" in errors and "replaced" in errors
 

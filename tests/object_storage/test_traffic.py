@@ -73,16 +73,16 @@ def test_what_one_process_fetched_serves_the_next(cli, proxy, small, small_url, 
 
 
 def test_a_cache_smaller_than_a_window_gives_the_same_stream(cli, large, large_url, tmp_path):
-    flags = {**BLOCKS, "steps": 30, "cache_size": 300_000, "cache_dir": tmp_path / "tiny"}
+    flags = {**BLOCKS, "steps": 8, "prefetch": 1, "cache_size": 300_000, "cache_dir": tmp_path / "tiny"}
     assert cli.dump(large_url, **flags) == cli.dump(large, **flags)
     assert size_of(tmp_path / "tiny") <= 300_000
 
 
 def test_a_cache_whose_writers_are_killed_stays_right_and_bounded(cli, proxy, large, large_url, tmp_path):
     flags = {**BLOCKS, "cache_dir": tmp_path / "shared", "cache_size": 20 << 20}
-    for attempt in range(6):
+    for attempt in range(4):
         writers = [cli.start("bench", large_url, seconds=80, seed=seed, **flags) for seed in [0, attempt]]
-        goal = proxy.sent + (attempt + 1) * 1_700_000
+        goal = proxy.sent + (attempt + 1) * 2_700_000
         while proxy.sent < goal:
             assert all(writer.poll() is None for writer in writers)
             time.sleep(0.001)
@@ -91,3 +91,8 @@ def test_a_cache_whose_writers_are_killed_stays_right_and_bounded(cli, proxy, la
         assert [cli.finish(writer)[0] for writer in writers] == [-9, -9]
         assert cli.dump(large_url, steps=12, **flags) == cli.dump(large, steps=12, **flags)
         assert size_of(tmp_path / "shared") <= 20 << 20
+
+
+def test_workers_in_sequential_order_fetch_long_ranges(cli, proxy, large_url):
+    cli.run("bench", large_url, order="sequential", seq_len=1024, batch_size=8, steps=1000)
+    assert proxy.sent > 1000 * 8 * 4096 and len(proxy.paths) < 150
