@@ -14,8 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT / "scripts"), str(ROOT / "tests" / "object_storage")]
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "object_storage"))
 import peers
 from proxy import Proxy
 
@@ -26,7 +26,7 @@ NETWORKS = {"no delay, no faults": (0, 0), "no delay": (0, 0.05), "50 ms": (0.05
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--binary", type=Path, default=ROOT / "target" / "release" / "tokenfeed")
+    parser.add_argument("--binary", type=Path, default=peers.ROOT / "target" / "release" / "tokenfeed")
     parser.add_argument("--mebibytes", type=int, default=1024, help="the size of the data")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--order", default="block")

@@ -45,7 +45,8 @@ class Store:
         config = Config(
             signature_version="s3v4",
             proxies={},
-            retries={"total_max_attempts": 1},
+            # For its first seconds the server stalls or fails writes, while it waits for other nodes.
+            retries={"mode": "standard", "total_max_attempts": 6},
             request_checksum_calculation="when_required",
         )
         self.client: Any = boto3.client(
