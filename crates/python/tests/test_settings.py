@@ -85,6 +85,8 @@ def test_missing_files_are_file_not_found_errors(data):
     with pytest.raises(FileNotFoundError, match="absent") as caught:
         Loader(data / "absent", seq_len=4)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    with pytest.raises(FileNotFoundError, match=r"absent\.toml"):
+        Loader(data / "absent.toml")
     with pytest.raises(FileNotFoundError, match=r"absent\.ckpt"):
         Loader(data, seq_len=4, resume=data / "absent.ckpt")
 

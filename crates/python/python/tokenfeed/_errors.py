@@ -14,7 +14,7 @@ class DataError(Error):
 
 
 class NotFoundError(DataError, FileNotFoundError):
-    """A shard, folder or checkpoint file does not exist."""
+    """A shard, folder, config or checkpoint file does not exist."""
 
 
 class CheckpointError(Error, ValueError):

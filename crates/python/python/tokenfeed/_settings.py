@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._errors import SettingError
+from ._errors import NotFoundError, SettingError
 
 
 class SupportsArray(Protocol):
@@ -32,7 +32,9 @@ def make_config(target: Target | None, settings: Mapping[str, Any], folder: str)
     given = {key: value for key, value in settings.items() if value is not None}
     file = None
     if isinstance(target, str | os.PathLike) and _is_config(os.fsdecode(target)):
-        file = os.path.expanduser(target)
+        file = os.path.join(folder, os.path.expanduser(target))
+        if not os.path.lexists(file):
+            raise NotFoundError(f"{file}: no such config file; check the path")
     elif target is not None:
         for key in given.keys() & {"path", "source"}:
             raise SettingError(
