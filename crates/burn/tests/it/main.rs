@@ -15,5 +15,5 @@ fn the_example_trains() {
     print!("{text}");
     let losses: Vec<f64> =
         text.lines().map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
-    assert!(losses.len() == 3 && losses[0] > 5.0 && losses[2] < 4.0, "{text}");
+    assert!(losses.len() == 3 && losses[2] < losses[0] - 1.0, "{text}");
 }

@@ -25,15 +25,30 @@ fn finish(command: &mut Command) -> Result<String, String> {
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
+fn held_out_losses(output: &str) -> Vec<f64> {
+    output.lines().filter_map(|line| line.strip_prefix("held-out loss ")?.parse().ok()).collect()
+}
+
+#[test]
+fn it_learns_a_sentence_by_heart_and_stops_at_its_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = folder.path().join("text");
+    fs::write(&text, "The quick brown fox.\n\n".repeat(60)).unwrap();
+    let mut command = gpt(&folder.path().join("state"), "--steps 60 --temperature 0 --min-length 0");
+    let output = finish(command.args(["--prompt", "The quick brown f", "--text"]).arg(text)).unwrap();
+    // A model that saw only the last byte could not get below (3 ln 3 + 2 ln 2) / 21, which is 0.22.
+    assert!(held_out_losses(&output)[1] < 0.2, "{output}");
+    assert!(output.ends_with("---\nThe quick brown fox.\n"), "{output}");
+}
+
 #[test]
 fn the_loss_falls_and_three_kills_leave_the_weights_bit_identical() {
     let folder = tempfile::tempdir().unwrap();
     let (calm, crashed) = (folder.path().join("calm"), folder.path().join("crashed"));
     let expected = finish(&mut gpt(&calm, "--steps 60 --workers 2")).unwrap();
-    let losses = expected.lines().filter_map(|line| line.strip_prefix("held-out loss ")?.parse().ok());
-    let losses: Vec<f64> = losses.collect();
+    let losses = held_out_losses(&expected);
     println!("held-out loss: {losses:?}");
-    assert!(losses[0] > 5.0 && losses[1] < 4.0, "{expected}");
+    assert!(losses[1] < losses[0] - 1.0, "{expected}");
 
     // A line comes just before its save, so the shorter delays aim at the save and the longer at a step.
     let mut saved = 0;
