@@ -161,6 +161,8 @@ impl<'a> Builder<'a> {
         if let Some(earlier) = recovered
             && !earlier.is_join
             && earlier.inputs == feed.identity()
+            // Overwriting with a stream does no harm twice.
+            && (earlier.inputs.is_some() || options.existing != Existing::Overwrite)
             && header.plan.differences(&earlier.header.plan, "", "").is_empty()
         {
             // A stream may or may not be the one that was stored, and appending it twice would be silent.

@@ -88,3 +88,20 @@ fn a_second_build_in_the_same_folder_is_refused_while_the_first_runs() {
     Builder::new(place.at("out"), &options).on_event(meddle).documents(["first"]).unwrap();
     assert_eq!(place.read("out").texts(), ["first"]);
 }
+
+#[test]
+fn after_a_stop_in_the_last_step_a_stream_overwrites_but_is_not_appended_twice() {
+    for (existing, expected) in [(Existing::Overwrite, &["second"][..]), (Existing::Append, &["a", "first"])]
+    {
+        let place = Place::new();
+        build(&place, &["a"], Existing::Refuse).unwrap();
+        std::fs::create_dir(place.at("out/shard-00001.npy")).unwrap();
+        assert_names(build(&place, &["first"], existing), &["shard-00001.npy"]);
+        std::fs::remove_dir(place.at("out/shard-00001.npy")).unwrap();
+        let again = build(&place, &["second"], existing);
+        if existing == Existing::Append {
+            assert_names(again, &["now complete", "was not read"]);
+        }
+        assert_eq!(place.read("out").texts(), expected);
+    }
+}
