@@ -28,6 +28,7 @@
 //! ```
 
 mod shuffle;
+mod waiter;
 mod worker;
 
 use std::fmt;
@@ -149,7 +150,7 @@ impl<P: Producer> Pool<P> {
         self.items.start
     }
 
-    /// Makes `index` the next item, in a time that does not depend on it.
+    /// Makes `index` the next item, in a time that does not depend on it. Past the last, the pool ends.
     pub fn seek(&mut self, index: u64) -> Result<()> {
         self.crew = None;
         self.items.start = index.min(self.items.end);

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
+use super::waiter::Waiter;
 use super::{Lease, Producer};
 use crate::{Error, Result};
 
@@ -66,6 +67,7 @@ impl<P: Producer> Bench<P> {
     }
 
     fn work(mut self, producer: &P, items: impl Iterator<Item = u64>, out: &Sender<Filled<P>>) {
+        let mut waiter = Waiter::default();
         for index in items {
             if self.worker.is_stopping() {
                 break;
@@ -73,21 +75,11 @@ impl<P: Producer> Bench<P> {
             let filled = self.fill(producer, index);
             let failed =
                 filled.as_ref().inspect_err(|error| tracing::debug!(index, %error, "failed")).is_err();
-            give_way(|| out.is_full());
-            if out.send(filled).is_err() || failed {
+            if !waiter.send(out, filled) || failed {
                 break;
             }
         }
     }
-}
-
-/// Some microseconds' worth when nothing else wants the core. After that the thread sleeps.
-const YIELDS: usize = 32;
-
-/// Offers this core to another thread a few times while `is_blocked`. The channel would spin first, which
-/// starves the very thread that is waited for when there are more threads than cores.
-fn give_way(is_blocked: impl Fn() -> bool) {
-    (0..YIELDS).take_while(|_| is_blocked()).for_each(|_| thread::yield_now());
 }
 
 enum Supply<P: Producer> {
@@ -105,13 +97,14 @@ pub(super) struct Crew<P: Producer> {
     lanes: Vec<Lane<P>>,
     threads: Vec<JoinHandle<()>>,
     shared: Worker,
+    waiter: Waiter,
 }
 
 impl<P: Producer> Crew<P> {
     pub fn start(producer: &Arc<P>, items: Range<u64>, workers: usize, prefetch: usize) -> Result<Self> {
         let stride = workers.max(1) as u64;
         let shared = Worker { stride, stop: Arc::default(), under_way: Arc::default() };
-        let mut crew = Self { lanes: Vec::new(), threads: Vec::new(), shared };
+        let mut crew = Self { lanes: Vec::new(), threads: Vec::new(), shared, waiter: Waiter::default() };
         for number in 0..stride {
             // Room for all that circulate: the queue, one being filled, and two with the consumer.
             let (home, spares) = bounded(prefetch + 3);
@@ -135,20 +128,21 @@ impl<P: Producer> Crew<P> {
         Ok(crew)
     }
 
-    fn lane(&mut self, index: u64) -> &mut Lane<P> {
-        &mut self.lanes[(index % self.shared.stride) as usize]
+    fn lane(&self, index: u64) -> usize {
+        (index % self.shared.stride) as usize
     }
 
     pub fn is_ready(&self, index: u64) -> bool {
-        match &self.lanes[(index % self.shared.stride) as usize].supply {
+        match &self.lanes[self.lane(index)].supply {
             Supply::Inline(_) => true,
             Supply::Thread(filled, held) => held.is_some() || !filled.is_empty(),
         }
     }
 
     pub fn wait(&mut self, index: u64, timeout: Duration) -> bool {
-        if let Supply::Thread(filled, held @ None) = &mut self.lane(index).supply {
-            match filled.recv_timeout(timeout) {
+        let lane = self.lane(index);
+        if let Supply::Thread(filled, held @ None) = &mut self.lanes[lane].supply {
+            match self.waiter.recv(filled, timeout) {
                 Ok(item) => *held = Some(item),
                 Err(error) => return error == RecvTimeoutError::Disconnected,
             }
@@ -158,17 +152,14 @@ impl<P: Producer> Crew<P> {
 
     pub fn take(&mut self, producer: &P, index: u64) -> Result<Lease<P::Item>> {
         let lane = self.lane(index);
+        let lane = &mut self.lanes[lane];
         let item = match &mut lane.supply {
             Supply::Inline(bench) => bench.fill(producer, index),
-            Supply::Thread(filled, held) => held
-                .take()
-                .or_else(|| {
-                    give_way(|| filled.is_empty());
-                    filled.recv().ok()
-                })
-                .unwrap_or_else(|| {
+            Supply::Thread(filled, held) => {
+                held.take().or_else(|| self.waiter.recv(filled, Duration::MAX).ok()).unwrap_or_else(|| {
                     Err(Error::Panic { step: index, message: "its thread ended early".into() })
-                }),
+                })
+            }
         }?;
         let lease = Lease { item: Some(item), home: Some(lane.home.clone()), index };
         // Written only once, so that the line stays shared in the workers' caches.
