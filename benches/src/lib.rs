@@ -71,7 +71,7 @@ pub fn loader_case(name: &str, config: &Config) -> Result<Case<'static>> {
 }
 
 /// How long a case runs at a time.
-pub const TURN: Duration = Duration::from_millis(200);
+pub const TURN: Duration = Duration::from_millis(100);
 
 /// Runs the cases in turn for `rounds` rounds. Prints each one's median speed, and its median ratio to
 /// the first case in the same round.

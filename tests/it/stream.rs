@@ -174,3 +174,24 @@ fn offsets_past_32_bits_are_exact() {
     let batch = loader.nth(hit.step as usize).unwrap().unwrap();
     assert_eq!(rows(&batch)[hit.row as usize].targets, [1002, 1003, 1004, 1005]);
 }
+
+#[test]
+fn large_batches_are_right_across_stored_types_and_after_late_padding() {
+    let mut tokens: Vec<i64> = (0..4001).collect();
+    tokens[3502] = -100;
+    let mut source = tokenfeed::SourceSettings::new(Vec::from_iter(0..1501u16));
+    source.path.push(Vec::from_iter(1501..2800u32).into());
+    source.path.push(Vec::from_iter(tokens[2800..].iter().map(|&token| token as i32)).into());
+    for keys in ["order=sequential", "order=global"] {
+        let config = with(&small().source(source.clone()).batch_size(100).workers(1).build(), keys);
+        let mut rows = take(&mut Loader::open(&config).unwrap(), 10);
+        rows.sort_by_key(|row| row.ids[0]);
+        for (row, window) in rows.iter().zip(tokens.windows(5).step_by(4)) {
+            let ids = Vec::from_iter(window[..4].iter().map(|&token| token.max(0)));
+            let targets =
+                Vec::from_iter(window.windows(2).map(|pair| if pair[0] < 0 { -100 } else { pair[1] }));
+            assert_eq!((&row.ids, &row.targets), (&ids, &targets));
+        }
+        assert_eq!(rows.len(), 1000);
+    }
+}

@@ -41,6 +41,14 @@ pub(crate) struct Data {
     pub has_mask: bool,
 }
 
+impl Data {
+    /// Whether its spans need only be widened.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.inner_edges.is_none() && !self.has_mask
+    }
+}
+
 impl Track {
     pub fn open(
         corpus: Corpus,

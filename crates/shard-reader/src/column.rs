@@ -1,5 +1,6 @@
 //! An array of integers, wherever it lies. A shard's tokens, mask and document ends are each one.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -30,7 +31,7 @@ pub struct Piece<'a> {
 #[derive(Default)]
 pub struct Scratch {
     lease: Lease,
-    reads: u32,
+    reads: Cell<u32>,
     buffer: Vec<i64>,
     pub(crate) labels: Vec<i64>,
     pub(crate) ids: Vec<i64>,
@@ -146,6 +147,33 @@ impl Column {
         if base == 0 { 0 } else { base + self.locate(at).offset as usize }
     }
 
+    /// All its bytes, if they can be read with no lock, and no look at the file is due.
+    #[inline]
+    fn at_hand<'a>(&'a self, files: &'a Files, lease: &'a Lease, reads: u32) -> Option<&'a [u8]> {
+        match &self.backing {
+            Backing::File(file) if reads < READS_PER_CHECK => files.mapped(file, lease),
+            Backing::Memory(bytes) => Some((**bytes).as_ref()),
+            _ => None,
+        }
+    }
+
+    /// What [`visit`](Self::visit) would give, if that is one piece which lies at hand.
+    #[inline]
+    pub fn in_place<'a>(
+        &'a self,
+        files: &'a Files,
+        at: u64,
+        len: usize,
+        scratch: &'a Scratch,
+    ) -> Option<Piece<'a>> {
+        let reads = scratch.reads.get().wrapping_add(1);
+        let (bytes, cursor) = (self.at_hand(files, &scratch.lease, reads)?, self.locate(at));
+        (cursor.available >= len as u64).then(|| {
+            scratch.reads.set(reads);
+            Piece { bytes: &bytes[cursor.offset as usize..][..len * self.dtype.size()], dtype: self.dtype }
+        })
+    }
+
     /// Calls `f` with the pieces that hold `len` integers from `at` on, which must lie in the column.
     #[inline]
     pub fn visit(
@@ -156,13 +184,10 @@ impl Column {
         scratch: &mut Scratch,
         f: &mut impl FnMut(Piece<'_>),
     ) -> Result<()> {
-        scratch.reads = scratch.reads.wrapping_add(1);
-        let bytes = match &self.backing {
-            Backing::File(file) if scratch.reads < READS_PER_CHECK => files.mapped(file, &scratch.lease),
-            Backing::Memory(bytes) => Some((**bytes).as_ref()),
-            _ => None,
+        scratch.reads.update(|reads| reads.wrapping_add(1));
+        let Some(bytes) = self.at_hand(files, &scratch.lease, scratch.reads.get()) else {
+            return self.visit_pinned(files, at, len, scratch, f);
         };
-        let Some(bytes) = bytes else { return self.visit_pinned(files, at, len, scratch, f) };
         let cursor = self.locate(at);
         let bytes = if cursor.available >= len as u64 {
             &bytes[cursor.offset as usize..][..len * self.dtype.size()]
@@ -195,8 +220,8 @@ impl Column {
         f: &mut dyn FnMut(Piece<'_>),
     ) -> Result<()> {
         let dtype = self.dtype;
-        let check_is_due = scratch.reads >= READS_PER_CHECK;
-        scratch.reads %= READS_PER_CHECK;
+        let check_is_due = scratch.reads.get() >= READS_PER_CHECK;
+        scratch.reads.update(|reads| reads % READS_PER_CHECK);
         let Some(file) = self.file() else {
             let tokens = bytemuck::cast_slice_mut(as_bytes(&mut scratch.buffer, len * 8));
             self.reader()?.read(at, tokens)?;

@@ -10,6 +10,7 @@ use shard_reader::{Dtype, Piece};
 use crate::Element;
 
 const LINE: usize = 64;
+const PAGE: usize = 4096;
 
 /// A vector width that this CPU is known to have.
 #[derive(Clone, Copy, Debug)]
@@ -70,41 +71,25 @@ impl Cpu {
         }
     }
 
-    /// Writes all but the last of the tokens in `piece` to `ids`, and all but the first to `targets`.
-    ///
-    /// For each line read, a line from the address `ahead` on is prefetched: spreading the requests out
-    /// like this is faster than prefetching a whole row at once.
+    /// Writes all but the last of each row's tokens to `ids`, and all but the first to `targets`, row after
+    /// row. Returns the largest token, or `u64::MAX` if one is negative: they are copied as unsigned.
     #[inline]
-    pub fn widen<T: Element>(
-        self,
-        piece: &Piece<'_>,
-        ids: &mut [T],
-        targets: &mut [T],
-        ahead: usize,
-    ) -> Widened {
-        let bytes = piece.bytes;
-        let mut widened = match piece.dtype.size() {
-            1 => self.run(
-                #[inline(always)]
-                || widen::<u8, T, 1, 64>(bytes, ids, targets, ahead),
-            ),
-            2 => self.run(
-                #[inline(always)]
-                || widen::<u16, T, 2, 32>(bytes, ids, targets, ahead),
-            ),
-            4 => self.run(
-                #[inline(always)]
-                || widen::<u32, T, 4, 16>(bytes, ids, targets, ahead),
-            ),
-            _ => self.run(
-                #[inline(always)]
-                || widen::<u64, T, 8, 8>(bytes, ids, targets, ahead),
-            ),
-        };
-        if is_signed(piece.dtype) && widened.largest >> (8 * piece.dtype.size() - 1) != 0 {
-            widened.largest = u64::MAX;
+    pub fn widen<T: Element>(self, dtype: Dtype, rows: &[Row<'_>], ids: &mut [T], targets: &mut [T]) -> u64 {
+        macro_rules! run {
+            ($type:ty, $($size:literal),+) => {
+                self.run(
+                    #[inline(always)]
+                    || widen::<$type, T, $($size),+>(rows, ids, targets),
+                )
+            };
         }
-        widened
+        let largest = match dtype.size() {
+            1 => run!(u8, 1, 64, 16),
+            2 => run!(u16, 2, 32, 16),
+            4 => run!(u32, 4, 16, 16),
+            _ => run!(u64, 8, 8, 8),
+        };
+        if is_signed(dtype) && largest >> (8 * dtype.size() - 1) != 0 { u64::MAX } else { largest }
     }
 }
 
@@ -112,13 +97,20 @@ fn is_signed(dtype: Dtype) -> bool {
     matches!(dtype, Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64)
 }
 
-/// What [`Cpu::widen`] saw. The tokens were read as unsigned, so they are right only if none is negative.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Widened {
-    pub first: u64,
-    pub last: u64,
-    /// `u64::MAX` if a token is negative.
-    pub largest: u64,
+/// Tokens to widen: at least one.
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    pub bytes: &'a [u8],
+    /// For each line read, a line from this address on is prefetched: spreading the requests out like
+    /// this is faster than prefetching a whole row at once.
+    pub ahead: usize,
+}
+
+/// The first and the last token of `piece`, as unsigned.
+pub(crate) fn ends(piece: &Piece<'_>) -> [u64; 2] {
+    let (bytes, size) = (piece.bytes, piece.dtype.size());
+    [&bytes[..size], &bytes[bytes.len() - size..]]
+        .map(|token| token.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
 /// An unsigned integer of `W` bytes.
@@ -139,51 +131,72 @@ macro_rules! stored {
 
 stored!(u8, u16, u32, u64);
 
-/// `N` tokens of `W` bytes make a cache line.
+/// `N` tokens of `W` bytes make a cache line. They are widened `G` at a time, which fit the registers: the
+/// loop is bound by its stores, so each spill shows.
 #[inline(always)]
-fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize>(
-    bytes: &[u8],
-    ids: &mut [T],
-    targets: &mut [T],
-    mut ahead: usize,
-) -> Widened {
-    let tokens = bytes.as_chunks::<W>().0;
-    let pairs = tokens.len() - 1;
-    let (id_tokens, id_rest) = tokens[..pairs].as_chunks::<N>();
-    // If the compiler sees that the two overlap, it loads once and shuffles, which is slower.
-    let (target_tokens, target_rest) = std::hint::black_box(&tokens[1..]).as_chunks::<N>();
-    let (id_lines, ids) = ids[..pairs].as_chunks_mut::<N>();
-    let (target_lines, targets) = targets[..pairs].as_chunks_mut::<N>();
+fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usize>(
+    rows: &[Row<'_>],
+    mut all_ids: &mut [T],
+    mut all_targets: &mut [T],
+) -> u64 {
+    let (mut lanes, mut largest) = ([S::default(); G], S::default());
+    for &Row { bytes, mut ahead } in rows {
+        let tokens = bytes.as_chunks::<W>().0;
+        let (pairs, ids, targets);
+        pairs = tokens.len() - 1;
+        ((ids, all_ids), (targets, all_targets)) =
+            (all_ids.split_at_mut(pairs), all_targets.split_at_mut(pairs));
+        let (id_tokens, id_rest) = tokens[..pairs].as_chunks::<N>();
+        // If the compiler sees that the two overlap, it loads once and shuffles, which is slower.
+        let (target_tokens, target_rest) = std::hint::black_box(&tokens[1..]).as_chunks::<N>();
+        let ((id_lines, ids), (target_lines, targets)) =
+            (ids.as_chunks_mut::<N>(), targets.as_chunks_mut::<N>());
 
-    let mut largest = [S::default(); N];
-    for ((id_tokens, target_tokens), (ids, targets)) in
-        id_tokens.iter().zip(target_tokens).zip(id_lines.iter_mut().zip(target_lines))
-    {
+        for ((id_tokens, target_tokens), (ids, targets)) in
+            id_tokens.iter().zip(target_tokens).zip(id_lines.iter_mut().zip(target_lines))
+        {
+            prefetch(ahead);
+            ahead = ahead.wrapping_add(LINE);
+            for group in 0..N / G {
+                let id_tokens = &id_tokens.as_chunks::<G>().0[group];
+                store::<S, T, W, G>(id_tokens, &mut ids.as_chunks_mut().0[group]);
+                store::<S, T, W, G>(
+                    &target_tokens.as_chunks().0[group],
+                    &mut targets.as_chunks_mut().0[group],
+                );
+                lanes = std::array::from_fn(|i| lanes[i].max(S::load(id_tokens[i])));
+            }
+        }
+        // A row seldom starts on a line, so it reaches into one more.
         prefetch(ahead);
-        ahead = ahead.wrapping_add(LINE);
-        // Copies, so that the compiler need not fear that the stores change them.
-        let (id_tokens, target_tokens) = (*id_tokens, *target_tokens);
-        for i in 0..N {
-            ids[i] = T::wrap(S::load(id_tokens[i]).into());
-        }
-        for i in 0..N {
-            targets[i] = T::wrap(S::load(target_tokens[i]).into());
-        }
-        for i in 0..N {
-            largest[i] = largest[i].max(S::load(id_tokens[i]));
+        largest = largest.max(S::load(tokens[pairs]));
+        for ((&id_token, &target_token), (id, target)) in
+            id_rest.iter().zip(target_rest).zip(ids.iter_mut().zip(targets))
+        {
+            (*id, *target) = (T::wrap(S::load(id_token).into()), T::wrap(S::load(target_token).into()));
+            largest = largest.max(S::load(id_token));
         }
     }
-    // A row seldom starts on a line, so it reaches into one more.
-    prefetch(ahead);
-    let last = S::load(tokens[pairs]);
-    let mut largest = largest.into_iter().fold(last, S::max);
-    for ((&id_token, &target_token), (id, target)) in
-        id_rest.iter().zip(target_rest).zip(ids.iter_mut().zip(targets))
-    {
-        (*id, *target) = (T::wrap(S::load(id_token).into()), T::wrap(S::load(target_token).into()));
-        largest = largest.max(S::load(id_token));
+    lanes.into_iter().fold(largest, S::max).into()
+}
+
+/// All are loaded first, so that the compiler need not fear that the stores change them.
+#[inline(always)]
+fn store<S: Stored<W>, T: Element, const W: usize, const G: usize>(tokens: &[[u8; W]; G], out: &mut [T; G]) {
+    let mut wide = [T::default(); G];
+    for i in 0..G {
+        wide[i] = T::wrap(S::load(tokens[i]).into());
     }
-    Widened { first: S::load(tokens[0]).into(), last: last.into(), largest: largest.into() }
+    *out = wide;
+}
+
+/// Has the CPU look up the pages of `bytes` bytes from `address` on. A random row misses the TLB, and a lone
+/// prefetch that does so stalls the copy for a third of its time. Those of many rows together overlap.
+#[inline(always)]
+pub(crate) fn touch_pages(address: usize, bytes: usize) {
+    prefetch(address);
+    (1..=bytes / PAGE).for_each(|page| prefetch(address + page * PAGE - 1));
+    prefetch(address + bytes - 1);
 }
 
 #[inline(always)]
@@ -228,18 +241,22 @@ mod tests {
     use super::*;
     use crate::order::permutation::stir;
 
-    fn check<T: Element>(cpu: Cpu, piece: &Piece<'_>) {
-        let mut tokens = Vec::new();
-        decode(piece, &mut tokens);
+    /// Every slice ends where its allocation does, so that valgrind sees a step past it.
+    fn check<T: Element>(cpu: Cpu, piece: &Piece<'_>, tokens: &[i64], shift: usize) {
         let pairs = tokens.len() - 1;
-        // One place more than needed, which must stay as it is.
-        let (mut ids, mut targets) = (vec![T::wrap(77); pairs + 1], vec![T::wrap(77); pairs + 1]);
-        let widened = cpu.widen(piece, &mut ids, &mut targets, 0);
+        let (mut ids, mut targets) =
+            (vec![T::wrap(77); shift + 2 * pairs], vec![T::wrap(77); shift + 2 * pairs]);
+        let rows = [0, usize::MAX].map(|ahead| Row { bytes: piece.bytes, ahead });
+        let largest = cpu.widen(piece.dtype, &rows, &mut ids[shift..], &mut targets[shift..]);
         if tokens.iter().any(|&token| token < 0) {
-            return assert!(widened.largest >= 1 << 63);
+            return assert!(largest >= 1 << 63);
         }
         let expected = |tokens: &[i64]| -> Vec<T> {
-            tokens.iter().chain([&77]).map(|&token| T::wrap(token as u64)).collect()
+            [&vec![77; shift], tokens, tokens]
+                .concat()
+                .into_iter()
+                .map(|token| T::wrap(token as u64))
+                .collect()
         };
         assert_eq!(
             (ids, targets),
@@ -247,30 +264,37 @@ mod tests {
             "{cpu:?} {}",
             piece.dtype
         );
-        let largest = *tokens.iter().max().unwrap() as u64;
-        assert_eq!(widened, Widened { first: tokens[0] as u64, last: tokens[pairs] as u64, largest });
+        assert_eq!(largest, *tokens.iter().max().unwrap() as u64);
+        assert_eq!(ends(piece), [tokens[0] as u64, tokens[pairs] as u64]);
+    }
+
+    /// Past two whole lines and a ragged end for every type, from `shifts` places in a line.
+    fn check_all(shifts: usize) {
+        use Dtype::*;
+        for dtype in [U8, I8, U16, I16, U32, I32, U64, I64] {
+            let size = dtype.size();
+            for (len, shift) in
+                (1..=3 * LINE / size + 1).flat_map(|len| (0..shifts).map(move |shift| (len, shift)))
+            {
+                let random = |salt: usize| stir(salt as u64, (len * LINE + shift) as u64) >> 57;
+                let mut bytes: Box<[u8]> = (0..shift + len * size).map(|i| random(i) as u8).collect();
+                if (len + shift) % 2 == 1 {
+                    // The top bit of one token: a sign, or a large value.
+                    bytes[shift + (random(len) as usize * len / 128 + 1) * size - 1] |= 0x80;
+                }
+                let (piece, mut tokens) = (Piece { bytes: &bytes[shift..], dtype }, Vec::new());
+                decode(&piece, &mut tokens);
+                for cpu in Cpu::all() {
+                    check::<i64>(cpu, &piece, &tokens, shift % 8);
+                    check::<i32>(cpu, &piece, &tokens, shift % 16);
+                    check::<u32>(cpu, &piece, &tokens, shift % 16);
+                }
+            }
+        }
     }
 
     #[test]
     fn every_width_equals_the_scalar_twin_at_every_length_and_alignment() {
-        use Dtype::*;
-        for dtype in [U8, I8, U16, I16, U32, I32, U64, I64] {
-            for (len, shift) in (1..=140).flat_map(|len| (0..8).map(move |shift| (len, shift))) {
-                let mut bytes: Vec<u8> = (0..shift + len * dtype.size())
-                    .map(|i| (stir(i as u64, len as u64) >> 57) as u8)
-                    .collect();
-                if shift % 2 == 1 {
-                    // The top bit of one token: a sign, or a large value.
-                    bytes[shift + (stir(len as u64, shift as u64) as usize % len + 1) * dtype.size() - 1] |=
-                        0x80;
-                }
-                let piece = Piece { bytes: &bytes[shift..], dtype };
-                for cpu in Cpu::all() {
-                    check::<i64>(cpu, &piece);
-                    check::<i32>(cpu, &piece);
-                    check::<u32>(cpu, &piece);
-                }
-            }
-        }
+        check_all(if cfg!(debug_assertions) { 8 } else { LINE });
     }
 }

@@ -1,9 +1,10 @@
-//! Turns positions into ids and targets: `plan` finds the tokens, `span` and `kernel` copy them, and
-//! `extras` adds the rest. Once its vectors have grown to size, a [`Filler`] allocates nothing.
+//! Turns positions into ids and targets: `plan` finds the tokens, `plain` or `span` has `kernel`
+//! copy them, and `extras` adds the rest. Once its vectors have grown to size, a [`Filler`] allocates nothing.
 
 mod buffers;
 mod extras;
 mod kernel;
+mod plain;
 mod plan;
 mod read_ahead;
 mod span;
@@ -25,6 +26,8 @@ use crate::{Element, Result};
 
 /// How many tokens ahead the cache is prefetched: far enough to hide a miss, near enough to stay cached.
 const PREFETCH_TOKENS: usize = 1024;
+/// The reads whose pages are looked up together, and that may go through the kernel together.
+const GROUP: usize = 32;
 
 /// The steps that one worker fills, which it may therefore read ahead for.
 #[derive(Clone, Copy)]
@@ -44,6 +47,7 @@ pub(crate) struct Filler<T> {
     next: Plan,
     copier: Copier<T>,
     read_ahead: ReadAhead,
+    tries_plain: bool,
 }
 
 impl<T: Element> Filler<T> {
@@ -53,7 +57,7 @@ impl<T: Element> Filler<T> {
             copier.scratch = Scratch::with_cancel(cancel);
         }
         let (planner, plan, next, read_ahead) = Default::default();
-        Self { planner, plan, next, copier, read_ahead }
+        Self { planner, plan, next, copier, read_ahead, tries_plain: true }
     }
 
     /// Fills `buffers` with `positions` and then padding, but for the extras that follow from the targets.
@@ -116,34 +120,54 @@ impl<T: Element> Filler<T> {
     ) -> Result<()> {
         let (seq_len, reads, copier) = (run.seq_len, &self.plan.reads, &mut self.copier);
         let distance = PREFETCH_TOKENS.div_ceil(seq_len).min(8);
+        // With nothing to prefetch, aim at memory that is at hand: misses of the TLB are not free.
+        let near = ids.as_ptr().addr();
+        let later = |i: usize| {
+            let later = reads.get(i + distance).or_else(|| self.next.reads.get(i + distance - reads.len()));
+            later.filter(|later| later.address != 0)
+        };
+        let ahead = |i: usize| later(i).map_or(near, |later| later.address);
         let wants_segments = segments.are_wanted();
         segments.clear();
-        let mut i = 0;
-        for (row, (ids, targets)) in
-            ids.chunks_exact_mut(seq_len).zip(targets.chunks_exact_mut(seq_len)).enumerate()
-        {
+        let (rows, mut row, mut i, mut touched) = (ids.len() / seq_len, 0, 0, 0);
+        while row < rows {
+            if i >= touched {
+                touched = reads.len().min(i + GROUP);
+                (i..touched).filter_map(later).for_each(|read| kernel::touch_pages(read.address, read.bytes));
+            }
+            let (ids, targets) = (&mut ids[row * seq_len..], &mut targets[row * seq_len..]);
+            if !wants_segments && self.tries_plain {
+                match plain::copy(copier, run, &reads[i..touched], row, |j| ahead(i + j), ids, targets) {
+                    Some(0) => {}
+                    Some(count) => {
+                        (row, i) = (row + count, i + count);
+                        continue;
+                    }
+                    // Stored padding is seldom alone, and would have every row copied twice.
+                    None => self.tries_plain = false,
+                }
+            }
             let mut at = 0;
             copier.documents.clear();
             while let Some(read) = reads.get(i).filter(|read| read.row as usize == row) {
-                let later =
-                    reads.get(i + distance).or_else(|| self.next.reads.get(i + distance - reads.len()));
-                // With nothing to prefetch, aim at memory that is at hand: misses of the TLB are not free.
-                let ahead = later
-                    .map(|later| later.address)
-                    .filter(|&address| address != 0)
-                    .unwrap_or(ids.as_ptr().addr());
                 let places = at..at + read.span.ids;
                 let data = run.tracks[read.source as usize].live().1;
-                copier.copy(data, read, at, &mut ids[places.clone()], &mut targets[places.clone()], ahead)?;
+                copier.copy(
+                    data,
+                    read,
+                    at,
+                    &mut ids[places.clone()],
+                    &mut targets[places.clone()],
+                    ahead(i),
+                )?;
                 (at, i) = (places.end, i + 1);
             }
-            if at < seq_len {
-                ids[at..].fill(copier.rules.pad);
-                targets[at..].fill(copier.rules.ignore);
-            }
+            ids[at..seq_len].fill(copier.rules.pad);
+            targets[at..seq_len].fill(copier.rules.ignore);
             if wants_segments {
                 segments.add_row(copier.cpu, row * seq_len..(row + 1) * seq_len, &copier.documents);
             }
+            row += 1;
         }
         Ok(())
     }

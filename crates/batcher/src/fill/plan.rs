@@ -19,6 +19,8 @@ pub(crate) struct Read {
     pub place: Place,
     /// For cache prefetch; 0 if it is not mapped.
     pub address: usize,
+    /// How far its tokens reach from there, if they are contiguous.
+    pub bytes: usize,
 }
 
 /// The reads that make up some consecutive positions.
@@ -76,6 +78,7 @@ impl Planner {
                         source: pick.source,
                         place,
                         address: data.source.address(place),
+                        bytes: span.len() * data.source.dtype().size(),
                     });
                 }
             });

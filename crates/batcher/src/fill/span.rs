@@ -5,7 +5,7 @@ use std::ops::Range;
 use shard_reader::{Edges, Scratch};
 
 use super::extras::find_all;
-use super::kernel::{Cpu, decode};
+use super::kernel::{Cpu, Row, decode, ends};
 use super::plan::Read;
 use crate::layout::Last;
 use crate::track::Data;
@@ -20,7 +20,7 @@ pub(crate) struct Rules<T> {
     pub pad: T,
     pub ignore: T,
     /// Every token must be below this.
-    limit: u64,
+    pub limit: u64,
     vocab_size: Option<u64>,
     mask_across_documents: bool,
 }
@@ -114,7 +114,7 @@ impl<T: Element> Copier<T> {
         ahead: usize,
     ) -> Result<()> {
         let is_valid = self.widen(data, read, ids, targets, ahead)? < self.rules.limit;
-        if is_valid && read.span.last == Last::Next && data.inner_edges.is_none() && !data.has_mask {
+        if is_valid && read.span.last == Last::Next && data.is_plain() {
             self.documents.push(at..at + ids.len());
             return Ok(());
         }
@@ -190,20 +190,16 @@ impl<T: Element> Copier<T> {
             if count == 0 {
                 return;
             }
-            let widened = cpu.widen(
-                &piece,
-                &mut ids[done.min(len - 1)..],
-                &mut targets[done.min(len - 1)..],
-                ahead + done * piece.dtype.size(),
-            );
+            let row = Row { bytes: piece.bytes, ahead: ahead + done * piece.dtype.size() };
+            largest = cpu.widen(piece.dtype, &[row], &mut ids[done..], &mut targets[done..]).max(largest);
+            let [first, last] = ends(&piece);
             if done > 0 {
-                targets[done - 1] = T::wrap(widened.first);
+                targets[done - 1] = T::wrap(first);
             }
             done += count;
             if let Some(id) = ids.get_mut(done - 1) {
-                *id = T::wrap(widened.last);
+                *id = T::wrap(last);
             }
-            largest = widened.largest.max(largest);
         })?;
         Ok(largest)
     }

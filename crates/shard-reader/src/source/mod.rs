@@ -146,6 +146,7 @@ impl Source {
     }
 
     /// A shard's whole path, for errors.
+    #[doc(hidden)]
     pub fn path(&self, shard: usize) -> String {
         self.shards[shard].to_string()
     }
@@ -166,6 +167,7 @@ impl Source {
     }
 
     /// The tokenizer, if a manifest names one.
+    #[doc(hidden)]
     pub fn tokenizer(&self) -> Option<TokenizerId> {
         self.facts.tokenizer.clone()
     }
@@ -181,9 +183,16 @@ impl Source {
     }
 
     /// Where document edges come from: an index, else `eos_id`, else `bos_id`.
+    #[doc(hidden)]
     pub fn edges(&self) -> Option<Edges> {
         let index = self.is_indexed.then_some(Edges::Index);
         index.or(self.eos_id().map(Edges::Eos)).or(self.bos_id().map(Edges::Bos))
+    }
+
+    /// Those of [`SourceOptions::shared_excludes`](crate::SourceOptions) that name none of its shards.
+    #[doc(hidden)]
+    pub fn unmatched_excludes(&self) -> &[String] {
+        &self.facts.unmatched
     }
 
     /// Whether a mask says which tokens are trained on.
@@ -197,6 +206,7 @@ impl Source {
     /// # Panics
     /// If `token` is not below [`token_count`](Self::token_count).
     #[inline]
+    #[doc(hidden)]
     pub fn place(&self, token: u64) -> Place {
         assert!(token < self.count, "the token lies past the end of the source");
         let run = self.runs.find(token);
@@ -205,9 +215,19 @@ impl Source {
 
     /// The address of that token if it is mapped now or in memory, else 0. Good only as a prefetch hint.
     #[inline]
+    #[doc(hidden)]
     pub fn address(&self, place: Place) -> usize {
         let spec = self.specs.get(place.shard).filter(|spec| place.offset < spec.count);
         spec.map_or(0, |spec| spec.tokens.address(place.offset))
+    }
+
+    /// What [`visit`](Self::visit) would give, if that is one piece of a map or of memory.
+    #[inline]
+    #[doc(hidden)]
+    pub fn in_place<'a>(&'a self, place: Place, len: usize, scratch: &'a Scratch) -> Option<Piece<'a>> {
+        let spec =
+            self.specs.get(place.shard).filter(|spec| len > 0 && place.offset + len as u64 <= spec.count)?;
+        spec.tokens.in_place(&self.files, place.offset, len, scratch)
     }
 
     /// Calls `f` with consecutive pieces that cover `len` tokens from `place`, across shards and records.
@@ -215,6 +235,7 @@ impl Source {
     /// Contiguous tokens come as one piece, and a hole is an error. While all the files of the [`Store`]
     /// fit `max_open_shards`, reading a mapped one takes no lock and allocates nothing.
     #[inline]
+    #[doc(hidden)]
     pub fn visit(
         &self,
         place: Place,
@@ -269,6 +290,7 @@ impl Source {
     }
 
     /// Fills `out` with a flag for each token from `start` on: 1 if it is trained on, else 0.
+    #[doc(hidden)]
     pub fn read_mask(&self, start: u64, mut out: &mut [u8], scratch: &mut Scratch) -> Result<()> {
         for (shard, part) in self.parts(self.check_inside(start, out.len())?) {
             let (front, rest) = out.split_at_mut((part.end - part.start) as usize);
@@ -308,12 +330,14 @@ impl Source {
     }
 
     /// Whether reading that token would wait for a disk or a network.
+    #[doc(hidden)]
     pub fn is_cold(&self, token: u64) -> bool {
         let mut parts = self.parts(token..token.saturating_add(1));
         parts.any(|(shard, part)| self.specs[shard].tokens.is_cold(&self.files, part.start))
     }
 
     /// Starts fetching exactly these tokens and their mask, without waiting. Ignores holes and errors.
+    #[doc(hidden)]
     pub fn advise(&self, tokens: Range<u64>) {
         for (shard, part) in self.parts(tokens) {
             let spec = &self.specs[shard];
