@@ -175,6 +175,19 @@ fn an_excluded_shard_keeps_its_place_and_its_samples_become_padding() {
 }
 
 #[test]
+fn a_shard_that_every_source_excludes_need_be_in_only_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let (a, b) = (
+        counting(&folder.path().join("a"), 1000, &[9]),
+        counting(&folder.path().join("b"), 2000, &[5, 4, 4]),
+    );
+    let config = small().weighted("a", a, 1.0).weighted("b", b, 1.0).build();
+    let rows = take(&mut Loader::open(&with(&config, "exclude=shard_1.bin")).unwrap(), 8);
+    assert!(rows.iter().any(|row| row.ids == [2004, 2009, 2010, 2011]));
+    refused(Loader::open(&with(&config, "exclude=shard_7.bin")), &["exclude", "shard_7.bin"]);
+}
+
+#[test]
 fn a_shard_excluded_from_the_start_is_left_out_but_documents_cannot_lose_one_later() {
     let data = Data::new();
     let config = small().source(SourceSettings::new(data.0.path().join("a"))).build();

@@ -49,20 +49,16 @@ impl Corpus {
     pub(crate) fn open_in(settings: &Settings, store: &Store, saved: Option<&State>) -> Result<Vec<Self>> {
         limits::check(settings)?;
         check_names(&settings.sources)?;
-        let open = |source| Self::open(source, &settings.defaults, store, saved);
+        let open = |source| Self::open(source, settings, store, saved);
         let all = settings.sources.iter().map(open).collect::<Result<Vec<_>>>()?;
+        check_excludes(&settings.sources, &all)?;
         check_tokenizers(&all)?;
         Ok(all)
     }
 
-    fn open(
-        own: &SourceSettings,
-        defaults: &SourceSettings,
-        store: &Store,
-        saved: Option<&State>,
-    ) -> Result<Self> {
-        let name = source_name(own);
-        let mut options = source_options(own, defaults);
+    fn open(own: &SourceSettings, settings: &Settings, store: &Store, saved: Option<&State>) -> Result<Self> {
+        let (name, defaults) = (source_name(own), &settings.defaults);
+        let mut options = source_options(own, settings);
         let layout = own.layout.or(defaults.layout);
         let by_document = matches!(layout, Some(Layout::Documents | Layout::BestFit));
         let known = saved.and_then(|saved| saved.sources.iter().find(|source| source.name == name));
@@ -124,8 +120,7 @@ pub fn verify(settings: &impl AsRef<Settings>) -> Result<Vec<(String, Report)>> 
     check_names(&settings.sources)?;
     let store = store(settings)?;
     let report = |source| {
-        let report =
-            shard_reader::verify(&source_options(source, &settings.defaults), &store, settings.vocab_size)?;
+        let report = shard_reader::verify(&source_options(source, settings), &store, settings.vocab_size)?;
         Ok((source_name(source).to_owned(), report))
     };
     settings.sources.iter().map(report).collect()
@@ -151,12 +146,14 @@ pub(crate) fn no_edges(source: &str, wanted_by: &str) -> Error {
     Error::setting(wanted_by, problem)
 }
 
-fn source_options(own: &SourceSettings, defaults: &SourceSettings) -> SourceOptions {
-    let mut options = SourceOptions::default();
-    options.inputs = own.path.clone();
+fn source_options(own: &SourceSettings, settings: &Settings) -> SourceOptions {
+    let (mut options, defaults) = (SourceOptions::default(), &settings.defaults);
+    options.path = own.path.clone();
     options.base_dir = own.base_dir.clone();
     options.range = own.range.clone();
     options.exclude = own.exclude.clone();
+    let is_shared = |name: &&String| excluders(&settings.sources, name) > 1;
+    options.shared_excludes = own.exclude.iter().filter(is_shared).cloned().collect();
     options.format = own.format.or(defaults.format);
     options.dtype = own.dtype;
     options.default_dtype = defaults.dtype;
@@ -166,6 +163,19 @@ fn source_options(own: &SourceSettings, defaults: &SourceSettings) -> SourceOpti
     options.eos_id = own.eos_id.or(defaults.eos_id);
     options.bos_id = own.bos_id.or(defaults.bos_id);
     options
+}
+
+fn excluders(sources: &[SourceSettings], shard: &String) -> usize {
+    sources.iter().filter(|source| source.exclude.contains(shard)).count()
+}
+
+/// A flag gives every source the same `exclude`, and then one of them having the shard is enough.
+fn check_excludes(sources: &[SourceSettings], all: &[Corpus]) -> Result<()> {
+    let misses = |name| all.iter().filter(|corpus| corpus.source.unmatched_excludes().contains(name)).count();
+    let mut unmatched = all.iter().flat_map(|corpus| corpus.source.unmatched_excludes());
+    unmatched.find(|&name| misses(name) == excluders(sources, name)).map_or(Ok(()), |name| {
+        Err(Error::setting("exclude", format!("no shard is named {name:?}; correct the name or remove it")))
+    })
 }
 
 fn check_names(sources: &[SourceSettings]) -> Result<()> {

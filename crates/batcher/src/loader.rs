@@ -12,7 +12,7 @@ use crate::pool::{Lease, Pool, Producer, Worker};
 use crate::{Batch, BatchMut, BoxError, Element, Error, Result, Settings, Stream, limits};
 
 /// What a worker's queue holds by default. Longer queues fall out of the cache before they are read.
-const QUEUE_BYTES: u64 = 4 << 20;
+const QUEUE_BYTES: u64 = 3 << 20;
 
 type Transform<T> = dyn Fn(&mut BatchMut<'_, T>) -> Result<(), BoxError> + Send + Sync;
 
@@ -94,6 +94,7 @@ impl Loader {
     }
 
     /// Continues on a changed course; see [`Stream::resume_with_change`].
+    #[doc(alias = "allow_change")]
     pub fn resume_with_change(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
         Self::from_stream(Stream::resume_with_change(settings, checkpoint)?)
     }

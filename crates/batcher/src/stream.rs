@@ -39,6 +39,7 @@ impl Stream {
 
     /// Like [`resume`](Self::resume) with `allow_change`: it also accepts new weights, sources added or
     /// removed, and shards excluded. Later checkpoints remember the change, and resume without it.
+    #[doc(alias = "allow_change")]
     pub fn resume_with_change(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
         Self::of(Arc::new(Run::open(
             settings.as_ref(),

@@ -54,7 +54,7 @@ pub struct Report {
     heap_bytes: Option<u64>,
     /// Resident pages of files, which the system can take back.
     mapped_bytes: Option<u64>,
-    buffer_bytes: u64,
+    bytes_held: u64,
     open_shards: usize,
 }
 
@@ -89,7 +89,7 @@ impl Args {
         if let Some((median, worst)) = report.median_wait_seconds.zip(report.worst_wait_seconds) {
             say!("wait a step  {:.3} ms at the median, {:.3} ms at worst", median * 1e3, worst * 1e3)?;
         }
-        say!("heap         {}, with {} of batches", mib(report.heap_bytes), mib(Some(report.buffer_bytes)))?;
+        say!("heap         {}, with {} of batches", mib(report.heap_bytes), mib(Some(report.bytes_held)))?;
         Ok(say!("mapped       {} (page cache, which the system can take back)", mib(report.mapped_bytes))?)
     }
 }
@@ -134,7 +134,7 @@ pub fn measure<T: Element>(
         worst_wait_seconds: waits.last().map(Duration::as_secs_f64),
         heap_bytes: resident("RssAnon:"),
         mapped_bytes: resident("RssFile:").map(|bytes| bytes + resident("RssShmem:").unwrap_or(0)),
-        buffer_bytes: stats.bytes_held,
+        bytes_held: stats.bytes_held,
         open_shards: stats.open_shards,
     })
 }

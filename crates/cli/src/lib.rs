@@ -17,7 +17,7 @@ mod verify;
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -55,6 +55,8 @@ enum Command {
     Explain(explain::Explain),
     /// Show the steps that train on a token
     Find(explain::Find),
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command line `args`, which leaves out the program's name, and returns the exit status.
@@ -80,6 +82,7 @@ pub fn run(program: &[OsString], args: impl IntoIterator<Item = OsString>) -> u8
         Command::Plan(args) => args.run(),
         Command::Explain(args) => args.run(),
         Command::Find(args) => args.run(),
+        Command::Completions { shell } => completions(shell),
     };
     match result.and_then(|()| Ok(io::stdout().flush()?)) {
         Ok(()) => 0,
@@ -95,6 +98,13 @@ pub fn run(program: &[OsString], args: impl IntoIterator<Item = OsString>) -> u8
             1
         }
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // Into memory first, since the generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tokenfeed", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 /// Warnings and progress, or what `RUST_LOG` asks for.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyString};
-use tokenfeed::build::{BuildOptions, Builder, Document, Eos, Event, Existing, Tokenizer};
+use tokenfeed::build::{BuildOptions, Builder, Document, Event, Existing, Tokenizer};
 
 use crate::error::Failure;
 use crate::process::interruptible;
@@ -46,11 +46,7 @@ impl Options {
             (false, true) => Existing::Overwrite,
             (false, false) => Existing::Refuse,
         };
-        options.eos = match (self.eos_id, self.eos_count) {
-            (Some(_), 0) => Err(Failure::setting("eos_id: is set, but eos_count is 0; remove one of them"))?,
-            (None, 0) => Eos::Off,
-            (id, count) => Eos::On { id, count },
-        };
+        (options.eos_id, options.eos_count) = (self.eos_id, Some(self.eos_count));
         options.out_dtype = self.out_dtype.map(|dtype| word("out_dtype", &dtype)).transpose()?;
         options.out_format = word("out_format", &self.out_format)?;
         (options.bos_id, options.strip, options.skip_bad) = (self.bos_id, self.strip, self.skip_bad);

@@ -152,7 +152,7 @@ into_input!(Tokens => Memory, Arc<dyn Shard> => Shard);
 #[non_exhaustive]
 pub struct SourceOptions {
     /// The parts, joined in this order.
-    pub inputs: Vec<Input>,
+    pub path: Vec<Input>,
     /// The tokens to keep.
     pub range: TokenRange,
     /// The files' format, if it is not to be recognised by content.
@@ -166,7 +166,7 @@ pub struct SourceOptions {
     /// Empty for the format's default mask; `["none"]`; one column's name; or files, folders and globs
     /// that run parallel to the shards.
     pub mask: Vec<String>,
-    /// What relative inputs and mask files are relative to. It is never itself read as a glob.
+    /// What relative paths and mask files are relative to. It is never itself read as a glob.
     pub base_dir: Option<PathBuf>,
     /// The width of the rows, for files that hold rows and do not say so.
     pub row_len: Option<u64>,
@@ -174,10 +174,13 @@ pub struct SourceOptions {
     pub eos_id: Option<u64>,
     /// The token that begins a document.
     pub bos_id: Option<u64>,
-    /// Names, or ends of paths, of shards that are never opened. One that matches nothing is an error,
-    /// unless `known` has entries.
+    /// Names, or ends of paths, of shards that are never opened. One that matches nothing is an error.
     pub exclude: Vec<String>,
     /// Each shard's name and token count, from a checkpoint. An excluded shard found here keeps its place
-    /// as a hole; other excluded shards are left out.
+    /// as a hole; other excluded shards are left out, and need not exist any more.
+    #[doc(hidden)]
     pub known: Vec<(String, u64)>,
+    /// Names in `exclude` that other sources have too, so that they need match nothing here.
+    #[doc(hidden)]
+    pub shared_excludes: Vec<String>,
 }

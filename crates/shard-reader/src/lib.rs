@@ -8,7 +8,7 @@
 //! use shard_reader::{Source, SourceOptions, Store, StoreOptions};
 //!
 //! let mut options = SourceOptions::default();
-//! options.inputs = vec![vec![1u16, 2, 3].into(), vec![4u32, 5].into()]; // or "data/train".into()
+//! options.path = vec![vec![1u16, 2, 3].into(), vec![4u32, 5].into()]; // or "data/train".into()
 //! let source = Source::open(&options, &Store::new(&StoreOptions::default())?)?;
 //!
 //! let mut tokens = [0; 3];
@@ -20,6 +20,8 @@
 //! Inside, `listing` finds the files, and `formats` describes each as columns of integers: its tokens,
 //! mask and document ends. Columns are read through the `pool` of open files, and every byte of data comes
 //! through `storage`.
+//!
+//! Items hidden from these docs serve tokenfeed's other crates, and may change in any release.
 
 #![allow(clippy::mutable_key_type, reason = "a location compares its site by address, not by its state")]
 
@@ -51,10 +53,15 @@ mod store;
 mod system;
 mod work;
 
-pub use column::{Piece, Scratch};
 pub use error::{Error, Result};
 pub use input::{Input, Shard, SourceOptions, Tokens};
 pub use kinds::{Dtype, Format, Io};
 pub use range::TokenRange;
-pub use source::{Edges, Place, Report, ShardInfo, ShardPrint, Source, TokenizerId, verify};
-pub use store::{Store, StoreOptions, Words};
+pub use source::{Report, ShardInfo, Source, verify};
+pub use store::{Store, StoreOptions};
+#[doc(hidden)]
+pub use {
+    column::{Piece, Scratch},
+    source::{Edges, Place, ShardPrint, TokenizerId},
+    store::Words,
+};

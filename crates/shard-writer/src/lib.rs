@@ -36,7 +36,7 @@ mod tokenizer;
 pub use builder::Builder;
 pub use error::{Error, Result};
 pub use input::Document;
-pub use options::{BuildOptions, Eos, Existing, InputFormat, Part, Split};
+pub use options::{BuildOptions, Existing, InputFormat, Part, Split};
 pub use report::{BadRecord, Event, Progress, Summary};
 pub use shard_reader::manifest::ShardFormat;
 pub use tokenizer::Tokenizer;

@@ -20,11 +20,13 @@ pub struct BuildOptions {
     pub column: Option<String>,
     /// What makes a document in plain text.
     pub split: Split,
-    /// How to read token files: `dtype`, `format`, `mask`, `range` and `exclude`. Its `inputs`,
+    /// How to read token files: `dtype`, `format`, `mask`, `range` and `exclude`. Its `path`,
     /// `column`, `eos_id` and `bos_id` are replaced by this build's.
     pub source: SourceOptions,
-    /// The token that ends each document of text.
-    pub eos: Eos,
+    /// The token that ends each document of text; the tokenizer's when unset. With ids, it is only recorded.
+    pub eos_id: Option<u32>,
+    /// How many end tokens follow each document of text, from 0 to 1,024. Unset, it is 1.
+    pub eos_count: Option<u32>,
     /// A token to put before each document of text. With ids, it is only recorded.
     pub bos_id: Option<u32>,
     /// Trims white space from both ends of each document.
@@ -48,28 +50,6 @@ pub struct BuildOptions {
     pub part: Option<Part>,
     /// Threads that tokenize; one a core when unset. It never changes the output.
     pub threads: Option<usize>,
-}
-
-/// The token that ends each document of text. Ids are stored as they are, so for them an id is
-/// only recorded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Eos {
-    /// No end token.
-    Off,
-    /// `count` copies of `id`, or of the tokenizer's own end token.
-    On {
-        /// Overrules the tokenizer's end token.
-        id: Option<u32>,
-        /// How many to add, from 1 to 1,024.
-        count: u32,
-    },
-}
-
-impl Default for Eos {
-    fn default() -> Self {
-        Self::On { id: None, count: 1 }
-    }
 }
 
 /// What to do about a dataset that is already in the output folder.

@@ -8,7 +8,7 @@ use shard_reader::Dtype;
 use shard_reader::manifest::{self, Manifest, TokenizerEntry};
 
 use crate::input::Content;
-use crate::{BuildOptions, Eos, Error, Result, ShardFormat, Split, Tokenizer};
+use crate::{BuildOptions, Error, Result, ShardFormat, Split, Tokenizer};
 
 const DEFAULT_SHARD_TOKENS: u64 = 100_000_000;
 const MAX_EOS_COUNT: u32 = 1024;
@@ -54,8 +54,9 @@ pub(crate) fn check(options: &BuildOptions) -> Result<()> {
     within("--token-limit", options.token_limit, u64::MAX)?;
     within("--row-len", options.row_len, MAX_ROW_LEN)?;
     within("--threads", options.threads.map(|threads| threads as u64), MAX_THREADS as u64)?;
-    if let Eos::On { count, .. } = options.eos {
-        within("--eos-count", Some(count.into()), MAX_EOS_COUNT.into())?;
+    within("--eos-count", options.eos_count.filter(|&count| count > 0).map(u64::from), MAX_EOS_COUNT.into())?;
+    if options.eos_id.is_some() && options.eos_count == Some(0) {
+        return Err(Error::option("--eos-id", "is set, but --eos-count is 0; remove one of them"));
     }
     if options.part.is_some() && options.token_limit.is_some() {
         let problem = "parts do not know each other's tokens; drop --part, or limit the loader with `range`";
@@ -180,7 +181,10 @@ fn end_tokens(
     content: &Content,
     tokenizer: &Tokenizer,
 ) -> Result<(Option<u64>, Vec<u32>)> {
-    let Eos::On { id, count } = options.eos else { return Ok((content.eos_id, Vec::new())) };
+    let (id, count) = (options.eos_id, options.eos_count.unwrap_or(1));
+    if count == 0 {
+        return Ok((content.eos_id, Vec::new()));
+    }
     if content.holds_ids && count > 1 {
         return Err(Error::option("--eos-count", "the input holds ids, which are stored as they are"));
     }

@@ -43,7 +43,7 @@ pub use shard_writer as build;
 /// The stored tokens themselves, with no samples cut from them.
 pub mod data {
     pub use batcher::{Corpus, verify};
-    pub use shard_reader::{Error, Report, ShardInfo, Source, SourceOptions, Store, StoreOptions};
+    pub use shard_reader::{Error, Report, ShardInfo, Source, SourceOptions};
 }
 
 /// Answers about data, runs and checkpoints.

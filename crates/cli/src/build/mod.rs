@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use tokenfeed::build::{
-    BuildOptions, Builder, Eos, Existing, InputFormat, Part, ShardFormat, Split, Summary, Tokenizer,
+    BuildOptions, Builder, Existing, InputFormat, Part, ShardFormat, Split, Summary, Tokenizer,
 };
 use tokenfeed::{Dtype, Format, TokenRange};
 
@@ -133,8 +133,8 @@ impl Args {
         options.source.mask.clone_from(&self.mask);
         options.source.range = self.range.clone().unwrap_or_default();
         options.source.exclude.clone_from(&self.exclude);
-        let has_eos = !self.no_eos && self.eos_count > 0;
-        options.eos = if has_eos { Eos::On { id: self.eos_id, count: self.eos_count } } else { Eos::Off };
+        options.eos_id = self.eos_id;
+        options.eos_count = Some(if self.no_eos { 0 } else { self.eos_count });
         options.bos_id = self.bos_id;
         options.strip = self.strip;
         options.row_len = self.row_len;

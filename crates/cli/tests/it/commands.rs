@@ -153,3 +153,16 @@ fn twenty_thousand_shards_stream_with_256_descriptors() {
         assert!(ids.into_iter().flatten().eq(1000..1000 + 39 * 1025));
     }
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let complete = |line: &str| {
+        let output = Sandbox::new().shell(&format!(
+            r#"source <($0 completions bash); COMP_WORDS=({line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+               _tokenfeed tokenfeed "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[@]}}""#
+        ));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert_eq!(complete("tokenfeed exp"), "explain\n");
+    assert_eq!(complete("tokenfeed dump data --seq"), "--seq-len\n");
+}

@@ -60,6 +60,7 @@ pub(super) fn catalog(
     Ok(Some(Catalog {
         shards: shards.into_iter().map(candidate).collect(),
         facts: Facts {
+            unmatched: Vec::new(),
             tokenizer: tokenizer.map(|entry| TokenizerId { name: entry.name, digest: entry.digest }),
             eos_id,
             bos_id,
@@ -103,7 +104,6 @@ impl Dataset {
         let column = |name: &str, size, dtype| {
             let location = name
                 .strip_prefix("index/")
-                .filter(|name| !name.starts_with('/'))
                 .map_or_else(|| self.folder.join(name), |name| self.index_folder.join(name));
             check_size(&location, size)
                 .map(|()| Column::flat(DataFile::unopened(location, size, None), 0, dtype))

@@ -103,6 +103,8 @@ pub(crate) struct Facts {
     pub tokenizer: Option<TokenizerId>,
     pub eos_id: Option<u64>,
     pub bos_id: Option<u64>,
+    /// The shared excludes that name none of its shards.
+    pub unmatched: Vec<String>,
 }
 
 /// The shards that a folder's own index lists, in its order.

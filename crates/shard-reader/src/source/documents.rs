@@ -6,7 +6,6 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{Edges, Source};
 use crate::column::Scratch;
-use crate::index::are_ends;
 use crate::work::{self, Progress, percent};
 use crate::{Result, Words};
 
@@ -26,6 +25,7 @@ struct Marks {
 impl Source {
     /// Appends each distinct document start inside `tokens`, ascending, for a source with
     /// [`Edges::Index`]. It reads only the indexes of the shards touched. A hole counts as one document.
+    #[doc(hidden)]
     pub fn indexed_starts(
         &self,
         tokens: Range<u64>,
@@ -59,6 +59,7 @@ impl Source {
 
     /// Starts fetching what [`indexed_starts`](Self::indexed_starts) will likely read for these tokens, where
     /// the index lies behind a URL. Its search would otherwise wait for the network at each step.
+    #[doc(hidden)]
     pub fn advise_starts(&self, tokens: Range<u64>) {
         for (shard, part) in self.parts(tokens) {
             let spec = &self.specs[shard];
@@ -70,6 +71,7 @@ impl Source {
     /// [`token_count`](Self::token_count). `None` without [`edges`](Self::edges).
     ///
     /// For a large source they are found once, and kept in the cache until a file changes.
+    #[doc(hidden)]
     pub fn document_ends(&self) -> Result<Option<Words>> {
         let Some(edges) = self.edges() else { return Ok(None) };
         let build = || {
@@ -83,9 +85,7 @@ impl Source {
         };
         let key = if self.count >= CACHED_FROM { self.edges_key(edges)? } else { None };
         match key {
-            Some(key) => {
-                self.store.checked_words("documents", key, |ends| are_ends(ends, self.count), build).map(Some)
-            }
+            Some(key) => self.store.cached_words("documents", key, build).map(Some),
             None => build().map(|ends| Some(ends.into())),
         }
     }

@@ -92,14 +92,14 @@ impl Pending {
 /// Lists and names the shards, leaving out the excluded ones or turning them into holes.
 pub(super) fn list(context: &Context<'_>) -> Result<(Vec<Pending>, Facts)> {
     let options = context.options;
-    if options.inputs.is_empty() {
+    if options.path.is_empty() {
         return Err(Error::setting("path", "no data is given; name a file, folder or glob"));
     }
     if options.row_len == Some(0) {
         return Err(Error::setting("row_len", "is 0; give the number of tokens in a row"));
     }
     let (mut lister, mut shards) = (Lister::new(context), Vec::new());
-    for (number, input) in options.inputs.iter().enumerate() {
+    for (number, input) in options.path.iter().enumerate() {
         match input {
             Input::Path(path) => shards.extend(lister.list(path)?.into_iter().map(|found| {
                 let mut shard = Pending::new(
@@ -111,20 +111,19 @@ pub(super) fn list(context: &Context<'_>) -> Result<(Vec<Pending>, Facts)> {
                 shard
             })),
             Input::Memory(tokens) => {
-                let name =
-                    if options.inputs.len() == 1 { "memory".into() } else { format!("memory_{number}") };
+                let name = if options.path.len() == 1 { "memory".into() } else { format!("memory_{number}") };
                 shards.push(Pending::given(&name, ShardSpec::memory(tokens)));
             }
             Input::Shard(shard) => shards.push(Pending::given(shard.name(), ShardSpec::custom(shard))),
         }
     }
-    let facts = join_facts(&lister.facts, options)?;
+    let mut facts = join_facts(&lister.facts, options)?;
     let masks = mask_files(context)?;
     // Masks may lie in the shards' own folder.
     let is_mask: HashSet<&Location> = masks.iter().collect();
     shards.retain(|shard| shard.info.location.as_ref().is_none_or(|location| !is_mask.contains(location)));
     lengthen_shared_names(&mut shards);
-    Ok((exclude(shards, masks, options)?, facts))
+    Ok((exclude(shards, masks, options, &mut facts)?, facts))
 }
 
 fn join_facts(all: &[Facts], options: &SourceOptions) -> Result<Facts> {
@@ -140,6 +139,7 @@ fn join_facts(all: &[Facts], options: &SourceOptions) -> Result<Facts> {
         return Err(Error::setting("path", problem));
     }
     Ok(Facts {
+        unmatched: Vec::new(),
         tokenizer: tokenizer.cloned(),
         eos_id: options.eos_id.or(all.iter().find_map(|facts| facts.eos_id)),
         bos_id: options.bos_id.or(all.iter().find_map(|facts| facts.bos_id)),
@@ -174,7 +174,12 @@ fn lengthen_shared_names(shards: &mut [Pending]) {
     }
 }
 
-fn exclude(listed: Vec<Pending>, masks: Vec<Location>, options: &SourceOptions) -> Result<Vec<Pending>> {
+fn exclude(
+    listed: Vec<Pending>,
+    masks: Vec<Location>,
+    options: &SourceOptions,
+    facts: &mut Facts,
+) -> Result<Vec<Pending>> {
     let known: HashMap<&str, u64> = options.known.iter().map(|(name, count)| (&**name, *count)).collect();
     let mut unmatched: Vec<&String> = options.exclude.iter().collect();
     let (listed_count, mut shards) = (listed.len(), Vec::with_capacity(listed.len()));
@@ -190,11 +195,12 @@ fn exclude(listed: Vec<Pending>, masks: Vec<Location>, options: &SourceOptions) 
         places.push(Some(place));
         shards.push(shard);
     }
-    if let (Some(name), true) = (unmatched.first(), known.is_empty()) {
-        return Err(Error::setting(
-            "exclude",
-            format!("no shard is named {name:?}; correct the name or remove it"),
-        ));
+    if known.is_empty() {
+        if let Some(name) = unmatched.iter().find(|name| !options.shared_excludes.contains(name)) {
+            let problem = format!("no shard is named {name:?}; correct the name or remove it");
+            return Err(Error::setting("exclude", problem));
+        }
+        facts.unmatched = unmatched.iter().map(|&name| name.clone()).collect();
     }
     let mut gone = 0;
     for (name, count) in options.known.iter().filter(|_| !unmatched.is_empty()) {

@@ -10,6 +10,7 @@ use crate::{Error, Result};
 impl Source {
     /// One print for each shard with tokens inside `tokens`, of the part inside it. So a grown file that
     /// is held to its old length keeps its print, as does a file converted to another format.
+    #[doc(hidden)]
     pub fn fingerprint(&self, tokens: Range<u64>) -> Result<Vec<ShardPrint>> {
         let take = |_, (shard, part)| self.print(shard, part, true);
         let parts: Vec<_> = self.parts(tokens).collect();

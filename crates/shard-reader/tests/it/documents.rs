@@ -22,7 +22,7 @@ fn markers_give_the_same_documents_however_the_tokens_are_sharded() {
             (1..=tokens.len()).filter(|&at| at == tokens.len() || is_edge(at)).map(|at| at as u64).collect()
         };
         let mut site = Site::new();
-        site.options.inputs = shards.into_iter().map(Into::into).collect();
+        site.options.path = shards.into_iter().map(Into::into).collect();
         assert_eq!(ends(&site.open()), None);
         site.options.bos_id = Some(0);
         assert_eq!(ends(&site.open()), Some(model(&|at| tokens[at] == 0)));

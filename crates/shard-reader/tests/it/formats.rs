@@ -146,7 +146,7 @@ fn single_files_and_globs_are_read_with_their_folder_s_index() {
         site.options.default_dtype = None;
         let one = site.open().path(1);
         assert_eq!(site.pick("s[12]*").tokens(), [3, 5, 4]);
-        site.options.inputs = vec![one.clone().into(), one.into()];
+        site.options.path = vec![one.clone().into(), one.into()];
         assert_eq!(site.tokens(), [3, 5, 3, 5]);
     }
 }

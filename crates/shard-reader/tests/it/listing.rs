@@ -36,7 +36,7 @@ fn shards_are_joined_in_natural_order() {
     let mut site = site(&order);
     assert_eq!(names(&site.open()), order);
     assert_eq!(names(&site.pick("*.bin").open()), order);
-    site.options.inputs = vec!["b.bin".into(), vec![77u16].into(), "a1.bin".into()];
+    site.options.path = vec!["b.bin".into(), vec![77u16].into(), "a1.bin".into()];
     assert_eq!(site.tokens(), [9, 77, 2], "a list keeps its order");
 }
 

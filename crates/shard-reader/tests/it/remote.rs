@@ -75,8 +75,8 @@ fn objects_of_any_size_and_format_read_and_print_like_local_files() {
         ("packed.bin.gz", gzip(&raw(90_000))),
         ("ids.txt", text.into_bytes()),
     ];
-    local.options.inputs = files.iter().map(|(name, bytes)| local.write(name, bytes).into()).collect();
-    remote.options.inputs = files.iter().map(|(name, bytes)| server.put(name, bytes).into()).collect();
+    local.options.path = files.iter().map(|(name, bytes)| local.write(name, bytes).into()).collect();
+    remote.options.path = files.iter().map(|(name, bytes)| server.put(name, bytes).into()).collect();
     let (local, remote) = (local.open(), remote.open());
     assert!(tokens(&remote).unwrap() == tokens(&local).unwrap());
     assert_eq!(remote.fingerprint(5..100_000).unwrap(), local.fingerprint(5..100_000).unwrap());
@@ -264,7 +264,7 @@ fn a_forked_child_reads_what_its_parent_was_still_fetching() {
         return assert!(site.child(test).status().unwrap().success());
     };
     let (server, stored) = (Server::new(), Random(6).tokens(100 * PAGE));
-    options.inputs = vec![server.put("a.bin", bytemuck::cast_slice(&stored)).into()];
+    options.path = vec![server.put("a.bin", bytemuck::cast_slice(&stored)).into()];
     let source = Source::open(&options, &Store::new(&store).unwrap()).unwrap();
     server.forget();
     server.reply(|_| Reply::Hold);

@@ -9,7 +9,7 @@ use crate::support::{Random, Site, ends, mask, says, tokens, visit};
 
 fn in_memory(tokens: Vec<i64>) -> Site {
     let mut site = Site::new();
-    site.options.inputs = vec![tokens.into()];
+    site.options.path = vec![tokens.into()];
     site
 }
 
@@ -53,7 +53,7 @@ fn every_token_is_placed_in_its_shard_whatever_the_sizes() {
         let sizes: Vec<usize> =
             (0..1 + random.below(30)).map(|_| [0, 1, 2, 7, 300][random.below(5)]).collect();
         let mut site = Site::new();
-        site.options.inputs = sizes.iter().map(|&size| vec![0u8; size].into()).collect();
+        site.options.path = sizes.iter().map(|&size| vec![0u8; size].into()).collect();
         let source = site.open();
         let expected = sizes
             .iter()
@@ -104,7 +104,7 @@ fn bytes_in_memory_are_read_in_place() {
     static BYTES: [u8; 9] = [9, 1, 0, 2, 0, 3, 0, 4, 0];
     says(Tokens::from_bytes(BYTES, Dtype::U16), &["9 bytes", "u16"]);
     let mut site = Site::new();
-    site.options.inputs = vec![Tokens::from_bytes(&BYTES[1..], Dtype::U16).unwrap().with_row_len(2).into()];
+    site.options.path = vec![Tokens::from_bytes(&BYTES[1..], Dtype::U16).unwrap().with_row_len(2).into()];
     let source = site.open();
     assert_eq!((site.tokens(), source.row_len()), (vec![1, 2, 3, 4], Some(2)));
     assert_eq!(source.address(source.place(1)), BYTES[3..].as_ptr().addr());
@@ -145,12 +145,12 @@ impl Shard for Squares {
 fn a_user_s_shard_gives_tokens_documents_masks_and_errors() {
     let mut site = Site::new();
     let squares = |limit| (Arc::new(Squares(limit)) as Arc<dyn Shard>).into();
-    site.options.inputs = vec![squares(4), squares(4)];
+    site.options.path = vec![squares(4), squares(4)];
     let (source, mut starts) = (site.open(), Vec::new());
     assert_eq!((site.tokens(), mask(&source).unwrap()), ([0, 1, 4, 9].repeat(2), [0, 1].repeat(4)));
     assert_eq!(ends(&source), Some(vec![1, 3, 5, 7, 8]), "a shard's end is not a document's");
     source.indexed_starts(3..7, &mut starts, &mut Scratch::default()).unwrap();
     assert_eq!(starts, [3, 5]);
-    site.options.inputs = vec![squares(2)];
+    site.options.path = vec![squares(2)];
     says(tokens(&site.open()), &["squares: ", "out of squares"]);
 }

@@ -37,7 +37,7 @@ impl Site {
 
     /// Makes the source this path or glob inside the data folder.
     pub fn pick(&mut self, path: &str) -> &mut Self {
-        self.options.inputs = vec![path.into()];
+        self.options.path = vec![path.into()];
         self
     }
 
@@ -83,7 +83,7 @@ const SITE: &str = "SHARD_READER_TEST_SITE";
 
 fn options_in(root: &Path) -> (SourceOptions, StoreOptions) {
     let (mut options, mut store) = (SourceOptions::default(), StoreOptions::default());
-    (options.inputs, options.base_dir) = (vec![".".into()], Some(root.join("data")));
+    (options.path, options.base_dir) = (vec![".".into()], Some(root.join("data")));
     options.default_dtype = Some(Dtype::U16);
     store.cache_dir = Some(root.join("cache"));
     (options, store)

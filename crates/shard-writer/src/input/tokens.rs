@@ -11,7 +11,7 @@ use super::{Content, Reader};
 use crate::chunk::{Batch, CHUNK_BYTES, Chunk, Entry, Tokens};
 use crate::plan::whole_documents;
 use crate::shape::PAD;
-use crate::{BuildOptions, Eos, Error, Part, Result};
+use crate::{BuildOptions, Error, Part, Result};
 
 const CHUNK_TOKENS: u64 = (CHUNK_BYTES / size_of::<i64>()) as u64;
 
@@ -56,9 +56,9 @@ pub(super) fn open<'a>(
     store.io = Io::Read;
     store.cache_dir = Some(cache.to_owned());
     let mut wanted = options.source.clone();
-    wanted.inputs = inputs.iter().map(|input| input.clone().into()).collect();
+    wanted.path = inputs.iter().map(|input| input.clone().into()).collect();
     wanted.column.clone_from(&options.column);
-    wanted.eos_id = if let Eos::On { id, .. } = options.eos { id.map(u64::from) } else { None };
+    wanted.eos_id = options.eos_id.map(u64::from);
     wanted.bos_id = options.bos_id.map(u64::from);
     let source = Source::open(&wanted, &Store::new(&store)?)?;
 

@@ -76,7 +76,7 @@ impl Place {
 
     pub fn source(&self, path: impl AsRef<Path>) -> (SourceOptions, Store) {
         let (mut options, mut store) = (SourceOptions::default(), StoreOptions::default());
-        options.inputs = vec![self.0.path().join(path).into()];
+        options.path = vec![self.0.path().join(path).into()];
         store.cache_dir = Some(self.at("cache"));
         (options, Store::new(&store).unwrap())
     }

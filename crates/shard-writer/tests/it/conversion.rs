@@ -2,7 +2,7 @@ use std::path::Path;
 
 use serde_json::Value;
 use shard_reader::{Format, SourceOptions};
-use shard_writer::{BuildOptions, Builder, Eos, ShardFormat};
+use shard_writer::{BuildOptions, Builder, ShardFormat};
 
 use crate::common::{Place, Stored, assert_names, options};
 
@@ -80,7 +80,7 @@ fn token_files_can_be_resharded_cut_into_documents_or_fitted_to_rows() {
         convert("in", "flat rows", |o| o.row_len = Some(3)).unwrap().tokens,
         [1, 2, 9, 3, 4, 9, 5, -100, -100]
     );
-    let documents = convert("in", "documents", |o| o.eos = Eos::On { id: Some(9), count: 1 }).unwrap();
+    let documents = convert("in", "documents", |o| o.eos_id = Some(9)).unwrap();
     assert_eq!(documents.documents(), [&[1, 2, 9][..], &[3, 4, 9], &[5]]);
     let ranged = convert("documents", "ranged", |o| o.source.range = "1..5".parse().unwrap()).unwrap();
     assert_eq!(ranged.documents(), [&[2, 9][..], &[3, 4]]);
@@ -88,5 +88,5 @@ fn token_files_can_be_resharded_cut_into_documents_or_fitted_to_rows() {
     assert_eq!(convert("rows", "rows kept", |_| ()).unwrap(), place.read("rows"));
     let wider = convert("rows", "wider", |o| o.row_len = Some(3)).unwrap();
     assert_eq!(wider.tokens, [1, 2, -100, 3, 4, -100, 5, -100, -100]);
-    assert_names(convert("in", "more", |o| o.eos = Eos::On { id: Some(9), count: 2 }), &["--eos-count"]);
+    assert_names(convert("in", "more", |o| (o.eos_id, o.eos_count) = (Some(9), Some(2))), &["--eos-count"]);
 }

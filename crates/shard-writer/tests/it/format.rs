@@ -1,6 +1,6 @@
 //! The files of a dataset are permanent: a change here needs a new format version.
 
-use shard_writer::{Builder, Document, Eos, Tokenizer};
+use shard_writer::{Builder, Document, Tokenizer};
 
 use crate::common::{Place, Stored, assert_names, options};
 
@@ -10,8 +10,7 @@ fn golden() -> Place {
     let place = Place::new();
     let options = options(|options| {
         (options.tokenizer, options.shard_tokens) = (Some(Tokenizer::bytes()), Some(4));
-        (options.eos, options.out_dtype) =
-            (Eos::On { id: Some(256), count: 1 }, Some(shard_reader::Dtype::U16));
+        (options.eos_id, options.out_dtype) = (Some(256), Some(shard_reader::Dtype::U16));
     });
     let masked = |ids: &[i64], mask: &[i64]| Document::Masked { ids: ids.into(), mask: mask.into() };
     let documents = [masked(&[1, 2, 256], &[0, 1, 1]), masked(&[3, 256], &[0, 1])];

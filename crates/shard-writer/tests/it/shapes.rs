@@ -1,5 +1,5 @@
 use shard_reader::Dtype;
-use shard_writer::{Builder, Document, Eos, ShardFormat};
+use shard_writer::{Builder, Document, ShardFormat};
 
 use crate::common::{Place, Random, assert_names, options};
 
@@ -15,8 +15,7 @@ fn every_mix_of_options_gives_what_a_plain_model_does() {
         let format = [ShardFormat::Npy, ShardFormat::Megatron, ShardFormat::Llmc]
             [random.below(3 - usize::from(row_len.is_some()))];
         let options = options(|options| {
-            options.eos =
-                if eos_count == 0 { Eos::Off } else { Eos::On { id: None, count: eos_count as u32 } };
+            options.eos_count = Some(eos_count as u32);
             (options.bos_id, options.strip, options.out_format) = (bos.map(|id| id as u32), strip, format);
             (options.row_len, options.shard_tokens, options.token_limit) = (row_len, shard_tokens, limit);
         });
@@ -94,11 +93,11 @@ fn the_default_type_follows_the_vocabulary_the_rows_and_the_format() {
     let dtype = |document: Document, change: &dyn Fn(&mut shard_writer::BuildOptions)| {
         Builder::new(Place::new().at("out"), &options(change)).documents([document]).unwrap().dtype
     };
-    let large = Eos::On { id: Some(65_536), count: 1 };
+    let large = Some(65_536);
     assert_eq!(dtype("a".into(), &|_| ()), Dtype::U16);
-    assert_eq!(dtype("a".into(), &|o| o.eos = Eos::On { id: Some(65_535), count: 1 }), Dtype::U16);
-    assert_eq!(dtype("a".into(), &|o| o.eos = large), Dtype::U32);
-    assert_eq!(dtype("a".into(), &|o| (o.eos, o.out_format) = (large, ShardFormat::Megatron)), Dtype::I32);
+    assert_eq!(dtype("a".into(), &|o| o.eos_id = Some(65_535)), Dtype::U16);
+    assert_eq!(dtype("a".into(), &|o| o.eos_id = large), Dtype::U32);
+    assert_eq!(dtype("a".into(), &|o| (o.eos_id, o.out_format) = (large, ShardFormat::Megatron)), Dtype::I32);
     assert_eq!(dtype("a".into(), &|o| o.row_len = Some(4)), Dtype::I32);
     assert_eq!(dtype(vec![1u8].into(), &|_| ()), Dtype::I32);
     assert_eq!(dtype(vec![1u8].into(), &|o| o.out_format = ShardFormat::Llmc), Dtype::U32);
@@ -134,9 +133,7 @@ fn ids_are_stored_as_they_are_with_their_mask_and_their_empty_documents() {
     let place = Place::new();
     let masked = |ids: &[i64], mask: &[i64]| Document::Masked { ids: ids.into(), mask: mask.into() };
     let documents = [masked(&[5, 6, 7], &[0, 1, 1]), masked(&[], &[]), masked(&[8, 9], &[-100, 9])];
-    let with_ids = options(|o| {
-        (o.shard_tokens, o.bos_id, o.eos) = (Some(2), Some(1), Eos::On { id: Some(2), count: 1 })
-    });
+    let with_ids = options(|o| (o.shard_tokens, o.bos_id, o.eos_id) = (Some(2), Some(1), Some(2)));
     Builder::new(place.at("out"), &with_ids).documents(documents.clone()).unwrap();
     let stored = place.read("out");
     assert_eq!(stored.documents(), [&[5, 6, 7][..], &[], &[8, 9]]);
@@ -160,7 +157,8 @@ fn options_that_cannot_work_are_refused_by_name_and_leave_nothing() {
     refuses(&|o| o.row_len = Some(u64::MAX), "--row-len");
     refuses(&|o| o.shard_tokens = Some(0), "--shard-tokens");
     refuses(&|o| o.threads = Some(1 << 20), "--threads");
-    refuses(&|o| o.eos = Eos::On { id: None, count: u32::MAX }, "--eos-count");
+    refuses(&|o| o.eos_count = Some(u32::MAX), "--eos-count");
+    refuses(&|o| (o.eos_id, o.eos_count) = (Some(1), Some(0)), "--eos-id");
     refuses(&|o| (o.row_len, o.token_limit) = (Some(8), Some(7)), "--token-limit");
     refuses(&|o| (o.row_len, o.out_format) = (Some(8), ShardFormat::Llmc), "--out-format");
     refuses(&|o| (o.out_dtype, o.out_format) = (Some(Dtype::U32), ShardFormat::Megatron), "--out-dtype");

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use super::Config;
 use crate::{
     Dtype, Extra, Format, Input, Io, Layout, LongDocuments, Order, Phase, Settings, SourceSettings, Tail,
+    TokenRange,
 };
 
 /// Builds a [`Config`] without a file. The values are checked when a loader or stream is opened.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct ConfigBuilder(Settings);
+pub struct ConfigBuilder(Settings, Option<TokenRange>);
 
 macro_rules! setters {
     ($($name:ident: $type:ty),+; for every source: $($default:ident: $default_type:ty),+) => {
@@ -74,6 +75,19 @@ impl ConfigBuilder {
         self
     }
 
+    /// Sets [`SourceSettings::range`] on every source.
+    ///
+    /// ```
+    /// # use tokenfeed::{Config, Stream};
+    /// let held_out = Config::builder().path(Vec::from_iter(0..100u16)).seq_len(4).range("95%..".parse()?);
+    /// assert_eq!(Stream::open(&held_out.build())?.sample(0)?.0.to_vec(), [95, 96, 97, 98]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn range(mut self, range: TokenRange) -> Self {
+        self.1 = Some(range);
+        self
+    }
+
     setters! {
         seq_len: usize, batch_size: usize, seed: u64, order: Order, shuffle_shards: bool, partitions: u64,
         run_length: u64, block_size: u64, window_blocks: u64, rank: usize, world_size: usize, epochs: u64,
@@ -85,7 +99,10 @@ impl ConfigBuilder {
     }
 
     /// The config.
-    pub fn build(self) -> Config {
+    pub fn build(mut self) -> Config {
+        if let Some(range) = self.1 {
+            self.0.sources.iter_mut().for_each(|source| source.range = range.clone());
+        }
         Config(self.0)
     }
 }
