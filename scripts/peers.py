@@ -1,4 +1,4 @@
-"""What the scripts that compare `tokenfeed build` with other tools have in common."""
+"""What the scripts that compare tokenfeed with other tools have in common."""
 
 import argparse
 import gzip
@@ -12,18 +12,29 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+HOME = Path(os.environ.get("TOKENFEED_PEERS", ROOT / "target" / "peers")).absolute()
 TEXT_SUFFIXES = {".txt", ".rst", ".md", ".py"}
 DOCUMENT_CHARACTERS = 4000
 
 
+def uv(*arguments: str | Path) -> None:
+    """Runs uv, whose environments share their packages: a second copy of PyTorch costs nothing."""
+    home = HOME / "uv"
+    if not (home / "bin" / "uv").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        subprocess.run([home / "bin" / "python", "-m", "pip", "install", "--quiet", "uv"], check=True)
+    # Hard links need the cache on the same file system as the environments.
+    defaults = {"UV_CACHE_DIR": str(home / "cache"), "UV_HTTP_TIMEOUT": "300"}
+    subprocess.run([home / "bin" / "uv", "--quiet", *arguments], check=True, env=defaults | dict(os.environ))
+
+
 def python_with(*requirements: str) -> Path:
-    """An interpreter that has `requirements`, installed once under `target/peers`."""
-    name = re.sub(r"[^\w.]+", "-", "-".join(requirements))
-    home = Path(os.environ.get("TOKENFEED_PEERS", ROOT / "target" / "peers")) / name
+    """An interpreter that has `requirements`, installed once under `target/peers` or `$TOKENFEED_PEERS`."""
+    home = HOME / re.sub(r"[^\w.]+", "-", "-".join(requirements))
     python = home / "bin" / "python"
     if not (home / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        uv("venv", "--clear", "--seed", "--python", sys.executable, home)
+        uv("pip", "install", "--python", python, *requirements)
         (home / "ready").touch()
     return python
 
