@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 
+use bincode::error::DecodeError;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
@@ -43,11 +44,25 @@ pub(crate) fn decode(bytes: &[u8], origin: &str) -> Result<State, Error> {
     if version == 0 || xxh3_64(&bytes[..bytes.len() - 8]) != u64::from_le_bytes(*checksum) {
         return Err(damaged("its checksum does not match, so it was cut short or changed".into()));
     }
-    let config = bincode::config::standard().with_limit::<MAX_BYTES>();
-    match bincode::serde::borrow_decode_from_slice(payload, config) {
+    match decode_payload(payload) {
         Ok((state, used)) if used == payload.len() => Ok(state),
         Ok(_) => Err(damaged("it has bytes after its end".into())),
         Err(cause) => Err(damaged(cause.to_string())),
+    }
+}
+
+/// bincode allocates a string by its stated length, up to a limit that must be a constant. So that is
+/// chosen by the payload's size. It counts a number at its full width: up to 16 bytes for one.
+fn decode_payload(payload: &[u8]) -> Result<(State, usize), DecodeError> {
+    fn within<const LIMIT: usize>(payload: &[u8]) -> Result<(State, usize), DecodeError> {
+        bincode::serde::borrow_decode_from_slice(payload, bincode::config::standard().with_limit::<LIMIT>())
+    }
+    const SMALL: usize = 1 << 20;
+    const MEDIUM: usize = 32 << 20;
+    match 16 * payload.len() {
+        ..SMALL => within::<SMALL>(payload),
+        SMALL..MEDIUM => within::<MEDIUM>(payload),
+        _ => within::<MAX_BYTES>(payload),
     }
 }
 
@@ -150,6 +165,23 @@ mod tests {
         bytes[8] = 2;
         let message = Checkpoint::from_bytes(&bytes).unwrap_err().to_string();
         assert!(message.contains("version 2") && message.contains("upgrade"), "{message}");
+    }
+
+    #[test]
+    fn a_string_far_longer_than_the_checkpoint_is_refused_before_it_is_allocated() {
+        // The first worker's source has 2^28 bytes.
+        let payload = [1, 0, 0, 1, 0, 252, 0, 0, 0, 16];
+        assert!(matches!(decode_payload(&payload), Err(DecodeError::LimitExceeded)));
+    }
+
+    #[test]
+    fn checkpoints_of_any_size_decode() {
+        for count in [9_000, 10_000, 299_000, 300_000] {
+            let source =
+                SourceState { shards: vec![ShardState::default(); count].into(), ..Default::default() };
+            let saved = Checkpoint(State { sources: vec![source], ..Default::default() });
+            assert!(Checkpoint::from_bytes(&saved.to_bytes()).unwrap() == saved);
+        }
     }
 
     #[test]
