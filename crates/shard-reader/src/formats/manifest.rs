@@ -104,6 +104,7 @@ impl Dataset {
         let column = |name: &str, size, dtype| {
             let location = name
                 .strip_prefix("index/")
+                .filter(|name| !name.starts_with('/'))
                 .map_or_else(|| self.folder.join(name), |name| self.index_folder.join(name));
             check_size(&location, size)
                 .map(|()| Column::flat(DataFile::unopened(location, size, None), 0, dtype))

@@ -133,3 +133,16 @@ fn a_record_past_the_limit_is_refused() {
     let wide = format!("text\n{}\n", ",".repeat(70_000));
     assert_names(texts_of("a.csv", wide, &options(|_| ())), &["line 2", "65536 fields"]);
 }
+
+#[test]
+fn a_manifest_cannot_name_a_file_outside_its_folder() {
+    let place = Place::new();
+    Builder::new(place.at("out"), &options(|_| ())).documents(["some", "texts"]).unwrap();
+    let files = place.files("out");
+    let outside = place.write("outside.ends", &files["index/shard-00000.ends"]).display().to_string();
+    for name in [outside.clone(), format!("index/{outside}"), "index/../../outside.ends".into()] {
+        let manifest = str::from_utf8(&files["tokenfeed.json"]).unwrap();
+        place.write("out/tokenfeed.json", manifest.replace("index/shard-00000.ends", &name));
+        assert_names(place.open("out", |_| ()), &[place.at("out/").to_str().unwrap(), "outside.ends"]);
+    }
+}
