@@ -58,18 +58,21 @@ impl Cache {
         tempfile::tempfile_in(self.folder()?)
     }
 
-    /// The content for `key`, written by `build` unless a sound entry exists.
-    pub fn entry(
+    /// What `parse` makes of the content for `key`. `build` writes that, unless an entry exists whose
+    /// checksum holds and which `parse` accepts.
+    pub fn entry<T>(
         &self,
         kind: &str,
         key: u128,
+        parse: impl Fn(Opened) -> Option<T>,
         build: impl FnOnce(&mut Writer) -> Result<()>,
-    ) -> Result<Opened> {
+    ) -> Result<T> {
         let failed = |cause| self.error(cause);
         let folder = self.folder().map_err(failed)?;
         let path =
             folder.join(format!("{}-{key:032x}", kind.replace(|c: char| !c.is_ascii_alphanumeric(), "-")));
-        if let Some(entry) = sound_entry(&path, key) {
+        let load = || sound_entry(&path, key).and_then(&parse);
+        if let Some(entry) = load() {
             return Ok(entry);
         }
         fs::create_dir_all(folder).map_err(failed)?;
@@ -85,7 +88,7 @@ impl Cache {
                 unique.path().into()
             }
         };
-        if let Some(entry) = sound_entry(&path, key) {
+        if let Some(entry) = load() {
             return Ok(entry);
         }
         let write = || {
@@ -95,8 +98,7 @@ impl Cache {
             writer.finish(key).and_then(|()| fs::rename(&partial, &path)).map_err(failed)
         };
         write().inspect_err(|_| drop(fs::remove_file(&partial)))?;
-        sound_entry(&path, key)
-            .ok_or_else(|| failed(io::Error::other("an entry was damaged as it was written")))
+        load().ok_or_else(|| failed(io::Error::other("an entry was damaged as it was written")))
     }
 }
 

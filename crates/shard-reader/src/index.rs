@@ -49,6 +49,11 @@ fn disorder(path: impl Display, document: u64) -> Error {
     )
 }
 
+/// Whether `ends` are those of documents that hold `tokens` in all.
+pub(crate) fn are_ends(ends: &[u64], tokens: u64) -> bool {
+    ends.last().copied().unwrap_or(0) == tokens && ends.is_sorted()
+}
+
 /// The token at a byte offset. A bad offset becomes an end that no check accepts.
 fn token_at(byte: u64, width: u64) -> i64 {
     if byte & (width - 1) == 0 { byte as i64 >> width.trailing_zeros() } else { -1 }

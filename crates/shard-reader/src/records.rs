@@ -84,3 +84,12 @@ impl Records {
         }
     }
 }
+
+/// Whether runs of integers of `width` bytes, each a length and a byte offset, fit a file of `size` bytes.
+pub(crate) fn fit(runs: impl IntoIterator<Item = (u64, u64)>, width: u64, size: u64) -> bool {
+    let take = |room: u64, (len, offset): (u64, u64)| {
+        let bytes = len.checked_mul(width)?;
+        room.checked_sub(bytes).filter(|_| offset <= size - bytes)
+    };
+    runs.into_iter().try_fold(size, take).is_some()
+}

@@ -40,6 +40,13 @@ impl Runs {
         words
     }
 
+    /// The length and value of each run, if [`table`](Self::table) could have made these words.
+    pub fn parse(words: &[u64]) -> Option<impl ExactSizeIterator<Item = (u64, u64)> + Clone> {
+        let pairs = words.get(2..)?.as_chunks::<2>().0.get(..=words[0] as usize)?;
+        let runs = pairs.windows(2).map(|pair| (pair[1][0] - pair[0][0], pair[0][1]));
+        (pairs.is_sorted_by_key(|pair| pair[0]) && Self::table(runs.clone()) == words).then_some(runs)
+    }
+
     pub fn new(table: impl Into<Words>) -> Self {
         Self(table.into())
     }

@@ -81,19 +81,31 @@ impl Store {
         key: u128,
         build: impl FnOnce() -> Result<Vec<u64>>,
     ) -> Result<Words> {
+        self.checked_words(kind, key, |_| true, build)
+    }
+
+    /// Like [`cached_words`](Self::cached_words), but an entry also counts as damaged unless `is_sound`.
+    #[doc(hidden)]
+    pub fn checked_words(
+        &self,
+        kind: &str,
+        key: u128,
+        is_sound: impl Fn(&[u64]) -> bool,
+        build: impl FnOnce() -> Result<Vec<u64>>,
+    ) -> Result<Words> {
+        let parse = |entry| Words::load(&entry).ok().filter(|words| is_sound(words));
         let (mut build, mut built) = (Some(build), None);
         let mut words = || build.take().map_or(Ok(Vec::new()), |build| build());
-        let entry = self.cache.entry(kind, key, |out| {
+        let entry = self.cache.entry(kind, key, parse, |out| {
             let written = out.write_all(bytemuck::cast_slice(built.insert(words()?)));
             written.map_err(|cause| self.cache.error(cause))
         });
         match entry {
-            Ok(entry) => Words::load(&entry),
             Err(error @ Error::Cache { .. }) if self.cache.is_default() => {
                 tracing::warn!("keeping an index in memory: {error}");
                 built.map_or_else(words, Ok).map(Words::from)
             }
-            Err(error) => Err(error),
+            other => other,
         }
     }
 }

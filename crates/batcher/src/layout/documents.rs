@@ -127,6 +127,36 @@ impl Pieces {
         index.extend([samples << LINK_BITS, kept]);
         index
     }
+
+    /// Whether `index` gives every piece a place, in rows that are not too long.
+    fn is_index(&self, index: &[u64]) -> bool {
+        let Some((words, &end)) =
+            index.split_last_chunk().filter(|(words, _)| words.len() == self.kept.len())
+        else {
+            return false;
+        };
+        // For each document that a chain has reached, the tokens before it in its row.
+        let (mut filled, slot) = (vec![0u32; 1 << LINK_BITS], |document| document & LINK_MASK as usize);
+        let (mut samples, mut kept) = (0, 0);
+        for (document, word) in words.iter().enumerate() {
+            let ((full, rest), next) = (self.cut(document), document + (word & LINK_MASK) as usize);
+            let before = u64::from(std::mem::take(&mut filled[slot(document)]));
+            let goes_on = next > document;
+            if word >> LINK_BITS != samples
+                || before + rest > self.seq_len
+                || rest == 0 && (before > 0 || goes_on)
+                || goes_on && (next >= words.len() || filled[slot(next)] > 0)
+            {
+                return false;
+            }
+            if goes_on {
+                filled[slot(next)] = (before + rest) as u32;
+            }
+            samples += full + u64::from(rest > 0 && before == 0);
+            kept += full * self.seq_len + rest;
+        }
+        end == [samples << LINK_BITS, kept]
+    }
 }
 
 #[derive(Debug)]
@@ -159,7 +189,8 @@ impl Packing {
             let mut key = Xxh3::new();
             key.update(format!("1 {} {seq_len} {long} {share_rows}", pieces.base).as_bytes());
             key.update(bytemuck::cast_slice(pieces.ends()));
-            store.cached_words("packing", key.digest128(), || Ok(pieces.index(share_rows)))?
+            let is_sound = |index: &[u64]| pieces.is_index(index);
+            store.checked_words("packing", key.digest128(), is_sound, || Ok(pieces.index(share_rows)))?
         };
         Ok(Self { pieces, index })
     }
@@ -236,6 +267,27 @@ impl Packing {
         Usage {
             ids: kept.into(),
             dropped: self.pieces.ends().last().map_or(0, |end| end - self.pieces.base) - kept,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_with_any_bit_changed_is_not_taken_for_one() {
+        // Rests of 3, 1, 0, 2, 0 and 2 tokens, which fill two rows.
+        let ends = Words::from(vec![3, 8, 8, 10, 14, 24]);
+        let pieces = Pieces { kept: 0..6, ends, base: 0, seq_len: 4, long: LongDocuments::Split };
+        for share_rows in [false, true] {
+            let index = pieces.index(share_rows);
+            assert!(pieces.is_index(&index) && !pieces.is_index(&index[1..]) && !pieces.is_index(&[]));
+            for bit in 0..64 * index.len() {
+                let mut changed = index.clone();
+                changed[bit / 64] ^= 1 << (bit % 64);
+                assert!(!pieces.is_index(&changed), "bit {bit}");
+            }
         }
     }
 }

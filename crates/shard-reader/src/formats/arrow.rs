@@ -17,7 +17,7 @@ use crate::pool::DataFile;
 use crate::runs::Runs;
 use crate::spec::ShardSpec;
 use crate::storage::Opened;
-use crate::{Dtype, Error, Format, Result, Words, cache};
+use crate::{Dtype, Error, Format, Result, Words, cache, records};
 
 /// A smaller file's batches are found again each time.
 const CACHED_FROM: u64 = 64 << 20;
@@ -50,7 +50,8 @@ pub(super) fn describe(file: &Opened, head: &[u8], context: &Context<'_>) -> Res
     let places = if file.size() < CACHED_FROM {
         Words::from(table.places()?)
     } else {
-        context.store.cached_words("arrow", cache::key(file.content_key(), chosen), || table.places())?
+        let key = cache::key(file.content_key(), chosen);
+        context.store.checked_words("arrow", key, |words| table.could_give(words), || table.places())?
     };
     let shard = match places.as_chunks() {
         (places, []) => table.in_place(places)?,
@@ -83,6 +84,21 @@ impl Table<'_> {
             Ok(())
         })?;
         Ok(if in_place { words } else { vec![0] })
+    }
+
+    /// Whether `words` are [`places`](Self::places) inside this file.
+    fn could_give(&self, words: &[u64]) -> bool {
+        let (places, []) = words.as_chunks::<6>() else { return words == [0] };
+        let fit = |len: usize, offset: usize, dtype: Dtype| {
+            records::fit(
+                places.iter().map(|place| (place[len], place[offset])),
+                dtype.width(),
+                self.file.size(),
+            )
+        };
+        fit(1, 2, self.dtype)
+            && self.mask.is_none_or(|(mask, _)| mask.dtype.is_some_and(|dtype| fit(1, 3, dtype)))
+            && (self.ids.row_len.is_some() || fit(0, 4, self.ids.offsets))
     }
 
     /// One column of one batch: its count of values, the byte offsets of those and of its list ends, and

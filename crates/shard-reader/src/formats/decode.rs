@@ -165,7 +165,8 @@ pub(super) fn cached(
     decode: impl Fn(&mut Sink<'_>) -> Result<()>,
 ) -> Result<ShardSpec> {
     let key = cache::key(file.content_key(), (format, settings));
-    let entry = context.store.cache.entry("tokens", key, |out| {
+    let parse = |entry| Some((footer(&entry)?, entry));
+    let (footer, entry) = context.store.cache.entry("tokens", key, parse, |out| {
         let mut guess = Guess { dtype: Dtype::U16, mask: MaskKind::Flags };
         loop {
             let mut sink = Sink {
@@ -188,8 +189,6 @@ pub(super) fn cached(
             sink.out.restart().map_err(|cause| sink.failed(cause))?;
         }
     })?;
-    let mut footer = [0u64; 4];
-    entry.read_at(entry.size().saturating_sub(32), bytemuck::bytes_of_mut(&mut footer))?;
     let [width, count, mask_len, documents] = footer;
     let dtype = Dtype::of(width, width > 2).unwrap_or(Dtype::I64);
     let data = DataFile::of(&entry);
@@ -200,4 +199,15 @@ pub(super) fn cached(
             .then(|| Index::stored(column(count * width + mask_len, Dtype::U64), documents)),
         ..ShardSpec::in_file(format, &entry, column(0, dtype), count)?
     })
+}
+
+/// An entry's footer, if it describes the rest.
+fn footer(entry: &Opened) -> Option<[u64; 4]> {
+    let (mut footer, size) = ([0u64; 4], entry.size().checked_sub(32)?);
+    entry.read_at(size, bytemuck::bytes_of_mut(&mut footer)).ok()?;
+    let [width, count, mask_len, documents] = footer.map(u128::from);
+    let is_sound = matches!(width, 2 | 4 | 8)
+        && (mask_len == 0 || mask_len == count)
+        && count * width + mask_len + 8 * documents == size.into();
+    is_sound.then_some(footer)
 }

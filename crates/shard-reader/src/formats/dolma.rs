@@ -3,7 +3,7 @@
 use std::io::BufRead;
 
 use super::{Context, raw, stem, stream};
-use crate::index::Index;
+use crate::index::{Index, are_ends};
 use crate::listing::Neighbours;
 use crate::pool::DataFile;
 use crate::spec::ShardSpec;
@@ -32,7 +32,8 @@ pub(super) fn describe(
         if list.size() < CACHED_FROM {
             return ends(list, count).map(Into::into);
         }
-        store.cached_words("dolma", cache::key(list.content_key(), count), || ends(list, count))
+        let key = cache::key(list.content_key(), count);
+        store.checked_words("dolma", key, |ends| are_ends(ends, count), || ends(list, count))
     });
     Ok(ShardSpec { index: Some(index), ..shard })
 }

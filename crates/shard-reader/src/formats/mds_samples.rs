@@ -6,7 +6,7 @@ use super::framed::Frame;
 use super::{Context, stream};
 use crate::runs::Runs;
 use crate::storage::Opened;
-use crate::{Dtype, Error, Result, Words, cache};
+use crate::{Dtype, Error, Result, Words, cache, records};
 
 /// A smaller shard's table is made again each time.
 const CACHED_FROM: u64 = 1 << 20;
@@ -59,10 +59,19 @@ impl Walk<'_> {
         } else {
             let dtype = matches!(self.encoding, Encoding::Bytes).then_some(self.dtype);
             let key = cache::key(self.file.content_key(), (self.sizes, self.column, self.encoding, dtype));
-            context.store.cached_words("mds", key, || self.build())?
+            context.store.checked_words("mds", key, |words| self.could_give(words), || self.build())?
         };
         let dtype = words.last().and_then(|&code| array_type(code as u8)).unwrap_or(self.dtype);
         Ok((Arc::new(Runs::new(words)), dtype))
+    }
+
+    /// Whether `words` are a table of this shard's samples.
+    fn could_give(&self, words: &[u64]) -> bool {
+        let parsed =
+            words.split_last().and_then(|(&code, table)| array_type(code as u8).zip(Runs::parse(table)));
+        parsed.is_some_and(|(dtype, runs)| {
+            runs.len() as u64 == self.frame.records && records::fit(runs, dtype.width(), self.file.size())
+        })
     }
 
     /// The table of runs, and after it the integers' type, as an array's type byte.

@@ -144,7 +144,7 @@ pub(super) fn inflate(
     context: &Context<'_>,
 ) -> Result<Opened> {
     let cache = &context.store.cache;
-    let entry = cache.entry("inflated", file.content_key(), |out| {
+    let entry = cache.entry("inflated", file.content_key(), Some, |out| {
         let (mut input, mut buffer, mut total) = (bytes(file, Some(context), CHUNK)?, vec![0; CHUNK], 0);
         loop {
             let read = input.read(&mut buffer).map_err(|cause| failure(file, cause))?;

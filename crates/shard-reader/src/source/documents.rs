@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{Edges, Source};
 use crate::column::Scratch;
+use crate::index::are_ends;
 use crate::work::{self, Progress, percent};
 use crate::{Result, Words};
 
@@ -85,7 +86,9 @@ impl Source {
         };
         let key = if self.count >= CACHED_FROM { self.edges_key(edges)? } else { None };
         match key {
-            Some(key) => self.store.cached_words("documents", key, build).map(Some),
+            Some(key) => {
+                self.store.checked_words("documents", key, |ends| are_ends(ends, self.count), build).map(Some)
+            }
             None => build().map(|ends| Some(ends.into())),
         }
     }

@@ -3,12 +3,14 @@
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use shard_reader::{Source, Store};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::files;
-use crate::support::{Random, Site, as_child, says, tokens, wide};
+use crate::support::{Random, Site, as_child, ends, says, tokens, wide};
 
 #[test]
 fn an_edited_file_is_decoded_again_even_with_its_size_and_time_restored() {
@@ -149,4 +151,62 @@ fn a_cache_that_cannot_be_written_matters_only_when_it_is_needed() {
     site.write("b.txt", "1 2");
     site.pick("b.txt").refuses(&["below a file", "cache_dir"]);
     says(site.store().cached_words("test", 1, || Ok(vec![1])), &["cache_dir"]);
+}
+
+/// Changes words at both ends of the entry of this kind, and repairs its checksum. Each time the entry must
+/// be built again.
+fn rebuilds_what_cannot_be_right(site: &Site, kind: &str, words: &[isize]) {
+    let read = || {
+        let source = site.open();
+        let mut last = [0; 5];
+        source.read(source.token_count() - 5, &mut last).unwrap();
+        (last, ends(&source))
+    };
+    let expected = read();
+    let is_wanted = |path: &PathBuf| path.file_name().unwrap().to_str().unwrap().starts_with(kind);
+    let entry = site.cached().into_iter().find(is_wanted).unwrap();
+    let whole = fs::read(&entry).unwrap();
+    let (content, trailer) = whole.split_at(whole.len() - 40);
+    let changed = words.iter().map(|word| {
+        let mut content = content.to_vec();
+        let at = (8 * word).rem_euclid(content.len() as isize) as usize;
+        content[at..at + 8].fill(0xfe);
+        content
+    });
+    for content in changed.chain([content[..content.len() - 8].into(), content[..8].into()]) {
+        let (len, checksum) = (content.len().to_le_bytes(), xxh3_64(&content).to_le_bytes());
+        fs::write(&entry, [&content, &len[..], &trailer[8..32], &checksum].concat()).unwrap();
+        assert_eq!(read(), expected);
+        assert!(fs::read(&entry).unwrap() == whole, "{kind} was not rebuilt");
+    }
+}
+
+#[test]
+fn an_entry_that_cannot_be_right_is_rebuilt_though_its_checksum_holds() {
+    fn dolma(folder: &Path, shards: &[Vec<Vec<u16>>]) {
+        files::each(folder, "s#.npy", shards, |documents| files::bytes(&documents.concat()));
+        fs::write(folder.join("s0.csv.gz"), format!("0,2,{}\n2,8\n", "x".repeat(256 << 10))).unwrap();
+    }
+    #[cfg(all(feature = "arrow", feature = "parquet"))]
+    fn arrow(folder: &Path, shards: &[Vec<Vec<u16>>]) {
+        let ids = crate::arrow_files::batch(&shards[0]).column(1).clone();
+        let text = std::sync::Arc::new(arrow_array::StringArray::from(vec!["x".repeat(22 << 20); 3]));
+        let table =
+            arrow_array::RecordBatch::try_from_iter([("text", text as _), ("input_ids", ids)]).unwrap();
+        fs::write(folder.join("s.arrow"), crate::arrow_files::stream(&table, 3)).unwrap();
+    }
+    let large = |tokens| [vec![vec![1, 2], vec![3; tokens], vec![4, 5, 6]]];
+    let cases: [(&str, files::Writer, usize, &[isize]); _] = [
+        ("tokens", files::jsonl, 3, &[-4, -3, -2, -1]),
+        ("mds", files::mds, 1 << 19, &[0, 1, 2, 3, 4, 7, 8, -2, -1]),
+        ("documents", files::datatrove, 4 << 20, &[0, -1]),
+        ("dolma", dolma, 3, &[0, -1]),
+        #[cfg(all(feature = "arrow", feature = "parquet"))]
+        ("arrow", arrow, 3, &[0, 1, 2, 4]),
+    ];
+    for (kind, write, tokens, words) in cases {
+        let site = Site::new();
+        write(&site.data, &large(tokens));
+        rebuilds_what_cannot_be_right(&site, kind, words);
+    }
 }
