@@ -1,0 +1,114 @@
+//! Decodes a checkpoint, and resumes from it.
+//!
+//! An input is a byte that picks a config, two patches, and the payload, which gets a valid checksum.
+
+use tokenfeed::{Checkpoint, Config, Layout, Loader, Order, Phase, SourceSettings, Stream, Tail, Tokens};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Target, folder};
+
+/// A `u16` offset, and a `u64` for the one-byte number there. Few mutations make a number grow in place.
+const PATCH: usize = 10;
+/// The magic number and the version.
+const HEADER: usize = 12;
+
+/// Documents that end with 7.
+pub fn tokens(count: u16, seed: u16) -> Vec<u16> {
+    (0..count).map(|at| (at * 5 + at / 9 + seed) % 13).collect()
+}
+
+fn configs() -> Vec<Config> {
+    let base =
+        || Config::builder().seq_len(4).batch_size(2).workers(0).eos_id(7).cache_dir(folder::at("cache"));
+    let mut halves = SourceSettings::new(tokens(50, 1));
+    halves.path.push(tokens(30, 2).into());
+    let mixed = |names: &[&str]| {
+        let add = |config: tokenfeed::ConfigBuilder, &name: &&str| {
+            config.weighted(name, tokens(60, name.as_bytes()[0].into()), 1.5)
+        };
+        names.iter().fold(base(), add)
+    };
+    let all = [
+        base().path(tokens(80, 0)),
+        base().source(halves.clone()).order(Order::Partitioned).partitions(3).world_size(2).workers(2),
+        base().source(halves.clone()).order(Order::Partitioned),
+        base().source(halves).order(Order::Block),
+        base().path(tokens(80, 0)).order(Order::Sequential).epochs(2).tail(Tail::Pad).batch_size(3),
+        base().path(Tokens::from(tokens(80, 0)).with_row_len(5)).max_tokens(4000),
+        mixed(&["a", "b"]).phase(Phase::new(16, [("a", 0.2), ("b", 0.8)])),
+        mixed(&["a", "b"]).order(Order::Block).batch_size(3),
+        mixed(&["b", "c"]).order(Order::Block),
+        mixed(&["a", "b"]).layout(Layout::BestFit).order(Order::Partitioned),
+        mixed(&["b"]).layout(Layout::BestFit).order(Order::Partitioned).epochs(9),
+    ];
+    all.map(|config| config.build()).into()
+}
+
+pub fn target() -> Target {
+    let (configs, mut seeds) = (configs(), Vec::new());
+    let mut add = |number: u8, stream: &Stream, step| {
+        let bytes = stream.checkpoint(step).unwrap().to_bytes();
+        seeds.push([&[number], &[0xff; 2 * PATCH][..], &bytes[HEADER..bytes.len() - 8]].concat());
+    };
+    let mut earlier = None;
+    for (number, config) in (0..).zip(&configs) {
+        let stream = Stream::open(config).unwrap();
+        add(number, &stream, 3);
+        add(number, &stream, stream.steps().map_or(1 << 40, |steps| steps - 1));
+        // Where this config is a change of the one before, also the checkpoints around that change.
+        if let Some(earlier) = earlier.replace(stream)
+            && let Ok(changed) = Stream::resume_with_change(config, &earlier.checkpoint(3).unwrap())
+        {
+            add(number, &earlier, 3);
+            add(number, &changed, 5);
+        }
+    }
+    let header = Stream::open(&configs[0]).unwrap().checkpoint(0).unwrap().to_bytes()[..HEADER].to_vec();
+    let run = move |input: &[u8]| {
+        let Some(([number, patches @ ..], payload)) = input.split_first_chunk::<{ 1 + 2 * PATCH }>() else {
+            return false;
+        };
+        // Refusals of what is not a checkpoint at all.
+        let _ = Checkpoint::from_bytes(&[&header[..8], payload].concat());
+        let _ = serde_json::from_slice::<Checkpoint>(payload);
+
+        let mut bytes = [&header, payload].concat();
+        for [low, high, value @ ..] in patches.as_chunks::<PATCH>().0 {
+            let at = HEADER + usize::from(u16::from_le_bytes([*low, *high]));
+            if at < bytes.len() {
+                bytes.splice(at..=at, [253].iter().chain(value).copied());
+            }
+        }
+        bytes.extend(xxh3_64(&bytes).to_le_bytes());
+        Checkpoint::from_bytes(&bytes).is_ok_and(|saved| {
+            check_round_trips(&saved);
+            resume(&configs[*number as usize % configs.len()], &saved)
+        })
+    };
+    Target { seeds, run: Box::new(run) }
+}
+
+fn check_round_trips(saved: &Checkpoint) {
+    // As bytes, since a weight may be NaN.
+    let (bytes, json) = (saved.to_bytes(), serde_json::to_string(saved).unwrap());
+    assert_eq!(serde_json::from_str::<Checkpoint>(&json).unwrap().to_bytes(), bytes);
+    assert!(saved.sources().all(|source| source.shards <= bytes.len()));
+}
+
+fn resume(config: &Config, saved: &Checkpoint) -> bool {
+    let loader = Loader::resume(config, saved).or_else(|_| Loader::resume_with_change(config, saved));
+    let Ok(mut loader) = loader else { return false };
+    let (stream, step) = (loader.stream().clone(), saved.step());
+    assert_eq!(loader.step(), step);
+    let _ = (stream.plan(), stream.stream_id());
+    // A step of the past has as many rows as the checkpoint says.
+    let is_small = saved.state().history.iter().all(|change| change.batch_size < 1000);
+    for past in [0, step / 2, step.saturating_sub(1)] {
+        let _ = (stream.batch(past), stream.sample(past), is_small.then(|| stream.explain(past)));
+    }
+    let Some(batch) = loader.next() else { return false };
+    assert_eq!(batch.unwrap().ids(), stream.batch(step).unwrap().ids());
+    let again = Stream::resume(config, &loader.checkpoint()).expect("a run resumes from its own checkpoint");
+    assert_eq!(again.stream_id(), stream.stream_id());
+    true
+}

@@ -1,0 +1,104 @@
+//! Parses settings, and makes a batch with them. Their paths are replaced by tokens in memory.
+//!
+//! An input is a byte that picks the way in, and a TOML file, lines of `key=value`, or a JSON object.
+
+use tokenfeed::{Config, Stream, TokenRange};
+
+use crate::checkpoint::tokens;
+use crate::{Target, folder};
+
+const MIXTURE: &str = r#"seq_len = 4
+batch_size = 2
+seed = "18_446_744_073_709_551_615"
+order = "block"
+block_size = 3
+window_blocks = 2
+max_tokens = 3e3
+eos_id = 7
+cache_dir = "~/cache"
+cache_size = "1.5 GiB"
+extras = ["position_ids", "cu_seqlens", "labels"]
+[[source]]
+name = "web"
+path = ["a/*.bin", "b"]
+weight = 0.7
+range = "..99.5%"
+stride = 3
+[[source]]
+name = "code"
+path = "c"
+weight = 3e-1
+layout = "best-fit"
+long_documents = "truncate"
+[[phase]]
+from_token = 40
+weights = { web = 1, code = 2.5 }
+"#;
+
+const ROWS: &str =
+    "row_len = 5\r\ntail = 'pad'\r\nepochs = 2\r\nio = 'read'\r\n[source]\r\npath = 'a'\r\ndtype = 'uint16'";
+
+const FLAGS: &str = "path=a/{1,2}.bin, b\nseq_len=1e1\norder=partitioned\npartitions=3\nrun_length=2\nrank=1\n\
+    world_size=2\nshuffle_shards=false\nrange=1_0..75%\nmask=none\nformat=raw\nignore_index=-1\npad_id=3\n\
+    vocab_size=13\nbos_id=1\nmask_across_documents=true\nextras=segment_ids,loss_mask\ncache_size=500MB\nworkers=3";
+
+const JSON: &str = r#"{"seq_len": 3, "source": [{"path": "a", "layout": "documents", "eos_id": 7}], "dtype": "u16",
+    "phase": [{"from_token": 9, "weights": {"data": 1}}]}"#;
+
+pub fn target() -> Target {
+    let seeds = [
+        (0, MIXTURE.into()),
+        (0, ROWS.into()),
+        (0, folder::utf16(ROWS, u16::to_le_bytes)),
+        (1, FLAGS.into()),
+        (2, JSON.into()),
+        (3, JSON.into()),
+    ];
+    // `Config::set` asks whether a relative path exists.
+    std::env::set_current_dir(folder::empty("config")).unwrap();
+    Target {
+        seeds: seeds.map(|(way, bytes)| [vec![way], bytes].concat()).into(),
+        run: Box::new(|input| {
+            input.split_first().and_then(|(way, bytes)| parse(*way, bytes)).is_some_and(open)
+        }),
+    }
+}
+
+fn parse(way: u8, bytes: &[u8]) -> Option<Config> {
+    let mut config = Config::default();
+    match way % 4 {
+        0 => {
+            folder::write(&folder::at("config"), "run.toml", bytes);
+            config = Config::load(folder::at("config/run.toml")).ok()?;
+        }
+        1 => {
+            for (key, value) in str::from_utf8(bytes).ok()?.lines().filter_map(|line| line.split_once('=')) {
+                let is_list = Config::keys().any(|known| known.name == key && known.is_list);
+                if is_list && (value.starts_with('/') || value.contains("..")) {
+                    return None;
+                }
+                config.set(key, value).ok()?;
+            }
+        }
+        2 => config.update(&mut serde_json::Deserializer::from_slice(bytes)).ok()?,
+        _ => config = serde_json::from_slice(bytes).ok()?,
+    }
+    Some(config)
+}
+
+fn open(mut config: Config) -> bool {
+    (config.cache_dir, config.defaults.mask) = (Some(folder::at("cache")), Vec::new());
+    for source in &mut config.sources {
+        assert_eq!(source.range.to_string().parse::<TokenRange>().unwrap(), source.range);
+        source.path = (0..source.path.len().min(4)).map(|part| tokens(60, part as u16).into()).collect();
+        (source.base_dir, source.mask) = (None, Vec::new());
+    }
+    let Ok(stream) = Stream::open(&config) else { return false };
+    let (rows, seq_len) = stream.shape();
+    let last = stream.steps().map_or(1 << 9, |steps| steps - 1);
+    let resumed = Stream::resume(&config, &stream.checkpoint(last).unwrap()).unwrap();
+    let _ = stream.plan();
+    // A large batch is a large allocation by right.
+    rows * seq_len <= 4096
+        && stream.batch(last).is_ok_and(|batch| batch.ids() == resumed.batch(last).unwrap().ids())
+}
