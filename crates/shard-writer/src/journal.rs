@@ -8,6 +8,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use shard_reader::manifest::ShardEntry;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -19,6 +20,8 @@ use crate::shape::{Counts, Shaping};
 use crate::{Error, Result};
 
 const FILE_NAME: &str = "journal.log";
+/// Past any build, and small enough that a count can be added to, or turned into bytes.
+const MAX_COUNT: u64 = 1 << 50;
 
 /// The start of a chunk, with all that is needed to go on from there.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -86,7 +89,9 @@ impl Work {
         loop {
             match next()? {
                 Some(Line::Shard(record)) if work.holds(&record) => work.records.push(record),
-                Some(Line::Done(done)) if done.last.iter().all(|last| work.holds(last)) => {
+                Some(Line::Done(done))
+                    if are_counts(done.counts) && done.last.iter().all(|last| work.holds(last)) =>
+                {
                     work.done = Some(done)
                 }
                 _ => return Ok(Some(work)),
@@ -99,11 +104,31 @@ impl Work {
         self.records.iter().chain(self.done.iter().flat_map(|done| &done.last))
     }
 
-    fn holds(&self, Record { entry, .. }: &Record) -> bool {
+    /// Whether the record is possible under the plan, and its files are in the folder.
+    fn holds(&self, Record { entry, mark }: &Record) -> bool {
         let plan = &self.header.plan;
-        let has = |(file, size)| fs::metadata(self.folder.join(file)).is_ok_and(|found| found.len() == size);
-        entry.files(plan.shard_format, plan.dtype).all(has)
+        let has = |(file, size): (&str, u64)| {
+            !file.contains('/')
+                && fs::metadata(self.folder.join(file))
+                    .is_ok_and(|found| found.is_file() && found.len() == size)
+        };
+        are_counts((entry, mark.lines, mark.shaping, mark.filling))
+            && mark.shaping.counts.tokens <= plan.token_limit
+            && (entry.index.is_some(), entry.mask.is_some()) == (plan.indexed, plan.masked)
+            && entry.files(plan.shard_format, plan.dtype).all(has)
     }
+}
+
+/// Whether no number in `fields` is past [`MAX_COUNT`].
+fn are_counts(fields: impl Serialize) -> bool {
+    fn check(value: &Value) -> bool {
+        match value {
+            Value::Array(items) => items.iter().all(check),
+            Value::Object(fields) => fields.values().all(check),
+            other => other.as_u64() <= Some(MAX_COUNT),
+        }
+    }
+    serde_json::to_value(fields).is_ok_and(|value| check(&value))
 }
 
 /// A journal that is being added to.

@@ -3,10 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use shard_writer::{Builder, Split};
+use serde_json::Value;
+use shard_writer::{Builder, Event, Split};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::common::{Place, Random, assert_names, jsonl, options, texts_of};
 use crate::inputs::{gzip, utf16};
@@ -119,6 +122,41 @@ fn a_damaged_journal_never_gives_other_bytes() {
         std::fs::remove_dir_all(place.at("out")).unwrap();
         resumed == 3
     });
+}
+
+#[test]
+fn a_journal_line_that_cannot_be_right_is_done_again_though_its_checksum_holds() {
+    let (place, options) = (Place::new(), options(|o| (o.shard_tokens, o.token_limit) = (Some(4), Some(10))));
+    place.write("in.jsonl", jsonl(&["some", "texts"]));
+    place.build("in.jsonl", "whole", &options).unwrap();
+    let stop =
+        |event| if matches!(event, Event::Progress(at) if at.tokens > 0) { Break(()) } else { Continue(()) };
+    Builder::new(place.at("stopped"), &options).on_event(stop).files(&[place.at("in.jsonl")]).unwrap_err();
+    let (stopped, journal) = (place.files("stopped"), "tokenfeed.tmp/whole/journal.log");
+    let outside = place.write("outside.tokens.tmp", &stopped["tokenfeed.tmp/whole/00001.tokens.tmp"]);
+    let changes: [(&str, Value, u64); _] = [
+        ("/mark/lines", 0.into(), 2),
+        ("/mark/lines", u64::MAX.into(), 1),
+        ("/mark/shaping/counts/tokens", 11.into(), 1),
+        ("/mark/shaping/counts/documents", u64::MAX.into(), 1),
+        ("/mark/shaping/length", u64::MAX.into(), 1),
+        ("/mark/filling/shard", u64::MAX.into(), 1),
+        ("/entry/tokens", ((1u64 << 63) + 4).into(), 1),
+        ("/entry/index/documents", ((1u64 << 61) + 1).into(), 1),
+        ("/entry/index", Value::Null, 1),
+        ("/entry/file", "../../../outside.tokens.tmp".into(), 1),
+    ];
+    for (field, value, resumed) in changes {
+        let lines: Vec<_> = str::from_utf8(&stopped[journal]).unwrap().lines().collect();
+        let mut second: Value = serde_json::from_str(&lines[2][17..]).unwrap();
+        *second["shard"].pointer_mut(field).unwrap() = value;
+        let second = format!("{:016x} {second}", xxh3_64(second.to_string().as_bytes()));
+        stopped.iter().for_each(|(name, bytes)| _ = place.write(&format!("out/{name}"), bytes));
+        place.write(&format!("out/{journal}"), [lines[0], lines[1], &second].join("\n"));
+        assert_eq!(place.build("in.jsonl", "out", &options).unwrap().resumed_shards, resumed, "{field}");
+        assert!(place.files("out") == place.files("whole") && outside.exists(), "{field}");
+        std::fs::remove_dir_all(place.at("out")).unwrap();
+    }
 }
 
 #[test]
