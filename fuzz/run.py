@@ -41,6 +41,7 @@ def fuzz(program: Path, target: str, seconds: float) -> bool:
         "artifact_prefix": f"{findings}/{target}-",
         "dict": HERE / "words.dict",
         "entropic_scale_per_exec_time": 1,
+        "len_control": 20,
         "max_len": 8192,
         "print_final_stats": 1,
         "print_funcs": 0,

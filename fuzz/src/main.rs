@@ -13,6 +13,7 @@ mod folder;
 mod globs;
 mod inputs;
 mod journal;
+mod mutate;
 mod process;
 mod shard_seeds;
 mod shards;
@@ -64,4 +65,8 @@ fn start() {
 
 libfuzzer_sys::fuzz_target!(init: start(), |input: &[u8]| {
     process::limit_time(|| (TARGET.get().unwrap().run)(input));
+});
+
+libfuzzer_sys::fuzz_mutator!(|buffer: &mut [u8], len: usize, max_len: usize, seed: u32| {
+    mutate::mutate(buffer, len, max_len, seed)
 });
