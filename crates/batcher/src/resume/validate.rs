@@ -57,6 +57,7 @@ pub(crate) fn validate(saved: &State) -> Result<&State> {
         && saved.history.iter().all(is_sound_change)
         && saved.history.is_sorted_by(|a, b| leads_to(a, b.step, b.position))
         && saved.history.last().is_some_and(|last| leads_to(last, saved.step, saved.position))
+        && draws_only_from_sources_in_use(saved)
         && is_within("partitions", MAX_PARTITIONS)
         && is_within("run_length", MAX_RUN_LENGTH)
         && is_within("block_size", MAX_POSITION)
@@ -68,6 +69,16 @@ pub(crate) fn validate(saved: &State) -> Result<&State> {
     }
 }
 
+/// Whether the mixes behind the saved position name only sources that were in use while they applied.
+fn draws_only_from_sources_in_use(saved: &State) -> bool {
+    let ends = saved.history[1..].iter().map(|next| next.position).chain([saved.position]);
+    saved.history.iter().zip(ends).filter(|(change, end)| change.position < *end).all(|(change, end)| {
+        let first = saved.mixes.partition_point(|mix| mix.position <= change.position) - 1;
+        let mixes = saved.mixes[first..].iter().take_while(|mix| mix.position < end);
+        mixes.flat_map(|mix| mix.weights.keys()).all(|name| change.sources.contains_key(name))
+    })
+}
+
 fn is_sound_source(source: &SourceState) -> bool {
     let shards = || source.shards.iter();
     let is_bounded = |name| number(&source.settings, name).is_none_or(|value| value <= MAX_POSITION);
@@ -77,4 +88,32 @@ fn is_sound_source(source: &SourceState) -> bool {
         && shards().all(|shard| shard.used > 0 && shard.offset.saturating_add(shard.used) <= shard.tokens)
         && is_bounded("stride")
         && is_bounded("row_len")
+}
+
+#[cfg(test)]
+mod tests {
+    use checkpoint::Checkpoint;
+
+    use crate::{Settings, SourceSettings, Stream};
+
+    fn settings(names: &[&str]) -> Settings {
+        let source = |name: &&str| SourceSettings {
+            name: Some(name.to_string()),
+            ..SourceSettings::new(name.repeat(50).into_bytes())
+        };
+        Settings { sources: names.iter().map(source).collect(), seq_len: Some(4), ..Settings::default() }
+    }
+
+    #[test]
+    fn a_history_that_leaves_out_a_source_which_was_drawn_from_is_refused() {
+        let (both, one) = (Stream::open(&settings(&["a", "b"])).unwrap(), settings(&["b"]));
+        let changed = Stream::resume_with_change(&one, &both.checkpoint(5).unwrap()).unwrap();
+        let saved = changed.checkpoint(7).unwrap();
+        assert_eq!(Stream::resume(&one, &saved).unwrap().start_step(), 7);
+
+        let mut state = saved.state().clone();
+        state.history[0].sources.remove("a");
+        let error = Stream::resume(&one, &Checkpoint::from_state(state)).unwrap_err();
+        assert!(error.to_string().contains("contradict"), "{error}");
+    }
 }
