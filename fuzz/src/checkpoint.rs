@@ -39,6 +39,7 @@ fn configs() -> Vec<Config> {
         mixed(&["a", "b"]).order(Order::Block).batch_size(3),
         mixed(&["b", "c"]).order(Order::Block),
         mixed(&["a", "b"]).layout(Layout::BestFit).order(Order::Partitioned),
+        mixed(&["a", "b"]).layout(Layout::BestFit).order(Order::Partitioned).world_size(3),
         mixed(&["b"]).layout(Layout::BestFit).order(Order::Partitioned).epochs(9),
     ];
     all.map(|config| config.build()).into()
@@ -50,18 +51,21 @@ pub fn target() -> Target {
         let bytes = stream.checkpoint(step).unwrap().to_bytes();
         seeds.push([&[number], &[0xff; 2 * PATCH][..], &bytes[HEADER..bytes.len() - 8]].concat());
     };
-    let mut earlier = None;
+    let mut earlier: Option<Stream> = None;
     for (number, config) in (0..).zip(&configs) {
-        let stream = Stream::open(config).unwrap();
+        let mut stream = Stream::open(config).unwrap();
         add(number, &stream, 3);
         add(number, &stream, stream.steps().map_or(1 << 40, |steps| steps - 1));
         // Where this config is a change of the one before, also the checkpoints around that change.
-        if let Some(earlier) = earlier.replace(stream)
-            && let Ok(changed) = Stream::resume_with_change(config, &earlier.checkpoint(3).unwrap())
+        if let Some(earlier) = earlier
+            && let Ok(changed) =
+                Stream::resume_with_change(config, &earlier.checkpoint(earlier.start_step() + 3).unwrap())
         {
-            add(number, &earlier, 3);
-            add(number, &changed, 5);
+            add(number, &earlier, changed.start_step());
+            add(number, &changed, changed.start_step() + 2);
+            stream = changed;
         }
+        earlier = Some(stream);
     }
     let header = Stream::open(&configs[0]).unwrap().checkpoint(0).unwrap().to_bytes()[..HEADER].to_vec();
     let run = move |input: &[u8]| {
@@ -103,8 +107,9 @@ fn resume(config: &Config, saved: &Checkpoint) -> bool {
     let _ = (stream.plan(), stream.stream_id());
     // A step of the past has as many rows as the checkpoint says.
     let is_small = saved.state().history.iter().all(|change| change.batch_size < 1000);
+    (0..saved.position().min(8)).for_each(|position| _ = stream.sample(position));
     for past in [0, step / 2, step.saturating_sub(1)] {
-        let _ = (stream.batch(past), stream.sample(past), is_small.then(|| stream.explain(past)));
+        let _ = (stream.batch(past), is_small.then(|| stream.explain(past)));
     }
     let Some(batch) = loader.next() else { return false };
     assert_eq!(batch.unwrap().ids(), stream.batch(step).unwrap().ids());
