@@ -67,7 +67,7 @@ pub fn made_by(make: impl FnOnce(&Path)) -> Files {
 
 pub fn source(folder: &Path) -> SourceOptions {
     let mut options = SourceOptions::default();
-    (options.inputs, options.base_dir) = (vec![".".into()], Some(folder.into()));
+    (options.path, options.base_dir) = (vec![".".into()], Some(folder.into()));
     options
 }
 

@@ -30,7 +30,7 @@ fn stays_inside(text: &str) -> bool {
 fn run(text: &str) -> bool {
     let (data, _, mut lines) = (folder::empty("data"), folder::empty("cache"), text.split('\n'));
     let mut options = folder::source(&data);
-    options.inputs = vec![format!("./{}", lines.next().unwrap_or_default()).into()];
+    options.path = vec![format!("./{}", lines.next().unwrap_or_default()).into()];
     options.default_dtype = Some(Dtype::U16);
     for name in lines.take(8).filter(|name| name.matches('/').count() < 4) {
         let path = data.join(format!("./{name}"));

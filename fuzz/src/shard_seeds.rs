@@ -157,6 +157,6 @@ pub fn manifests() -> Vec<Seed> {
         }),
         built("{\"input_ids\": [1, 2, 3], \"labels\": [-100, 2, 3]}", |_| ()),
     ]);
-    all.push(Seed { files: all[1].files.clone(), change: |options| options.inputs = vec!["*.npy".into()] });
+    all.push(Seed { files: all[1].files.clone(), change: |options| options.path = vec!["*.npy".into()] });
     all
 }
