@@ -40,7 +40,7 @@ def saves(box, random, rounds):
     box.shards("data", counting(random, 100_000, 6000, 50), range(10, 6000, 10))
     dump = "dump data --dtype u32 --seq-len 8 --batch-size 2 --steps"
     resume = f"{dump} 3 --checkpoint disk/c"
-    kept, refused = box.text(resume), 0
+    kept = box.text(resume)
     for _ in range(rounds):
         before = (box / "disk/c").read_bytes()
         leave_room(box, random.randrange(len(before)) // 4096 * 4096)
@@ -49,9 +49,9 @@ def saves(box, random, rounds):
         assert (box / "disk/c").read_bytes() == before
         assert sorted(os.listdir(box / "disk")) == ["ballast", "c"]
         leave_room(box, None)
-        kept, refused = kept + box.text(resume), refused + 1
+        kept += box.text(resume)
     assert kept == box.text(f"{dump} {3 * (rounds + 1)}")
-    return f"{refused} saves met a full disk and left the old checkpoint"
+    return f"{rounds} saves met a full disk and left the old checkpoint"
 
 
 def files(folder):

@@ -76,7 +76,7 @@ def killed_job(box, random, position, totals):
         while any(out.stat().st_size == 0 for out in outputs) and all(p.poll() is None for p in processes):
             time.sleep(0.0005)
     time.sleep(random.uniform(0, 0.02))
-    assert all([kill(process) for process in processes]), "an endless stream ended"  # noqa: C419
+    assert sum(map(kill, processes)) == len(processes), "an endless stream ended"
     totals["processes"] += len(processes)
     if not all(checkpoint.exists() for checkpoint in checkpoints):
         return []

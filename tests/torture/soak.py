@@ -23,19 +23,22 @@ SLACK = {"KiB of heap": 512, "descriptors": 4, "maps": 4}
 
 
 def run(box, random, args):
+    config = ""
     for name, first in [("web", 100_000), ("code", 2_000_000)]:
         box.shards(name, counting(random, first, 1_000_000, 100), random.sample(range(1, 10**6), SHARDS - 1))
-    (box / "mix.toml").write_text("".join(f'[[source]]\nname = "{n}"\npath = "{n}"\n' for n in ("web", "code")))
+        config += f'[[source]]\nname = "{name}"\npath = "{name}"\n'
+    (box / "mix.toml").write_text(config)
     steps = -(-int(args.tokens) // (SEQ_LEN * BATCH_SIZE))
-    flags = f"--dtype u32 --eos-id 1 --seq-len {SEQ_LEN} --batch-size {BATCH_SIZE} --prefetch 4 --steps {steps}"
+    flags = f"--dtype u32 --eos-id 1 --seq-len {SEQ_LEN} --batch-size {BATCH_SIZE} --prefetch 4"
     lines = [f"{steps * SEQ_LEN * BATCH_SIZE} tokens each; the peaks of the first and the second half"]
     for name, target in RUNS.items():
-        readings = watch(box.start(f"bench {target} {flags} --json"), steps)
+        readings = watch(box.start(f"bench {target} {flags} --steps {steps} --json"), steps)
         assert len(readings) >= 20, "the run was too short to judge; raise --tokens"
         halves = readings[: len(readings) // 2], readings[len(readings) // 2 :]
         early, late = ([max(column) for column in zip(*half, strict=True)] for half in halves)
         peaks = list(zip(SLACK, early, late, strict=True))
-        lines.append(f"  {name}: " + ", ".join(f"{before} and {after} {unit}" for unit, before, after in peaks))
+        figures = ", ".join(f"{before} and {after} {unit}" for unit, before, after in peaks)
+        lines.append(f"  {name}: {figures}")
         assert all(after <= before + SLACK[unit] for unit, before, after in peaks), lines[-1]
     return "\n".join(lines)
 
