@@ -61,7 +61,8 @@ def fuzz(program: Path, target: str, seconds: float) -> bool:
             time.sleep(0.5)
     text = log.read_text(errors="replace")
     if process.returncode != 0:
-        print(f"{target}: FAILED after {used:.0f} s; see {log}", *text.splitlines()[-20:], sep="\n  ", flush=True)
+        reason = re.findall(r".*(?:panicked at.*\n|asked for|took over|ERROR|written to).*", text)
+        print(f"{target}: FAILED after {used:.0f} s; see {log}", *reason, sep="\n", flush=True)
         return False
     runs, edges = re.findall(r"executed_units: (\d+)", text)[-1], re.findall(r"cov: (\d+)", text)[-1]
     print(f"{target}: no finding in {used:.0f} s of CPU time, {runs} inputs, {edges} edges", flush=True)

@@ -68,7 +68,7 @@ fn run(name: &str, flags: u8, bytes: &[u8]) -> bool {
         assert!(verify(&dataset, &store, Some(END as u64 + 1)).unwrap().problems.is_empty());
         let texts = tokens.split_inclusive(|&token| token == END);
         let text = |ids: &[i64]| String::from_utf8(ids[..ids.len() - 1].iter().map(|&id| id as u8).collect());
-        assert_eq!(texts.map(|ids| text(ids).unwrap()).count() as u64, summary.documents);
+        assert_eq!(texts.inspect(|ids| assert!(text(ids).is_ok())).count() as u64, summary.documents);
     }
     true
 }
