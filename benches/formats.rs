@@ -57,14 +57,14 @@ fn main() -> Result {
                 usual().path(root.path().join(name)).cache_dir(root.path().join("cache")).workers(workers);
             loader_case(name, &config.build())
         };
-        compare(9, formats.iter().map(case).collect::<Result<_>>()?)?;
+        compare(21, formats.iter().map(case).collect::<Result<_>>()?)?;
     }
     Ok(())
 }
 
 /// MDS as it is usually written for pretraining: samples of one length.
 fn mds_packed(folder: &std::path::Path, shards: &[Vec<Vec<u16>>]) {
-    let pack = |documents: &Vec<Vec<u16>>| documents.concat().chunks(2048).map(Vec::from).collect();
+    let pack = |documents: &Vec<Vec<u16>>| documents.concat().chunks_exact(2048).map(Vec::from).collect();
     files::mds(folder, &shards.iter().map(pack).collect::<Vec<_>>());
 }
 

@@ -112,7 +112,7 @@ impl Column {
         if let Backing::File(file) = &self.backing { Some(file) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate(&self, at: u64) -> Cursor {
         match &self.records {
             None => Cursor::flat(self.offset + at * self.dtype.width()),
@@ -157,7 +157,7 @@ impl Column {
         }
     }
 
-    /// What [`visit`](Self::visit) would give, if that is one piece which lies at hand.
+    /// The bytes of `len` integers from `at` on, record by record, if they lie at hand.
     #[inline]
     pub fn in_place<'a>(
         &'a self,
@@ -165,13 +165,11 @@ impl Column {
         at: u64,
         len: usize,
         scratch: &'a Scratch,
-    ) -> Option<Piece<'a>> {
+    ) -> Option<impl Iterator<Item = &'a [u8]>> {
         let reads = scratch.reads.get().wrapping_add(1);
-        let (bytes, cursor) = (self.at_hand(files, &scratch.lease, reads)?, self.locate(at));
-        (cursor.available >= len as u64).then(|| {
-            scratch.reads.set(reads);
-            Piece { bytes: &bytes[cursor.offset as usize..][..len * self.dtype.size()], dtype: self.dtype }
-        })
+        let bytes = self.at_hand(files, &scratch.lease, reads)?;
+        scratch.reads.set(reads);
+        Some(self.extents_from(self.locate(at), len as u64).map(|extent| &bytes[extent]))
     }
 
     /// Calls `f` with the pieces that hold `len` integers from `at` on, which must lie in the column.

@@ -52,7 +52,7 @@ impl Records {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, at: u64, width: u64) -> Cursor {
         match *self {
             Self::Even { first, len, stride } => {

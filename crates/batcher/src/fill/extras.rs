@@ -43,8 +43,13 @@ impl<T: Element> Segments<T> {
         }
         self.max_seqlen = self.max_seqlen.max(places.len());
         if let Some(position_ids) = &mut self.position_ids {
-            for (i, id) in position_ids[places.clone()].iter_mut().enumerate() {
-                *id = T::wrap(i as u64);
+            // Up to the next cache line first, so that no vector store straddles two.
+            let lead = (places.start.wrapping_neg() % (64 / size_of::<T>())).min(places.len());
+            let (front, aligned) = position_ids[places.clone()].split_at_mut(lead);
+            for (from, ids) in [(0, front), (lead, aligned)] {
+                for (i, id) in ids.iter_mut().enumerate() {
+                    *id = T::wrap((from + i) as u64);
+                }
             }
         }
         if let Some(segment_ids) = &mut self.segment_ids {
@@ -84,24 +89,26 @@ impl<T: Element> Buffers<T> {
 /// Gives `each` the index of every `wanted` in `values`, in order. They are expected to be rare.
 #[inline]
 pub(crate) fn find_all<T: Element>(cpu: Cpu, values: &[T], wanted: T, mut each: impl FnMut(usize)) {
-    const CHUNK: usize = 32;
+    const CHUNK: usize = 64;
     cpu.run(
         #[inline(always)]
         || {
-            let mut search = |start: usize, values: &[T]| {
-                (start..).zip(values).filter(|(_, value)| **value == wanted).for_each(|(i, _)| each(i))
-            };
             let (chunks, rest) = values.as_chunks::<CHUNK>();
             for (i, chunk) in chunks.iter().enumerate() {
-                let mut found = false;
-                for &value in chunk {
-                    found |= value == wanted;
+                // A bit for each, so that a hit costs no second search.
+                let mut hits = 0u64;
+                for (bit, &value) in chunk.iter().enumerate() {
+                    hits |= u64::from(value == wanted) << bit;
                 }
-                if found {
-                    search(i * CHUNK, chunk);
+                while hits != 0 {
+                    each(i * CHUNK + hits.trailing_zeros() as usize);
+                    hits &= hits - 1;
                 }
             }
-            search(chunks.len() * CHUNK, rest);
+            (chunks.len() * CHUNK..)
+                .zip(rest)
+                .filter(|(_, value)| **value == wanted)
+                .for_each(|(i, _)| each(i));
         },
     );
 }

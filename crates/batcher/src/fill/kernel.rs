@@ -74,12 +74,18 @@ impl Cpu {
     /// Writes all but the last of each row's tokens to `ids`, and all but the first to `targets`, row after
     /// row. Returns the largest token, or `u64::MAX` if one is negative: they are copied as unsigned.
     #[inline]
-    pub fn widen<T: Element>(self, dtype: Dtype, rows: &[Row<'_>], ids: &mut [T], targets: &mut [T]) -> u64 {
+    pub fn widen<T: Element>(
+        self,
+        dtype: Dtype,
+        stretches: &[Stretch<'_>],
+        ids: &mut [T],
+        targets: &mut [T],
+    ) -> u64 {
         macro_rules! run {
             ($type:ty, $($size:literal),+) => {
                 self.run(
                     #[inline(always)]
-                    || widen::<$type, T, $($size),+>(rows, ids, targets),
+                    || widen::<$type, T, $($size),+>(stretches, ids, targets),
                 )
             };
         }
@@ -97,13 +103,15 @@ fn is_signed(dtype: Dtype) -> bool {
     matches!(dtype, Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64)
 }
 
-/// Tokens to widen: at least one.
-#[derive(Clone, Copy)]
-pub(crate) struct Row<'a> {
+/// A row's tokens, or a part of them: at least one.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stretch<'a> {
     pub bytes: &'a [u8],
     /// For each line read, a line from this address on is prefetched: spreading the requests out like
     /// this is faster than prefetching a whole row at once.
     pub ahead: usize,
+    /// Whether it goes on with the row of the stretch before.
+    pub joins_previous: bool,
 }
 
 /// The first and the last token of `piece`, as unsigned.
@@ -135,59 +143,80 @@ stored!(u8, u16, u32, u64);
 /// loop is bound by its stores, so each spill shows.
 #[inline(always)]
 fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usize>(
-    rows: &[Row<'_>],
-    mut all_ids: &mut [T],
-    mut all_targets: &mut [T],
+    stretches: &[Stretch<'_>],
+    all_ids: &mut [T],
+    all_targets: &mut [T],
 ) -> u64 {
     let (mut lanes, mut largest) = ([S::default(); G], S::default());
-    for &Row { bytes, mut ahead } in rows {
+    let (mut at, mut last) = (0, S::default());
+    for &Stretch { bytes, mut ahead, joins_previous } in stretches {
         let tokens = bytes.as_chunks::<W>().0;
-        let (pairs, ids, targets);
-        pairs = tokens.len() - 1;
-        ((ids, all_ids), (targets, all_targets)) =
-            (all_ids.split_at_mut(pairs), all_targets.split_at_mut(pairs));
-        let (id_tokens, id_rest) = tokens[..pairs].as_chunks::<N>();
+        if joins_previous {
+            (all_ids[at], all_targets[at]) = (T::wrap(last.into()), T::wrap(S::load(tokens[0]).into()));
+            at += 1;
+        }
+        let pairs = tokens.len() - 1;
+        let (ids, targets) = (&mut all_ids[at..][..pairs], &mut all_targets[at..][..pairs]);
         // If the compiler sees that the two overlap, it loads once and shuffles, which is slower.
-        let (target_tokens, target_rest) = std::hint::black_box(&tokens[1..]).as_chunks::<N>();
-        let ((id_lines, ids), (target_lines, targets)) =
-            (ids.as_chunks_mut::<N>(), targets.as_chunks_mut::<N>());
+        let (id_tokens, target_tokens) = (&tokens[..pairs], std::hint::black_box(&tokens[1..]));
+        (at, last) = (at + pairs, S::load(tokens[pairs]));
+        largest = largest.max(last);
 
-        for ((id_tokens, target_tokens), (ids, targets)) in
-            id_tokens.iter().zip(target_tokens).zip(id_lines.iter_mut().zip(target_lines))
-        {
+        let from = id_tokens.as_chunks::<N>().0.iter().zip(target_tokens.as_chunks::<N>().0);
+        let to = ids.as_chunks_mut::<N>().0.iter_mut().zip(targets.as_chunks_mut::<N>().0);
+        for ((id_tokens, target_tokens), (ids, targets)) in from.zip(to) {
             prefetch(ahead);
             ahead = ahead.wrapping_add(LINE);
-            for group in 0..N / G {
-                let id_tokens = &id_tokens.as_chunks::<G>().0[group];
-                store::<S, T, W, G>(id_tokens, &mut ids.as_chunks_mut().0[group]);
-                store::<S, T, W, G>(
-                    &target_tokens.as_chunks().0[group],
-                    &mut targets.as_chunks_mut().0[group],
-                );
-                lanes = std::array::from_fn(|i| lanes[i].max(S::load(id_tokens[i])));
+            for i in 0..N / G {
+                group(i * G, id_tokens, target_tokens, ids, targets, &mut lanes);
             }
         }
         // A row seldom starts on a line, so it reaches into one more.
         prefetch(ahead);
-        largest = largest.max(S::load(tokens[pairs]));
-        for ((&id_token, &target_token), (id, target)) in
-            id_rest.iter().zip(target_rest).zip(ids.iter_mut().zip(targets))
-        {
-            (*id, *target) = (T::wrap(S::load(id_token).into()), T::wrap(S::load(target_token).into()));
-            largest = largest.max(S::load(id_token));
+        if pairs >= G {
+            // The last group overlaps the one before, which is quicker than ending one by one.
+            let mut done = pairs / N * N;
+            while done < pairs {
+                group(done.min(pairs - G), id_tokens, target_tokens, ids, targets, &mut lanes);
+                done += G;
+            }
+        } else {
+            let mut lane = [largest];
+            (0..pairs).for_each(|i| group(i, id_tokens, target_tokens, ids, targets, &mut lane));
+            [largest] = lane;
         }
     }
     lanes.into_iter().fold(largest, S::max).into()
 }
 
+/// Widens the `G` pairs from `at` on, and raises `largest` to their ids.
+#[inline(always)]
+fn group<S: Stored<W>, T: Element, const W: usize, const G: usize>(
+    at: usize,
+    id_tokens: &[[u8; W]],
+    target_tokens: &[[u8; W]],
+    ids: &mut [T],
+    targets: &mut [T],
+    largest: &mut [S; G],
+) {
+    let id_tokens = &id_tokens[at..][..G];
+    store::<S, T, W, G>(id_tokens, &mut ids[at..][..G]);
+    store::<S, T, W, G>(&target_tokens[at..][..G], &mut targets[at..][..G]);
+    let mut raised = *largest;
+    for i in 0..G {
+        raised[i] = raised[i].max(S::load(id_tokens[i]));
+    }
+    *largest = raised;
+}
+
 /// All are loaded first, so that the compiler need not fear that the stores change them.
 #[inline(always)]
-fn store<S: Stored<W>, T: Element, const W: usize, const G: usize>(tokens: &[[u8; W]; G], out: &mut [T; G]) {
+fn store<S: Stored<W>, T: Element, const W: usize, const G: usize>(tokens: &[[u8; W]], out: &mut [T]) {
     let mut wide = [T::default(); G];
     for i in 0..G {
         wide[i] = T::wrap(S::load(tokens[i]).into());
     }
-    *out = wide;
+    out.copy_from_slice(&wide);
 }
 
 /// Has the CPU look up the pages of `bytes` bytes from `address` on. A random row misses the TLB, and a lone
@@ -246,7 +275,13 @@ mod tests {
         let pairs = tokens.len() - 1;
         let (mut ids, mut targets) =
             (vec![T::wrap(77); shift + 2 * pairs], vec![T::wrap(77); shift + 2 * pairs]);
-        let rows = [0, usize::MAX].map(|ahead| Row { bytes: piece.bytes, ahead });
+        // Twice: whole, and then in two parts.
+        let (front, back) = piece.bytes.split_at((pairs / 3 + 1) * piece.dtype.size());
+        let rows: Vec<_> = [(piece.bytes, 0, false), (front, usize::MAX, false), (back, 1, true)]
+            .into_iter()
+            .filter(|(bytes, ..)| !bytes.is_empty())
+            .map(|(bytes, ahead, joins_previous)| Stretch { bytes, ahead, joins_previous })
+            .collect();
         let largest = cpu.widen(piece.dtype, &rows, &mut ids[shift..], &mut targets[shift..]);
         if tokens.iter().any(|&token| token < 0) {
             return assert!(largest >= 1 << 63);

@@ -1,14 +1,14 @@
 //! The rows of ordinary pretraining, which need only be widened: many go through the kernel in one call.
 
 use super::GROUP;
-use super::kernel::Row;
+use super::kernel::Stretch;
 use super::plan::Read;
 use super::span::Copier;
 use crate::Element;
 use crate::layout::Last;
 use crate::run::Run;
 
-/// Copies the leading `reads`, of at most [`GROUP`], that are each a whole row, from `row` on, and lie in place with one type.
+/// Copies the leading `reads` that are each a whole row, from `row` on, and lie in place with one type.
 /// Returns how many; or `None` if they hold stored padding or a bad token, and have to be copied again.
 #[inline]
 pub(super) fn copy<T: Element>(
@@ -20,7 +20,7 @@ pub(super) fn copy<T: Element>(
     ids: &mut [T],
     targets: &mut [T],
 ) -> Option<usize> {
-    let piece = |i: usize| {
+    let in_place = |i: usize| {
         let read = reads.get(i)?;
         let data = run.tracks[read.source as usize].live().1;
         let is_whole =
@@ -28,10 +28,18 @@ pub(super) fn copy<T: Element>(
         (is_whole && data.is_plain())
             .then(|| data.source.in_place(read.place, run.seq_len + 1, &copier.scratch))?
     };
-    let Some(first) = piece(0) else { return Some(0) };
-    let (mut rows, mut count) = ([Row { bytes: first.bytes, ahead: ahead(0) }; GROUP], 1);
-    while let Some(piece) = piece(count).filter(|piece| piece.dtype == first.dtype) {
-        (rows[count], count) = (Row { bytes: piece.bytes, ahead: ahead(count) }, count + 1);
+    let Some(first) = in_place(0) else { return Some(0) };
+    let (dtype, mut next) = (first.0, Some(first));
+    let (mut stretches, mut filled, mut rows) = ([Stretch::default(); 3 * GROUP], 0, 0);
+    'rows: while let Some((_, records)) = next.filter(|next| next.0 == dtype) {
+        let (mut ahead, mut end) = (ahead(rows), filled);
+        for bytes in records {
+            let Some(stretch) = stretches.get_mut(end) else { break 'rows };
+            *stretch = Stretch { bytes, ahead, joins_previous: end > filled };
+            (ahead, end) = (ahead + bytes.len(), end + 1);
+        }
+        (filled, rows) = (end, rows + 1);
+        next = in_place(rows);
     }
-    (copier.cpu.widen(first.dtype, &rows[..count], ids, targets) < copier.rules.limit).then_some(count)
+    (copier.cpu.widen(dtype, &stretches[..filled], ids, targets) < copier.rules.limit).then_some(rows)
 }

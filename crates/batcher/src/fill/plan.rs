@@ -77,11 +77,15 @@ impl Planner {
                         row,
                         source: pick.source,
                         place,
-                        address: data.source.address(place),
+                        address: 0,
                         bytes: span.len() * data.source.dtype().size(),
                     });
                 }
             });
+        }
+        // In a short loop of their own, the cache misses of looking up records overlap.
+        for read in &mut plan.reads {
+            read.address = run.tracks[read.source as usize].live().1.source.address(read.place);
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use shard_reader::{Edges, Scratch};
 
 use super::extras::find_all;
-use super::kernel::{Cpu, Row, decode, ends};
+use super::kernel::{Cpu, Stretch, decode, ends};
 use super::plan::Read;
 use crate::layout::Last;
 use crate::track::Data;
@@ -190,8 +190,12 @@ impl<T: Element> Copier<T> {
             if count == 0 {
                 return;
             }
-            let row = Row { bytes: piece.bytes, ahead: ahead + done * piece.dtype.size() };
-            largest = cpu.widen(piece.dtype, &[row], &mut ids[done..], &mut targets[done..]).max(largest);
+            let stretch = Stretch {
+                bytes: piece.bytes,
+                ahead: ahead + done * piece.dtype.size(),
+                joins_previous: false,
+            };
+            largest = cpu.widen(piece.dtype, &[stretch], &mut ids[done..], &mut targets[done..]).max(largest);
             let [first, last] = ends(&piece);
             if done > 0 {
                 targets[done - 1] = T::wrap(first);

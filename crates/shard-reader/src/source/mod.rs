@@ -221,13 +221,19 @@ impl Source {
         spec.map_or(0, |spec| spec.tokens.address(place.offset))
     }
 
-    /// What [`visit`](Self::visit) would give, if that is one piece of a map or of memory.
+    /// The type and the bytes of `len` tokens from `place`, record by record, if they lie in one shard that
+    /// is in memory or mapped. Otherwise they have to be [visited](Self::visit).
     #[inline]
     #[doc(hidden)]
-    pub fn in_place<'a>(&'a self, place: Place, len: usize, scratch: &'a Scratch) -> Option<Piece<'a>> {
+    pub fn in_place<'a>(
+        &'a self,
+        place: Place,
+        len: usize,
+        scratch: &'a Scratch,
+    ) -> Option<(Dtype, impl Iterator<Item = &'a [u8]>)> {
         let spec =
             self.specs.get(place.shard).filter(|spec| len > 0 && place.offset + len as u64 <= spec.count)?;
-        spec.tokens.in_place(&self.files, place.offset, len, scratch)
+        Some((spec.tokens.dtype, spec.tokens.in_place(&self.files, place.offset, len, scratch)?))
     }
 
     /// Calls `f` with consecutive pieces that cover `len` tokens from `place`, across shards and records.
