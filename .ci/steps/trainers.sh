@@ -7,4 +7,5 @@ cd "$(dirname "$0")/../.."
 # Named together, they share one build of their dependencies.
 packages=(--locked -p tokenfeed-candle -p tokenfeed-burn)
 cargo clippy "${packages[@]}" --all-targets -- -D warnings
+RUSTDOCFLAGS="-D warnings" cargo doc "${packages[@]}" --no-deps
 cargo test "${packages[@]}" -- --show-output
