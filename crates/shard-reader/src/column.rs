@@ -127,14 +127,18 @@ impl Column {
 
     #[inline]
     fn extents_from(&self, mut cursor: Cursor, mut left: u64) -> impl Iterator<Item = Range<usize>> {
-        std::iter::from_fn(move || {
-            while left > 0 && cursor.available == 0 {
-                cursor = self.records.as_ref()?.after(cursor);
-            }
-            let count = cursor.available.min(left);
-            (cursor.available, left) = (0, left - count);
-            (count > 0).then(|| cursor.offset as usize..(cursor.offset + count * self.dtype.width()) as usize)
-        })
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                while left > 0 && cursor.available == 0 {
+                    cursor = self.records.as_ref()?.after(cursor);
+                }
+                let count = cursor.available.min(left);
+                (cursor.available, left) = (0, left - count);
+                (count > 0)
+                    .then(|| cursor.offset as usize..(cursor.offset + count * self.dtype.width()) as usize)
+            },
+        )
     }
 
     #[inline]
@@ -158,7 +162,7 @@ impl Column {
     }
 
     /// The bytes of `len` integers from `at` on, record by record, if they lie at hand.
-    #[inline]
+    #[inline(always)]
     pub fn in_place<'a>(
         &'a self,
         files: &'a Files,

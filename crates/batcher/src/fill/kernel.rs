@@ -147,8 +147,7 @@ fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usiz
     all_ids: &mut [T],
     all_targets: &mut [T],
 ) -> u64 {
-    let (mut lanes, mut largest) = ([S::default(); G], S::default());
-    let (mut at, mut last) = (0, S::default());
+    let (mut at, mut last, mut largest) = (0, S::default(), S::default());
     for &Stretch { bytes, mut ahead, joins_previous } in stretches {
         let tokens = bytes.as_chunks::<W>().0;
         if joins_previous {
@@ -160,7 +159,6 @@ fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usiz
         // If the compiler sees that the two overlap, it loads once and shuffles, which is slower.
         let (id_tokens, target_tokens) = (&tokens[..pairs], std::hint::black_box(&tokens[1..]));
         (at, last) = (at + pairs, S::load(tokens[pairs]));
-        largest = largest.max(last);
 
         let from = id_tokens.as_chunks::<N>().0.iter().zip(target_tokens.as_chunks::<N>().0);
         let to = ids.as_chunks_mut::<N>().0.iter_mut().zip(targets.as_chunks_mut::<N>().0);
@@ -168,7 +166,7 @@ fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usiz
             prefetch(ahead);
             ahead = ahead.wrapping_add(LINE);
             for i in 0..N / G {
-                group(i * G, id_tokens, target_tokens, ids, targets, &mut lanes);
+                group::<S, T, W, G>(i * G, id_tokens, target_tokens, ids, targets);
             }
         }
         // A row seldom starts on a line, so it reaches into one more.
@@ -177,19 +175,21 @@ fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usiz
             // The last group overlaps the one before, which is quicker than ending one by one.
             let mut done = pairs / N * N;
             while done < pairs {
-                group(done.min(pairs - G), id_tokens, target_tokens, ids, targets, &mut lanes);
+                group::<S, T, W, G>(done.min(pairs - G), id_tokens, target_tokens, ids, targets);
                 done += G;
             }
         } else {
-            let mut lane = [largest];
-            (0..pairs).for_each(|i| group(i, id_tokens, target_tokens, ids, targets, &mut lane));
-            [largest] = lane;
+            (0..pairs).for_each(|i| group::<S, T, W, 1>(i, id_tokens, target_tokens, ids, targets));
+        }
+        // A loop of its own vectorises reliably, and runs while the stores drain.
+        for &token in tokens {
+            largest = largest.max(S::load(token));
         }
     }
-    lanes.into_iter().fold(largest, S::max).into()
+    largest.into()
 }
 
-/// Widens the `G` pairs from `at` on, and raises `largest` to their ids.
+/// Widens the `G` pairs from `at` on.
 #[inline(always)]
 fn group<S: Stored<W>, T: Element, const W: usize, const G: usize>(
     at: usize,
@@ -197,16 +197,9 @@ fn group<S: Stored<W>, T: Element, const W: usize, const G: usize>(
     target_tokens: &[[u8; W]],
     ids: &mut [T],
     targets: &mut [T],
-    largest: &mut [S; G],
 ) {
-    let id_tokens = &id_tokens[at..][..G];
-    store::<S, T, W, G>(id_tokens, &mut ids[at..][..G]);
+    store::<S, T, W, G>(&id_tokens[at..][..G], &mut ids[at..][..G]);
     store::<S, T, W, G>(&target_tokens[at..][..G], &mut targets[at..][..G]);
-    let mut raised = *largest;
-    for i in 0..G {
-        raised[i] = raised[i].max(S::load(id_tokens[i]));
-    }
-    *largest = raised;
 }
 
 /// All are loaded first, so that the compiler need not fear that the stores change them.
@@ -219,13 +212,16 @@ fn store<S: Stored<W>, T: Element, const W: usize, const G: usize>(tokens: &[[u8
     out.copy_from_slice(&wide);
 }
 
-/// Has the CPU look up the pages of `bytes` bytes from `address` on. A random row misses the TLB, and a lone
-/// prefetch that does so stalls the copy for a third of its time. Those of many rows together overlap.
+/// Has the CPU look up the pages of each address and so many bytes from it. A random row misses the TLB, and a
+/// lone prefetch that does so stalls the copy for a third of its time. Those of many rows together overlap.
 #[inline(always)]
-pub(crate) fn touch_pages(address: usize, bytes: usize) {
-    prefetch(address);
-    (1..=bytes / PAGE).for_each(|page| prefetch(address + page * PAGE - 1));
-    prefetch(address + bytes - 1);
+pub(crate) fn touch_pages(rows: impl Iterator<Item = (usize, usize)> + Clone) {
+    // A row's later pages are mostly in the line of the page table that its first one fetches.
+    rows.clone().for_each(|(address, _)| prefetch(address));
+    for (address, bytes) in rows {
+        (1..=bytes / PAGE).for_each(|page| prefetch(address + page * PAGE - 1));
+        prefetch(address + bytes - 1);
+    }
 }
 
 #[inline(always)]

@@ -133,7 +133,7 @@ impl<T: Element> Filler<T> {
         while row < rows {
             if i >= touched {
                 touched = reads.len().min(i + GROUP);
-                (i..touched).filter_map(later).for_each(|read| kernel::touch_pages(read.address, read.bytes));
+                kernel::touch_pages((i..touched).filter_map(later).map(|read| (read.address, read.bytes)));
             }
             let (ids, targets) = (&mut ids[row * seq_len..], &mut targets[row * seq_len..]);
             if !wants_segments && self.tries_plain {

@@ -223,7 +223,7 @@ impl Source {
 
     /// The type and the bytes of `len` tokens from `place`, record by record, if they lie in one shard that
     /// is in memory or mapped. Otherwise they have to be [visited](Self::visit).
-    #[inline]
+    #[inline(always)]
     #[doc(hidden)]
     pub fn in_place<'a>(
         &'a self,
