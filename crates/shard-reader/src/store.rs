@@ -71,20 +71,9 @@ impl Store {
     }
 
     /// Words that depend on `key` alone. They are mapped from a checksummed file in the cache, which one
-    /// process builds under a lock if it is absent or damaged. `kind` becomes part of the file's name.
+    /// process builds under a lock if it is absent, damaged or not `is_sound`. `kind` is part of its name.
     ///
     /// Where no `cache_dir` was given and the default one cannot be used, the words stay in memory.
-    #[doc(hidden)]
-    pub fn cached_words(
-        &self,
-        kind: &str,
-        key: u128,
-        build: impl FnOnce() -> Result<Vec<u64>>,
-    ) -> Result<Words> {
-        self.checked_words(kind, key, |_| true, build)
-    }
-
-    /// Like [`cached_words`](Self::cached_words), but an entry also counts as damaged unless `is_sound`.
     #[doc(hidden)]
     pub fn checked_words(
         &self,

@@ -5,7 +5,7 @@
 //! as the new one, or, if there was none, not at all.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::path::{Component, Path};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
@@ -117,7 +117,7 @@ impl Publication {
             return Ok(None);
         };
         let read = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice::<Self>(&bytes)?));
-        let publication = read.map_err(|error| {
+        let publication = read.and_then(Self::if_inside).map_err(|error| {
             Error::output(
                 &path,
                 format!("cannot read it ({error}); delete its folder and build with --overwrite"),
@@ -125,6 +125,18 @@ impl Publication {
         })?;
         if path.ends_with(PUBLISHING) { publication.carry_out(out) } else { publication.clear(out) }?;
         Ok(Some(publication))
+    }
+
+    /// Its steps move and delete files, so a damaged list must not reach outside the output folder.
+    fn if_inside(self) -> io::Result<Self> {
+        let is_inside = |name: &&String| {
+            !name.is_empty() && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+        };
+        let names = || self.moves.iter().flat_map(|(from, to)| [from, to]).chain(&self.folders);
+        if let Some(name) = names().find(|name| !is_inside(name)) {
+            return Err(io::Error::other(format!("it names {name:?}, which is not inside the folder")));
+        }
+        Ok(self)
     }
 
     pub fn is_pending(out: &Path) -> bool {
@@ -225,7 +237,12 @@ fn remove_shards(out: &Path, moves: &[(String, String)]) -> Result<()> {
 
 fn shard_number(name: &str) -> Option<u64> {
     let (number, extension) = name.strip_prefix("shard-")?.split_once('.')?;
-    number.parse().ok().filter(|_| ["npy", "bin", "idx", "ends", "mask"].contains(&extension))
+    // Builds never count past `u32`, which leaves room to count on.
+    number
+        .parse::<u32>()
+        .ok()
+        .map(u64::from)
+        .filter(|_| ["npy", "bin", "idx", "ends", "mask"].contains(&extension))
 }
 
 /// The names in a folder; none if it does not exist.

@@ -105,3 +105,23 @@ fn after_a_stop_in_the_last_step_a_stream_overwrites_but_is_not_appended_twice()
         assert_eq!(place.read("out").texts(), expected);
     }
 }
+
+#[test]
+fn a_damaged_list_of_last_steps_touches_nothing_outside_the_folder() {
+    for (field, names) in [("folders", r#"["../../kept"]"#), ("moves", r#"[["../kept/file", "taken"]]"#)] {
+        let place = Place::new();
+        place.write("kept/file", "kept");
+        build(&place, &["a"], Existing::Refuse).unwrap();
+        std::fs::create_dir(place.at("out/shard-00001.npy")).unwrap();
+        build(&place, &["first"], Existing::Append).unwrap_err();
+        std::fs::remove_dir(place.at("out/shard-00001.npy")).unwrap();
+
+        let list = "out/tokenfeed.tmp/publishing.tmp";
+        let mut steps: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(place.at(list)).unwrap()).unwrap();
+        steps[field] = serde_json::from_str(names).unwrap();
+        place.write(list, steps.to_string());
+        assert_names(build(&place, &["b"], Existing::Append), &["publishing.tmp", "../kept", "not inside"]);
+        assert!(place.at("kept/file").exists());
+    }
+}
