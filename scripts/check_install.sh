@@ -77,6 +77,8 @@ check_pip() {
 (($#)) || set -- packaged git dependent wheel pip
 for way; do
     echo "== [${SECONDS}s] $way"
+    # Cargo takes a git checkout to be unchanged, and would reuse our crates from any earlier build.
+    (cd clone && cargo clean --quiet --release -p tokenfeed-shard-reader -p tokenfeed-checkpoint)
     "check_$way"
 done
 echo "== [${SECONDS}s] passed"
