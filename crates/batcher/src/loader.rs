@@ -12,7 +12,7 @@ use crate::pool::{Lease, Pool, Producer, Worker};
 use crate::{Batch, BatchMut, BoxError, Element, Error, Result, Settings, Stream, limits};
 
 /// What a worker's queue holds by default. Longer queues fall out of the cache before they are read.
-const QUEUE_BYTES: u64 = 3 << 20;
+const QUEUE_BYTES: u64 = 5 << 19;
 
 type Transform<T> = dyn Fn(&mut BatchMut<'_, T>) -> Result<(), BoxError> + Send + Sync;
 
@@ -117,10 +117,8 @@ impl<T: Element> Loader<T> {
         let settings = &run.settings;
         check_launcher(settings)?;
         let bytes = limits::batch_bytes(settings, run.seq_len, size_of::<T>());
-        let (workers, prefetch) = (
-            settings.workers(),
-            settings.prefetch.unwrap_or((QUEUE_BYTES / bytes + 1).clamp(2, 64) as usize),
-        );
+        let (workers, prefetch) =
+            (settings.workers(), settings.prefetch.unwrap_or((QUEUE_BYTES / bytes).clamp(1, 64) as usize));
         limits::check_buffers(settings, run.seq_len, size_of::<T>(), workers * (prefetch + 1) + 1)?;
         let batches = Batches { stream, transforms: Vec::new(), census: Arc::default() };
         Ok(Self { pool: Pool::new(batches, run.start..run.pace.steps, workers, prefetch)?, delivered: 0 })

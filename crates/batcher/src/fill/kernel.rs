@@ -148,6 +148,7 @@ fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usiz
     all_targets: &mut [T],
 ) -> u64 {
     let (mut at, mut last, mut largest) = (0, S::default(), S::default());
+    let mut lanes = [S::default(); G];
     for &Stretch { bytes, mut ahead, joins_previous } in stretches {
         let tokens = bytes.as_chunks::<W>().0;
         if joins_previous {
@@ -158,7 +159,6 @@ fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usiz
         let (ids, targets) = (&mut all_ids[at..][..pairs], &mut all_targets[at..][..pairs]);
         // If the compiler sees that the two overlap, it loads once and shuffles, which is slower.
         let (id_tokens, target_tokens) = (&tokens[..pairs], std::hint::black_box(&tokens[1..]));
-        (at, last) = (at + pairs, S::load(tokens[pairs]));
 
         let from = id_tokens.as_chunks::<N>().0.iter().zip(target_tokens.as_chunks::<N>().0);
         let to = ids.as_chunks_mut::<N>().0.iter_mut().zip(targets.as_chunks_mut::<N>().0);
@@ -167,6 +167,9 @@ fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usiz
             ahead = ahead.wrapping_add(LINE);
             for i in 0..N / G {
                 group::<S, T, W, G>(i * G, id_tokens, target_tokens, ids, targets);
+                // Only this loop may touch the lanes, or the compiler stops keeping them in one vector.
+                let id_tokens = &id_tokens.as_chunks::<G>().0[i];
+                lanes = std::array::from_fn(|lane| lanes[lane].max(S::load(id_tokens[lane])));
             }
         }
         // A row seldom starts on a line, so it reaches into one more.
@@ -181,12 +184,12 @@ fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usiz
         } else {
             (0..pairs).for_each(|i| group::<S, T, W, 1>(i, id_tokens, target_tokens, ids, targets));
         }
-        // A loop of its own vectorises reliably, and runs while the stores drain.
-        for &token in tokens {
+        for &token in &tokens[pairs / N * N..] {
             largest = largest.max(S::load(token));
         }
+        (at, last) = (at + pairs, S::load(tokens[pairs]));
     }
-    largest.into()
+    lanes.into_iter().fold(largest, S::max).into()
 }
 
 /// Widens the `G` pairs from `at` on.
