@@ -20,7 +20,7 @@ fn against_the_limit(path: &Path, map: &Mmap, shape: (usize, usize), rounds: usi
     println!("{shape:?} i64, global order, 256 Mi u16 tokens in the page cache");
     let config = usual().path(path).batch_size(shape.0).seq_len(shape.1);
     let mut cases = vec![limit(map, shape, 2), loader_case("2 workers", &config.clone().build())?];
-    for prefetch in [1, 2, 8, 16] {
+    for prefetch in [1, 2, 4, 16] {
         cases.push(loader_case(
             &format!("  prefetch = {prefetch}"),
             &config.clone().prefetch(prefetch).build(),

@@ -12,7 +12,7 @@ use crate::pool::{Lease, Pool, Producer, Worker};
 use crate::{Batch, BatchMut, BoxError, Element, Error, Result, Settings, Stream, limits};
 
 /// What a worker's queue holds by default. Longer queues fall out of the cache before they are read.
-const QUEUE_BYTES: u64 = 5 << 19;
+const QUEUE_BYTES: u64 = 7 << 19;
 
 type Transform<T> = dyn Fn(&mut BatchMut<'_, T>) -> Result<(), BoxError> + Send + Sync;
 

@@ -156,7 +156,7 @@ pub struct Settings {
     pub mask_across_documents: bool,
     /// Threads that fill batches; 0 fills on the calling thread. Default: 2.
     pub workers: Option<usize>,
-    /// Batches that each worker keeps ready. Default: as many as fit 2.5 MiB, from 1 to 64.
+    /// Batches that each worker keeps ready. Default: as many as fit 3.5 MiB, from 1 to 64.
     pub prefetch: Option<usize>,
     /// Memory maps or reads.
     pub io: Io,
