@@ -1,4 +1,4 @@
-//! Reads token shards in many formats as one run of tokens, with document edges and masks.
+//! Reads token shards in many formats as one sequence of tokens, with document boundaries and loss masks.
 //!
 //! A [`Source`] joins files, tokens in memory or a user's own [`Shard`]s, and lets any number of threads
 //! read them at any offset. The sources of one loader share a [`Store`], which bounds their open files
@@ -17,51 +17,50 @@
 //! # Ok::<(), shard_reader::Error>(())
 //! ```
 //!
-//! Inside, `listing` finds the files, and `formats` describes each as columns of integers: its tokens,
-//! mask and document ends. Columns are read through the `pool` of open files, and every byte of data comes
-//! through `storage`.
+//! # Layers
+//!
+//! A module imports only from the rows below its own.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `internal` | The contract with tokenfeed's other crates |
+//! | `source` | Join shards into one sequence of tokens |
+//! | `listing` | Turn paths and globs into files |
+//! | `formats` | Describe a file or a dataset as shards |
+//! | `manifest` | The schema of `tokenfeed.json` |
+//! | `shard` | One shard: its documents, mask and fingerprint |
+//! | `column` | Read integers at an offset |
+//! | `storage` | Bytes from anywhere: locations, open files and the cache |
+//! | `remote` | Buckets and web servers |
+//! | `os`, `text` | System calls and threads; decompress, decode and split any `Read` |
+//! | `types` | Errors, token types, options and file names |
 //!
 //! Items hidden from these docs serve tokenfeed's other crates, and may change in any release.
 
-#![allow(clippy::mutable_key_type, reason = "a location compares its site by address, not by its state")]
+#![allow(clippy::mutable_key_type, reason = "a location compares its bucket by address, not by its state")]
 
 #[cfg(not(all(unix, target_endian = "little", target_pointer_width = "64")))]
 compile_error!("tokenfeed needs a 64-bit little-endian Unix system");
 
-mod cache;
 mod column;
-mod error;
 mod formats;
-mod index;
-mod input;
-mod kinds;
+#[doc(hidden)]
+pub mod internal;
 mod listing;
 #[doc(hidden)]
 pub mod manifest;
-mod mask;
-mod names;
-mod pool;
-mod range;
-mod records;
+mod os;
 #[cfg_attr(not(feature = "remote"), path = "remote/absent.rs")]
 mod remote;
-mod runs;
+mod shard;
 mod source;
-mod spec;
 mod storage;
-mod store;
-mod system;
-mod work;
+mod types;
 
-pub use error::{Error, Result};
-pub use input::{Input, Shard, SourceOptions, Tokens};
-pub use kinds::{Dtype, Format, Io};
-pub use range::TokenRange;
-pub use source::{Report, ShardInfo, Source, verify};
-pub use store::{Store, StoreOptions};
 #[doc(hidden)]
-pub use {
-    column::{Piece, Scratch},
-    source::{Edges, Place, ShardPrint, TokenizerId},
-    store::Words,
+pub use internal::{
+    Boundaries as Edges, CachedArray as Words, Piece, Place, Scratch, ShardFingerprint as ShardPrint,
 };
+pub use source::{Report, ShardInfo, Source, verify};
+pub use storage::{Store, StoreOptions};
+pub use types::{Dtype, Error, Format, Input, Io, Result, Shard, SourceOptions, TokenRange, Tokens};

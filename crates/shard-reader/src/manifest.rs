@@ -1,23 +1,20 @@
-//! `tokenfeed.json`, and the little else that `shard_writer` must do exactly as this crate does.
+//! The schema of `tokenfeed.json`, and the names and headers of a built dataset. `shard_writer` writes with
+//! these same types.
 //!
-//! Datasets outlive programs. A field may be added if an older reader can do without it; any other
-//! change needs a new [`VERSION`].
+//! Datasets outlive programs. A field may be added if an older reader can do without it. Any other change needs
+//! a new [`VERSION`].
 
-use std::cmp::Ordering;
-use std::fmt::{self, Display};
-use std::io::{self, BufReader};
-use std::path::{Component, Path};
+use std::io::BufReader;
+use std::path::Path;
 use std::str::FromStr;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::storage::{Location, Opened};
-use crate::{Dtype, Error, Result, names, spec};
+use crate::storage::{Location, OpenFile};
+use crate::types::{Dtype, Error, Result, TokenizerId, is_inside_folder, parse_choice};
 
-/// The manifest's name in its folder.
-pub const FILE_NAME: &str = "tokenfeed.json";
-/// The folder beside it in which builds work.
+/// The folder beside the manifest in which builds work.
 pub const STAGING: &str = "tokenfeed.tmp";
 /// A file in [`STAGING`] that exists while shards are moved into place.
 pub const PUBLISHING: &str = "publishing.tmp";
@@ -35,24 +32,14 @@ const MAX_COUNT: u64 = 1 << 60;
 pub struct Manifest {
     version: u32,
     pub shard_format: ShardFormat,
-    #[serde(with = "dtype_name")]
     pub dtype: Dtype,
     pub row_len: Option<u64>,
     pub tokens: u64,
     pub documents: Option<u64>,
-    pub tokenizer: Option<TokenizerEntry>,
+    pub tokenizer: Option<TokenizerId>,
     pub eos_id: Option<u64>,
     pub bos_id: Option<u64>,
     pub shards: Vec<ShardEntry>,
-}
-
-/// The tokenizer that gave the ids.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TokenizerEntry {
-    /// What the user called it.
-    pub name: String,
-    /// Equal for tokenizers that give equal ids.
-    pub digest: String,
 }
 
 /// One shard.
@@ -116,23 +103,12 @@ impl<'de> Deserialize<'de> for Hash {
     }
 }
 
-/// A [`Dtype`] as its name, for `#[serde(with)]`.
-#[allow(missing_docs, reason = "serde sets their meaning")]
-pub mod dtype_name {
-    use super::*;
-
-    pub fn serialize<S: Serializer>(dtype: &Dtype, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(dtype)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dtype, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
-    }
-}
-
 /// The kind of file that holds a built dataset's tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum ShardFormat {
     /// NumPy's `.npy`.
@@ -156,37 +132,28 @@ impl ShardFormat {
     }
 }
 
-impl Display for ShardFormat {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
 impl FromStr for ShardFormat {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let known = [Self::Npy, Self::Megatron, Self::Llmc];
-        let found = known.into_iter().find(|known| name.eq_ignore_ascii_case(&known.to_string()));
-        found.ok_or_else(|| Error::setting("--out-format", format!("{name:?} is not npy, megatron or llmc")))
+        parse_choice(name).map_err(|problem| Error::setting("out_format", problem))
     }
 }
 
 impl Manifest {
     /// A dataset of no shards.
     pub fn new(shard_format: ShardFormat, dtype: Dtype) -> Self {
-        let (row_len, tokens, documents, tokenizer, eos_id, bos_id, shards) = Default::default();
         Self {
             version: VERSION,
             shard_format,
             dtype,
-            row_len,
-            tokens,
-            documents,
-            tokenizer,
-            eos_id,
-            bos_id,
-            shards,
+            row_len: None,
+            tokens: 0,
+            documents: None,
+            tokenizer: None,
+            eos_id: None,
+            bos_id: None,
+            shards: Vec::new(),
         }
     }
 
@@ -195,7 +162,7 @@ impl Manifest {
         Self::read(&Location::local(path).open()?)
     }
 
-    pub(crate) fn read(file: &Opened) -> Result<Self> {
+    pub(crate) fn read(file: &OpenFile) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
@@ -238,11 +205,7 @@ impl Manifest {
             {
                 return Err(format!("its counts for {} cannot be right", shard.file));
             }
-            let is_inside = |file: &str| {
-                !file.is_empty()
-                    && Path::new(file).components().all(|part| matches!(part, Component::Normal(_)))
-            };
-            if let Some((file, _)) = self.files(shard).find(|(file, _)| !is_inside(file)) {
+            if let Some((file, _)) = self.files(shard).find(|(file, _)| !is_inside_folder(file)) {
                 return Err(format!("it lists {file:?}, which is not inside its folder"));
             }
             tokens = tokens.saturating_add(shard.tokens);
@@ -302,43 +265,7 @@ impl ShardEntry {
     }
 }
 
-/// The fingerprint of `count` tokens of `dtype`, or without one of as many mask flags. `read` fills
-/// bytes from a byte offset into them.
-pub fn fingerprint(
-    dtype: Option<Dtype>,
-    count: u64,
-    mut read: impl FnMut(u64, &mut [u8]) -> io::Result<()>,
-) -> io::Result<Hash> {
-    let mut read =
-        |at, out: &mut [u8]| read(at, out).map_err(|cause| Error::Io { path: String::new(), cause });
-    let print = match dtype {
-        None => spec::print(0..count, read),
-        Some(dtype) => spec::print(0..count, |at, out: &mut [i64]| {
-            let mut bytes = vec![0; out.len() * dtype.size()];
-            read(at * dtype.width(), &mut bytes).map(|()| _ = dtype.widen(&bytes, out))
-        }),
-    };
-    print
-        .map(Hash)
-        .map_err(|error| if let Error::Io { cause, .. } = error { cause } else { io::Error::other(error) })
-}
-
-/// The order in which a folder's files are read.
-pub fn natural_order(a: &str, b: &str) -> Ordering {
-    names::natural(a, b)
-}
-
-/// A file's extension in lower case, looking past that of a compressed file.
-pub fn extension(name: &str) -> String {
-    names::extension(name)
-}
-
-/// A glob for each split, if `names` hold training beside evaluation data.
-pub fn mixed_splits<'a>(names: impl Iterator<Item = &'a str>) -> Option<Vec<String>> {
-    names::mixed_splits(names.map(Into::into))
-}
-
-/// The three words with which an llm.c shard begins.
+/// The magic number, version and token count with which an llm.c shard begins.
 pub fn llmc_header(dtype: Dtype, count: u64) -> [i32; 3] {
     if dtype == Dtype::U16 { [20240520, 1, count as i32] } else { [20240801, 7, count as i32] }
 }

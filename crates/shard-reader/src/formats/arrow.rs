@@ -10,30 +10,62 @@ use super::arrow_layout::{Batch, Ipc, List, Span};
 use super::decode::{self, Sink};
 use super::stream::{self, Codec};
 use super::{Context, columns};
-use crate::column::Column;
-use crate::index::{Index, Rule};
-use crate::mask::{Mask, MaskKind};
-use crate::pool::DataFile;
-use crate::runs::Runs;
-use crate::spec::ShardSpec;
-use crate::storage::Opened;
-use crate::{Dtype, Error, Format, Result, Words, cache, records};
+use crate::column::{Column, OffsetTable, records_fit};
+use crate::shard::{DocumentIndex, Mask, MaskKind, Rule, ShardSpec};
+use crate::storage::{CachedArray, DataFile, OpenFile, cache_key};
+use crate::types::{Dtype, Error, Format, Result};
 
-/// A smaller file's batches are found again each time.
+/// The layout of a file of this size or more is kept in the cache. A smaller one is parsed each time.
 const CACHED_FROM: u64 = 64 << 20;
 /// The most that one compressed buffer may hold.
 const MAX_BUFFER: u64 = 2 << 30;
 
+/// Stands in for the layout of a file that cannot be read in place.
+const MUST_DECODE: [u64; 1] = [0];
+
+/// Where the buffers of one record batch lie. The cache holds these fields in this order.
+#[derive(Clone, Copy)]
+struct BatchLayout {
+    rows: u64,
+    tokens: u64,
+    tokens_at: u64,
+    mask_at: u64,
+    /// The byte offset of the list offsets, less the first, so that there is one end for each row.
+    ends_at: u64,
+    /// The first list offset, which the ends count from.
+    first_offset: u64,
+}
+
+impl BatchLayout {
+    fn to_array(self) -> [u64; 6] {
+        [self.rows, self.tokens, self.tokens_at, self.mask_at, self.ends_at, self.first_offset]
+    }
+
+    /// `None` for [`MUST_DECODE`].
+    fn parse(layout: &[u64]) -> Option<Vec<Self>> {
+        let (batches, []) = layout.as_chunks() else { return None };
+        let batch = |&[rows, tokens, tokens_at, mask_at, ends_at, first_offset]: &[u64; 6]| Self {
+            rows,
+            tokens,
+            tokens_at,
+            mask_at,
+            ends_at,
+            first_offset,
+        };
+        Some(batches.iter().map(batch).collect())
+    }
+}
+
 /// The columns to read.
 struct Table<'a> {
-    file: &'a Opened,
+    file: &'a OpenFile,
     ipc: Ipc<'a>,
     ids: List,
     dtype: Dtype,
     mask: Option<(List, MaskKind)>,
 }
 
-pub(super) fn describe(file: &Opened, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
+pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
     let (ipc, fields) = Ipc::open(file, head)?;
     let names: Vec<_> = fields.iter().map(|(name, holds, _)| (&**name, *holds)).collect();
     let chosen = columns::choose(file, &names, context)?;
@@ -47,63 +79,58 @@ pub(super) fn describe(file: &Opened, head: &[u8], context: &Context<'_>) -> Res
     context.check_dtype(file, dtype)?;
     let mask = chosen.mask.and_then(|(column, kind)| Some((list(column)?, kind)));
     let table = Table { file, ipc, ids, dtype, mask };
-    let places = if file.size() < CACHED_FROM {
-        Words::from(table.places()?)
+    let layout = if file.size() < CACHED_FROM {
+        CachedArray::from(table.layout()?)
     } else {
-        let key = cache::key(file.content_key(), chosen);
-        context.store.checked_words("arrow", key, |words| table.could_give(words), || table.places())?
+        let key = cache_key(file.content_key(), chosen);
+        context.store.cached_array("arrow", key, |layout| table.is_possible(layout), || table.layout())?
     };
-    let shard = match places.as_chunks() {
-        (places, []) => table.in_place(places)?,
-        _ => decode::cached(file, Format::Arrow, chosen, context, |sink| table.decode(sink))?,
+    let shard = match BatchLayout::parse(&layout) {
+        Some(batches) => table.in_place(&batches)?,
+        None => decode::cached(file, Format::Arrow, chosen, context, |sink| table.decode(sink))?,
     };
     Ok(ShardSpec { dtype, row_len: ids.row_len, ..shard })
 }
 
 impl Table<'_> {
-    /// Six words for each batch: its rows and tokens; the byte offsets of its tokens, its mask and its
-    /// list ends; and its first list offset. One word alone if the file must be decoded.
-    fn places(&self) -> Result<Vec<u64>> {
-        let (mut words, mut in_place) = (Vec::new(), self.mask.is_none_or(|(mask, _)| mask.dtype.is_some()));
+    /// A [`BatchLayout`] for each batch, or [`MUST_DECODE`].
+    fn layout(&self) -> Result<Vec<u64>> {
+        let mut layout = Vec::new();
+        let mut in_place = self.mask.is_none_or(|(mask, _)| mask.dtype.is_some());
         self.ipc.for_each_batch(|batch| {
             in_place &= batch.compression.is_none();
-            if in_place {
-                let (ids, mask) = (
-                    self.place(batch, self.ids)?,
-                    self.mask.map(|(mask, _)| self.place(batch, mask)).transpose()?,
-                );
-                if let Some([count, ..]) = mask.filter(|mask| mask[0] != ids[0]) {
-                    return Err(Error::unusable(
-                        self.file,
-                        format!("a batch {}", columns::uneven(count as usize, ids[0] as usize)),
-                    ));
-                }
-                let [count, tokens, ends, first] = ids;
-                words.extend([batch.rows, count, tokens, mask.map_or(0, |mask| mask[1]), ends, first]);
+            if !in_place {
+                return Ok(());
             }
+            let mut ids = self.locate(batch, self.ids)?;
+            if let Some((mask, _)) = self.mask {
+                let mask = self.locate(batch, mask)?;
+                if mask.tokens != ids.tokens {
+                    let problem = columns::uneven(mask.tokens as usize, ids.tokens as usize);
+                    return Err(Error::unusable(self.file, format!("a batch {problem}")));
+                }
+                ids.mask_at = mask.tokens_at;
+            }
+            layout.extend(ids.to_array());
             Ok(())
         })?;
-        Ok(if in_place { words } else { vec![0] })
+        Ok(if in_place { layout } else { MUST_DECODE.into() })
     }
 
-    /// Whether `words` are [`places`](Self::places) inside this file.
-    fn could_give(&self, words: &[u64]) -> bool {
-        let (places, []) = words.as_chunks::<6>() else { return words == [0] };
-        let fit = |len: usize, offset: usize, dtype: Dtype| {
-            records::fit(
-                places.iter().map(|place| (place[len], place[offset])),
-                dtype.width(),
-                self.file.size(),
-            )
+    /// Whether a layout from the cache lies inside this file.
+    fn is_possible(&self, layout: &[u64]) -> bool {
+        let Some(batches) = BatchLayout::parse(layout) else { return layout == MUST_DECODE };
+        let fit = |run: fn(&BatchLayout) -> (u64, u64), dtype: Dtype| {
+            records_fit(batches.iter().map(run), dtype.width(), self.file.size())
         };
-        fit(1, 2, self.dtype)
-            && self.mask.is_none_or(|(mask, _)| mask.dtype.is_some_and(|dtype| fit(1, 3, dtype)))
-            && (self.ids.row_len.is_some() || fit(0, 4, self.ids.offsets))
+        let mask_fits = |dtype| fit(|batch| (batch.tokens, batch.mask_at), dtype);
+        fit(|batch| (batch.tokens, batch.tokens_at), self.dtype)
+            && self.mask.is_none_or(|(mask, _)| mask.dtype.is_some_and(mask_fits))
+            && (self.ids.row_len.is_some() || fit(|batch| (batch.rows, batch.ends_at), self.ids.offsets))
     }
 
-    /// One column of one batch: its count of values, the byte offsets of those and of its list ends, and
-    /// its first list offset.
-    fn place(&self, batch: &Batch<'_>, list: List) -> Result<[u64; 4]> {
+    /// Where one column of one batch lies, as if it were the ids and there were no mask.
+    fn locate(&self, batch: &Batch<'_>, list: List) -> Result<BatchLayout> {
         let (offsets, values) = batch.buffers(list)?;
         let (step, width) = (list.offsets.width(), list.dtype.map_or(1, Dtype::width));
         let offset = |row: u64| {
@@ -120,40 +147,42 @@ impl Table<'_> {
         if first > last || last > values.len / width {
             return Err(self.short_buffer());
         }
-        Ok([last - first, values.start + first * width, offsets.start + step, first])
+        Ok(BatchLayout {
+            rows: batch.rows,
+            tokens: last - first,
+            tokens_at: values.start + first * width,
+            mask_at: 0,
+            ends_at: offsets.start + step,
+            first_offset: first,
+        })
     }
 
     fn short_buffer(&self) -> Error {
         Error::damaged(self.file, "a record batch has fewer values than its lists need")
     }
 
-    fn in_place(&self, places: &[[u64; 6]]) -> Result<ShardSpec> {
+    fn in_place(&self, batches: &[BatchLayout]) -> Result<ShardSpec> {
         let data = DataFile::of(self.file);
-        let runs = |len: usize, value: usize| {
-            Arc::new(Runs::new(Runs::table(places.iter().map(|place| (place[len], place[value])))))
+        // A column with one record for each batch, and its length.
+        let column = |record: fn(&BatchLayout) -> (u64, u64), dtype| {
+            let records = Arc::new(OffsetTable::new(OffsetTable::table(batches.iter().map(record))));
+            (Column::in_records(data.clone(), &records, dtype), records.total())
         };
-        let column = |runs: &Arc<Runs>, dtype| Column::in_records(data.clone(), runs, dtype);
         let index = self.ids.row_len.is_none().then(|| {
-            let shifts = places.iter().scan(0u64, |before, &[rows, count, .., first]| {
-                let shift = before.wrapping_sub(first);
-                *before += count;
-                Some((rows, shift))
+            // What turns a batch's list offsets into ends that count from the start of the file.
+            let shifts = batches.iter().scan(0u64, |tokens_before, batch| {
+                let shift = tokens_before.wrapping_sub(batch.first_offset);
+                *tokens_before += batch.tokens;
+                Some((batch.rows, shift))
             });
-            let rows = runs(0, 4);
-            Index::derived(
-                column(&rows, self.ids.offsets),
-                rows.total(),
-                Rule::Batches(Runs::new(Runs::table(shifts))),
-            )
+            let (ends, rows) = column(|batch| (batch.rows, batch.ends_at), self.ids.offsets);
+            DocumentIndex::derived(ends, rows, Rule::Batches(OffsetTable::new(OffsetTable::table(shifts))))
         });
-        let tokens = runs(1, 2);
-        Ok(ShardSpec {
-            index,
-            mask: self
-                .mask
-                .and_then(|(mask, kind)| Some(Mask::boxed(column(&runs(1, 3), mask.dtype?), kind))),
-            ..ShardSpec::in_file(Format::Arrow, self.file, column(&tokens, self.dtype), tokens.total())?
-        })
+        let mask = self.mask.and_then(|(mask, kind)| {
+            Some(Mask::boxed(column(|batch| (batch.tokens, batch.mask_at), mask.dtype?).0, kind))
+        });
+        let (tokens, count) = column(|batch| (batch.tokens, batch.tokens_at), self.dtype);
+        Ok(ShardSpec { index, mask, ..ShardSpec::in_file(Format::Arrow, self.file, tokens, count)? })
     }
 
     fn decode(&self, sink: &mut Sink<'_>) -> Result<()> {

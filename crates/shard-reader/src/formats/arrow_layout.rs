@@ -3,23 +3,26 @@
 use arrow_ipc::{CompressionType, Endianness, Field, MessageHeader, RecordBatch, Schema, Type, UnionMode};
 
 use super::columns::{self, Holds};
-use super::{word_at, word_in};
-use crate::storage::Opened;
-use crate::{Dtype, Error, Result};
+use super::{integer_at, read_integer};
+use crate::storage::OpenFile;
+use crate::types::{Dtype, Error, Result};
 
 /// The most metadata in one message or footer.
 const MAX_METADATA: u64 = 64 << 20;
 /// One read of this size holds the metadata of most batches.
 const USUAL_METADATA: u64 = 1024;
+/// The four bytes that begin every message.
 const CONTINUATION: u64 = 0xffff_ffff;
 
+/// A range of bytes in the file.
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     pub start: u64,
     pub len: u64,
 }
 
-/// How much of a batch's lists the fields before a column take.
+/// A record batch lists the nodes and buffers of all its fields one after the other. This counts those of
+/// the fields before a column, to find the column's own.
 #[derive(Clone, Copy, Default)]
 struct Cursor {
     nodes: usize,
@@ -29,6 +32,7 @@ struct Cursor {
 }
 
 impl Cursor {
+    /// Moves past a field and its children. `None` for a type that is not known.
     fn pass(&mut self, field: Field<'_>) -> Option<()> {
         self.nodes += 1;
         if field.dictionary().is_some() {
@@ -92,8 +96,9 @@ impl List {
 /// Each column's name, what it holds, and its layout if it is a list that can be read.
 type Fields = Vec<(String, Holds, Option<List>)>;
 
+/// An Arrow IPC stream or file.
 pub(super) struct Ipc<'a> {
-    file: &'a Opened,
+    file: &'a OpenFile,
     batches: Batches,
 }
 
@@ -104,11 +109,11 @@ enum Batches {
     At(Vec<u64>),
 }
 
-fn unreadable(file: &Opened) -> Error {
+fn unreadable(file: &OpenFile) -> Error {
     Error::damaged(file, "its Arrow metadata cannot be read")
 }
 
-fn fields(file: &Opened, schema: Option<Schema<'_>>) -> Result<Fields> {
+fn fields(file: &OpenFile, schema: Option<Schema<'_>>) -> Result<Fields> {
     let schema = schema.ok_or_else(|| unreadable(file))?;
     if schema.endianness() != Endianness::Little {
         return Err(Error::unusable(file, "is big-endian Arrow; write it again on a little-endian machine"));
@@ -124,11 +129,11 @@ fn fields(file: &Opened, schema: Option<Schema<'_>>) -> Result<Fields> {
 }
 
 /// The metadata of the message at `at`, and where its body starts. `None` at the end mark.
-fn metadata(file: &Opened, at: u64) -> Result<Option<(Vec<u8>, u64)>> {
+fn metadata(file: &OpenFile, at: u64) -> Result<Option<(Vec<u8>, u64)>> {
     file.check_holds(at, 8)?;
     let front = file.bytes_at(at, USUAL_METADATA.min(file.size() - at))?;
-    let len = word_at::<4>(&front, 4)
-        .filter(|&len| len <= MAX_METADATA && word_at::<4>(&front, 0) == Some(CONTINUATION));
+    let len = integer_at::<4>(&front, 4)
+        .filter(|&len| len <= MAX_METADATA && integer_at::<4>(&front, 0) == Some(CONTINUATION));
     let len = len.ok_or_else(|| unreadable(file))?;
     let bytes = front
         .get(8..8 + len as usize)
@@ -137,7 +142,7 @@ fn metadata(file: &Opened, at: u64) -> Result<Option<(Vec<u8>, u64)>> {
 }
 
 impl<'a> Ipc<'a> {
-    pub fn open(file: &'a Opened, head: &[u8]) -> Result<(Self, Fields)> {
+    pub fn open(file: &'a OpenFile, head: &[u8]) -> Result<(Self, Fields)> {
         if !head.starts_with(b"ARROW1") {
             let (bytes, next) = metadata(file, 0)?.ok_or_else(|| unreadable(file))?;
             let message = arrow_ipc::root_as_message(&bytes).map_err(|_| unreadable(file))?;
@@ -147,7 +152,7 @@ impl<'a> Ipc<'a> {
             ));
         }
         let tail = file.size().saturating_sub(10);
-        let len = word_in::<4>(file, tail)?;
+        let len = read_integer::<4>(file, tail)?;
         if file.bytes_at(tail + 4, 6)? != b"ARROW1" || len > MAX_METADATA.min(tail) {
             return Err(Error::damaged(file, "does not end with an Arrow footer, so it is cut short"));
         }
@@ -201,8 +206,9 @@ impl<'a> Ipc<'a> {
     }
 }
 
+/// The metadata of one record batch.
 pub(super) struct Batch<'a> {
-    file: &'a Opened,
+    file: &'a OpenFile,
     header: RecordBatch<'a>,
     pub body: Span,
     pub rows: u64,

@@ -2,10 +2,9 @@
 
 use serde::Deserialize;
 
-use super::{Catalog, Context, Facts, Plan, json, litdata, mds};
-use crate::listing::{Candidate, Neighbours};
-use crate::storage::{Folder, Opened};
-use crate::{Format, Result};
+use super::{Candidate, Catalog, Context, DatasetInfo, Opener, json, litdata, mds};
+use crate::storage::{Folder, Neighbours, OpenFile};
+use crate::types::{Format, HUGGING_FACE_STATE, Result, STREAMING_INDEX};
 
 /// What Hugging Face's `save_to_disk` writes. Other Arrow files in the folder hold other data.
 #[derive(Deserialize)]
@@ -26,26 +25,26 @@ pub(super) fn read(
     context: &Context<'_>,
 ) -> Result<Option<Catalog>> {
     let allows = |format| context.options.format.is_none_or(|given| given == format);
-    let load = |name, wanted: bool| -> Result<Option<(Opened, Vec<u8>)>> {
+    let load = |name, wanted: bool| -> Result<Option<(OpenFile, Vec<u8>)>> {
         let Some(location) = (if wanted { neighbours.find(folder, name)? } else { None }) else {
             return Ok(None);
         };
         let (file, _) = super::open(&location)?;
         json::read(&file).map(|text| Some((file, text)))
     };
-    let catalog = |shards| Ok(Some(Catalog { shards, facts: Facts::default() }));
-    if let Some((index, text)) = load("index.json", allows(Format::Mds) || allows(Format::Litdata))? {
+    let catalog = |shards| Ok(Some(Catalog { shards, info: DatasetInfo::default() }));
+    if let Some((index, text)) = load(STREAMING_INDEX, allows(Format::Mds) || allows(Format::Litdata))? {
         if allows(Format::Mds) && json::mentions(&text, "column_encodings") {
             return catalog(mds::shards(folder, neighbours, &index, &text)?);
         } else if allows(Format::Litdata) && json::mentions(&text, "chunk_bytes") {
             return catalog(litdata::shards(folder, &index, &text)?);
         }
     }
-    match load("state.json", allows(Format::Arrow))? {
+    match load(HUGGING_FACE_STATE, allows(Format::Arrow))? {
         Some((index, text)) if json::mentions(&text, "_data_files") => {
             let candidate = |file: &DataFile| {
                 let location = json::listed(&index, folder, &file.filename)?;
-                Ok(Candidate { location, plan: Plan::Detect(neighbours.clone()) })
+                Ok(Candidate { location, opener: Opener::Detect(neighbours.clone()) })
             };
             catalog(json::parse::<State>(&index, &text)?.files.iter().map(candidate).collect::<Result<_>>()?)
         }

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use super::Context;
-use crate::mask::MaskKind;
-use crate::{Error, Result};
+use crate::shard::MaskKind;
+use crate::types::{Error, Result};
 
 const IDS: &str = "input_ids";
 pub(super) const LABELS: &str = "labels";
@@ -100,7 +100,7 @@ pub(super) fn choose(path: impl Display, columns: &[(&str, Holds)], context: &Co
     Ok(Chosen { ids, mask: mask.filter(|&mask| mask != ids).map(|mask| (mask, kind(mask))) })
 }
 
-/// The complaint about a record whose mask and ids differ in length.
+/// The message for a record whose mask and ids differ in length.
 pub(super) fn uneven(mask: usize, ids: usize) -> String {
     format!(
         "has {mask} mask values for {ids} ids; a mask needs one for each, so correct it or set mask = \"none\""

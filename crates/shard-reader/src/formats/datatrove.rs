@@ -1,19 +1,15 @@
 //! datatrove: raw tokens in `.ds`, with `.index`, `.metadata` and `.loss` files beside them.
 
-use super::{Context, raw, word_in};
+use super::{Context, raw, read_integer};
 use crate::column::Column;
-use crate::index::Index;
-use crate::listing::Neighbours;
-use crate::mask::{Mask, MaskKind};
-use crate::pool::DataFile;
-use crate::spec::ShardSpec;
-use crate::storage::{Location, Opened};
-use crate::{Dtype, Error, Format, Result};
+use crate::shard::{DocumentIndex, Mask, MaskKind, ShardSpec};
+use crate::storage::{DataFile, Location, Neighbours, OpenFile};
+use crate::types::{Dtype, Error, Format, Result};
 
 const MAX_METADATA: u64 = 64 << 10;
 
 pub(super) fn describe(
-    file: &Opened,
+    file: &OpenFile,
     location: &Location,
     neighbours: &Neighbours,
     context: &Context<'_>,
@@ -32,7 +28,7 @@ pub(super) fn describe(
             format!("its {} bytes are not a whole number of document ends", index.size()),
         ));
     }
-    let count = index.size().checked_sub(8).map_or(Ok(0), |last| word_in::<8>(&index, last))?;
+    let count = index.size().checked_sub(8).map_or(Ok(0), |last| read_integer::<8>(&index, last))?;
     let (stated_width, stated_count) =
         beside("metadata")?.map_or(Ok((None, None)), |metadata| read_metadata(&metadata))?;
     if let Some(stated) = stated_count.filter(|&stated| stated != count) {
@@ -65,14 +61,17 @@ pub(super) fn describe(
         return Err(Error::damaged(loss, format!("has {} flags for {count} tokens", loss.size())));
     }
     Ok(ShardSpec {
-        index: Some(Index::stored(Column::flat(DataFile::of(&index), 0, Dtype::U64), index.size() / 8)),
+        index: Some(DocumentIndex::stored(
+            Column::flat(DataFile::of(&index), 0, Dtype::U64),
+            index.size() / 8,
+        )),
         mask: loss.map(|loss| Mask::boxed(Column::flat(DataFile::of(&loss), 0, Dtype::U8), MaskKind::Flags)),
         ..ShardSpec::flat(Format::Datatrove, file, 0, dtype, count)?
     })
 }
 
 /// The tokens' width, which early versions do not record, and their count.
-fn read_metadata(file: &Opened) -> Result<(Option<u64>, Option<u64>)> {
+fn read_metadata(file: &OpenFile) -> Result<(Option<u64>, Option<u64>)> {
     let bytes = file.head(MAX_METADATA)?;
     let text = String::from_utf8_lossy(&bytes);
     let mut lines = text.lines().map(str::trim);

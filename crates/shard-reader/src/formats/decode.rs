@@ -1,24 +1,21 @@
 //! Decodes a file that cannot be read at an offset into a cache entry that can.
 //!
 //! The entry holds the tokens in the narrowest of `u16`, `i32` and `i64` that fits, the mask, the document
-//! ends, and a footer of four words: the tokens' width, their count, the mask's length and the documents.
+//! ends, and a footer of four `u64`: the tokens' width, their count, the mask's length and the documents.
 
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 
 use super::Context;
-use crate::cache::{self, Writer};
 use crate::column::Column;
-use crate::index::Index;
-use crate::mask::{Mask, MaskKind};
-use crate::pool::DataFile;
-use crate::spec::ShardSpec;
-use crate::storage::Opened;
-use crate::work::percent;
-use crate::{Dtype, Error, Format, Result};
+use crate::os::percent;
+use crate::shard::{DocumentIndex, Mask, MaskKind, ShardSpec};
+use crate::storage::{CacheWriter, DataFile, OpenFile, cache_key};
+use crate::types::{Dtype, Error, Format, Result};
 
-/// What is assumed about data that is not yet seen.
+/// What decoding assumes about the part of the file that it has not seen yet. If the data proves it wrong,
+/// decoding starts again with a better guess.
 #[derive(Clone, Copy)]
 struct Guess {
     dtype: Dtype,
@@ -28,14 +25,15 @@ struct Guess {
 
 /// Where a decoder puts what it finds.
 pub(super) struct Sink<'a> {
-    out: &'a mut Writer,
-    file: &'a Opened,
+    out: &'a mut CacheWriter,
+    file: &'a OpenFile,
     context: &'a Context<'a>,
     guess: Guess,
     /// Set when the data proves `guess` wrong.
     better: Option<Guess>,
     count: u64,
     narrowed: Vec<u8>,
+    /// The mask and the ends wait in temporary files, since they follow all the tokens in the entry.
     mask: Option<BufWriter<File>>,
     ends: Option<BufWriter<File>>,
 }
@@ -148,7 +146,7 @@ fn spill(part: &mut Option<BufWriter<File>>, bytes: &[u8], context: &Context<'_>
     let cache = &context.store.cache;
     let part = match part {
         Some(part) => part,
-        none => none.insert(BufWriter::new(cache.spill().map_err(|cause| cache.error(cause))?)),
+        none => none.insert(BufWriter::new(cache.temporary_file().map_err(|cause| cache.error(cause))?)),
     };
     part.write_all(bytes).map_err(|cause| cache.error(cause))
 }
@@ -158,13 +156,13 @@ fn spill(part: &mut Option<BufWriter<File>>, bytes: &[u8], context: &Context<'_>
 /// `settings` are all that shape the result besides the file. `decode` starts again, at most three
 /// times, when a token needs a wider type or a mask turns out not to be zeros and ones.
 pub(super) fn cached(
-    file: &Opened,
+    file: &OpenFile,
     format: Format,
     settings: impl std::fmt::Debug,
     context: &Context<'_>,
     decode: impl Fn(&mut Sink<'_>) -> Result<()>,
 ) -> Result<ShardSpec> {
-    let key = cache::key(file.content_key(), (format, settings));
+    let key = cache_key(file.content_key(), (format, settings));
     let parse = |entry| Some((footer(&entry)?, entry));
     let (footer, entry) = context.store.cache.entry("tokens", key, parse, |out| {
         let mut guess = Guess { dtype: Dtype::U16, mask: MaskKind::Flags };
@@ -196,13 +194,13 @@ pub(super) fn cached(
     Ok(ShardSpec {
         mask: (mask_len > 0).then(|| Mask::boxed(column(count * width, Dtype::U8), MaskKind::Flags)),
         index: (documents > 0)
-            .then(|| Index::stored(column(count * width + mask_len, Dtype::U64), documents)),
+            .then(|| DocumentIndex::stored(column(count * width + mask_len, Dtype::U64), documents)),
         ..ShardSpec::in_file(format, &entry, column(0, dtype), count)?
     })
 }
 
 /// An entry's footer, if it describes the rest.
-fn footer(entry: &Opened) -> Option<[u64; 4]> {
+fn footer(entry: &OpenFile) -> Option<[u64; 4]> {
     let (mut footer, size) = ([0u64; 4], entry.size().checked_sub(32)?);
     entry.read_at(size, bytemuck::bytes_of_mut(&mut footer)).ok()?;
     let [width, count, mask_len, documents] = footer.map(u128::from);

@@ -5,12 +5,11 @@ use std::io::Read;
 use super::stream::{self, Codec};
 use super::{
     Context, columns, datatrove, dolma, framed, json, jsonl, llmc, mds, megatron, npy, open, raw, sidecar,
-    stem, text,
+    text,
 };
-use crate::listing::Neighbours;
-use crate::spec::ShardSpec;
-use crate::storage::{Location, Opened};
-use crate::{Dtype, Error, Format, Result, names};
+use crate::shard::ShardSpec;
+use crate::storage::{Location, Neighbours, OpenFile};
+use crate::types::{Dtype, Error, Format, Result, extension_of, stem, without_compression_suffix};
 
 const TEXT_EXTENSIONS: [&str; 3] = ["txt", "csv", "tsv"];
 
@@ -22,7 +21,7 @@ fn by_magic(head: &[u8]) -> Option<Format> {
 }
 
 /// Text or JSON Lines, by content unless a `dtype` suggests that those bytes are tokens, else by name.
-fn as_text(file: &Opened, head: &[u8], extension: &str, context: &Context<'_>) -> Option<Format> {
+fn as_text(file: &OpenFile, head: &[u8], extension: &str, context: &Context<'_>) -> Option<Format> {
     if context.dtype().is_none() || !["bin", "npy", "ds"].contains(&extension) {
         let is_named_text = TEXT_EXTENSIONS.contains(&extension);
         // Byte tokens stored in 16 bits look just like UTF-16, so that needs the name to agree.
@@ -42,7 +41,7 @@ fn as_text(file: &Opened, head: &[u8], extension: &str, context: &Context<'_>) -
     ["jsonl", "ndjson", "json"].contains(&extension).then_some(Format::Jsonl)
 }
 
-fn is_arrow_stream(file: &Opened, head: &[u8]) -> bool {
+fn is_arrow_stream(file: &OpenFile, head: &[u8]) -> bool {
     const END: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
     head.starts_with(&END[..4])
         && !head[4..].starts_with(&END[..4])
@@ -57,8 +56,8 @@ pub(super) fn describe(
 ) -> Result<ShardSpec> {
     let (mut file, mut head) = open(location)?;
     let (name, given) = (location.name(), context.options.format);
-    let extension = names::extension(&name);
-    let is_named_compressed = names::uncompressed(&name) != name;
+    let extension = extension_of(&name);
+    let is_named_compressed = without_compression_suffix(&name) != name;
     let inner = Codec::of(&head).filter(|_| is_named_compressed || given != Some(Format::Raw));
     let inner = inner.map(|_| stream::head(&file, stream::bytes(&file, None, 16 << 10)?));
     // Two raw tokens can spell gzip's magic number by chance, but what follows then fails to decode.
@@ -145,7 +144,7 @@ pub(crate) fn mask_file(location: &Location, count: u64, context: &Context<'_>) 
     if head.starts_with(npy::MAGIC) {
         return npy::describe_array(&file, &npy::Header::read(&file, &head)?, context);
     }
-    if TEXT_EXTENSIONS.contains(&&*names::extension(&location.name())) {
+    if TEXT_EXTENSIONS.contains(&&*extension_of(&location.name())) {
         return text::describe(&file, context);
     }
     // The shard's count gives a raw mask its width.
@@ -161,7 +160,7 @@ pub(crate) fn is_megatron_index(location: &Location) -> bool {
 /// Whether a file whose name says nothing is a shard by its content.
 pub(crate) fn shows_tokens(location: &Location, context: &Context<'_>) -> bool {
     let Ok((file, head)) = open(location) else { return false };
-    if names::extension(&location.name()) != "json" {
+    if extension_of(&location.name()) != "json" {
         return by_magic(&head).is_some() || is_arrow_stream(&file, &head);
     }
     // Settings are written over many lines, and JSON Lines has its ids on the first.

@@ -2,21 +2,20 @@
 
 use std::io::BufRead;
 
-use super::{Context, raw, stem, stream};
-use crate::index::{Index, are_ends};
-use crate::listing::Neighbours;
-use crate::pool::DataFile;
-use crate::spec::ShardSpec;
-use crate::storage::{Location, Opened};
-use crate::{Error, Format, Result, cache};
+use csv_core::ReadFieldResult;
 
-/// A smaller list is parsed again each time.
+use super::{Context, raw, stream};
+use crate::shard::{DocumentIndex, ShardSpec, are_document_ends};
+use crate::storage::{DataFile, Location, Neighbours, OpenFile, cache_key};
+use crate::types::{Error, Format, Result, stem};
+
+/// The ends of a list of this size or more are kept in the cache. A smaller one is parsed each time.
 const CACHED_FROM: u64 = 256 << 10;
-/// How much of a record is kept: its two offsets, quoted or not.
+/// How much of a record is kept: enough for its two offsets.
 const KEPT: usize = 48;
 
 pub(super) fn describe(
-    file: &Opened,
+    file: &OpenFile,
     location: &Location,
     neighbours: &Neighbours,
     context: &Context<'_>,
@@ -28,53 +27,33 @@ pub(super) fn describe(
     };
     // Parsed on first use, since most runs never ask where documents end.
     let (store, count) = (context.store.clone(), shard.count);
-    let index = Index::parsed(DataFile::of(&super::open(&list)?.0), move |list| {
+    let index = DocumentIndex::parsed(DataFile::of(&super::open(&list)?.0), move |list| {
         if list.size() < CACHED_FROM {
             return ends(list, count).map(Into::into);
         }
-        let key = cache::key(list.content_key(), count);
-        store.checked_words("dolma", key, |ends| are_ends(ends, count), || ends(list, count))
+        let key = cache_key(list.content_key(), count);
+        store.cached_array("dolma", key, |ends| are_document_ends(ends, count), || ends(list, count))
     });
     Ok(ShardSpec { index: Some(index), ..shard })
 }
 
-fn ends(list: &Opened, count: u64) -> Result<Vec<u64>> {
+/// Parses the list, in which each record begins with the start and the end of a document, in tokens.
+fn ends(list: &OpenFile, count: u64) -> Result<Vec<u64>> {
     let mut ends = Vec::new();
-    let mut finish = |record: &mut Vec<u8>| {
-        let text = String::from_utf8_lossy(record);
-        let mut offsets = text.split(',').map(|field| field.trim().parse::<u64>().ok());
+    for_each_record(stream::text(list, None)?, list, |record| {
+        let mut offsets = record.split(',').map(|field| field.trim().parse::<u64>().ok());
         let previous = ends.last().copied().unwrap_or(0);
         match (offsets.next().flatten(), offsets.next().flatten()) {
             (Some(start), Some(end)) if start == previous && end >= start => ends.push(end),
-            _ if text.trim().is_empty() => {}
+            _ if record.is_empty() => {}
             _ => {
-                let problem = format!(
-                    "record {} should begin `{previous},END`, but begins {:?}",
-                    ends.len() + 1,
-                    text.trim()
-                );
+                let number = ends.len() + 1;
+                let problem = format!("record {number} should begin `{previous},END`, but begins {record:?}");
                 return Err(Error::damaged(list, problem));
             }
         }
-        record.clear();
         Ok(())
-    };
-    let (mut input, mut record, mut in_quotes) = (stream::text(list, None)?, Vec::new(), false);
-    loop {
-        let chunk = input.fill_buf().map_err(|cause| stream::failure(list, cause))?;
-        for &byte in chunk {
-            match byte {
-                b'"' => in_quotes = !in_quotes,
-                b'\n' if !in_quotes => finish(&mut record)?,
-                _ if record.len() < KEPT => record.push(byte),
-                _ => {}
-            }
-        }
-        match chunk.len() {
-            0 => break finish(&mut record)?,
-            len => input.consume(len),
-        }
-    }
+    })?;
     let last = ends.last().copied().unwrap_or(0);
     if last != count {
         let problem = format!(
@@ -83,4 +62,29 @@ fn ends(list: &Opened, count: u64) -> Result<Vec<u64>> {
         return Err(Error::unusable(list, problem));
     }
     Ok(ends)
+}
+
+/// Calls `f` with the first [`KEPT`] bytes of each CSV record, without its quotes.
+fn for_each_record(
+    mut input: impl BufRead,
+    list: &OpenFile,
+    mut f: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
+    let (mut parser, mut field, mut record) = (csv_core::Reader::new(), [0; 1024], Vec::new());
+    loop {
+        let available = input.fill_buf().map_err(|cause| stream::failure(list, cause))?;
+        let (result, read, written) = parser.read_field(available, &mut field);
+        input.consume(read);
+        record.extend(&field[..written]);
+        record.truncate(KEPT);
+        match result {
+            ReadFieldResult::Field { record_end: false } => record.push(b','),
+            ReadFieldResult::Field { record_end: true } => {
+                f(String::from_utf8_lossy(&record).trim())?;
+                record.clear();
+            }
+            ReadFieldResult::End => return Ok(()),
+            ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => {}
+        }
+    }
 }

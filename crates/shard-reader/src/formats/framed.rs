@@ -1,9 +1,9 @@
 //! The frame that MDS shards and litdata chunks share: a count `n`, `n + 1` offsets, then records.
 
 use super::stream::{self, Codec};
-use super::{Context, word_at, word_in};
-use crate::storage::{Location, Opened};
-use crate::{Error, Format, Result};
+use super::{Context, integer_at, read_integer};
+use crate::storage::{Location, OpenFile};
+use crate::types::{Error, Format, Result};
 
 /// The offsets have 32 bits.
 const MAX_SIZE: u64 = u32::MAX as u64;
@@ -19,10 +19,10 @@ pub(super) struct Frame {
 
 impl Frame {
     /// Reads the count, and checks the first and last offset against the file's size.
-    pub fn read(file: &Opened) -> Result<Self> {
-        let (records, first) = (word_in::<4>(file, 0)?, word_in::<4>(file, 4)?);
+    pub fn read(file: &OpenFile) -> Result<Self> {
+        let (records, first) = (read_integer::<4>(file, 0)?, read_integer::<4>(file, 4)?);
         let table_end = 4 * (records + 2);
-        let last = word_in::<4>(file, table_end - 4)?;
+        let last = read_integer::<4>(file, table_end - 4)?;
         if !(table_end..=last).contains(&first) || last != file.size() {
             return Err(Error::damaged(
                 file,
@@ -33,9 +33,10 @@ impl Frame {
     }
 }
 
-/// The format of a framed file that no index lists.
-pub(super) fn recognise(file: &Opened, head: &[u8]) -> Option<Format> {
-    let (table_end, first) = (4 * (word_at::<4>(head, 0)? + 2), word_at::<4>(head, 4)?);
+/// The format of a framed file that no index lists. MDS has JSON between the offsets and the first record,
+/// and litdata has nothing there.
+pub(super) fn recognise(file: &OpenFile, head: &[u8]) -> Option<Format> {
+    let (table_end, first) = (4 * (integer_at::<4>(head, 0)? + 2), integer_at::<4>(head, 4)?);
     if table_end == 8 || !(table_end..file.size()).contains(&first) {
         return None;
     }
@@ -52,7 +53,7 @@ pub(super) fn open(
     codec: Option<&str>,
     size: Option<u64>,
     context: &Context<'_>,
-) -> Result<Opened> {
+) -> Result<OpenFile> {
     let (mut file, head) = super::open(location)?;
     if let Some(codec) = codec {
         if !matches!(codec.split(':').next(), Some("zstd" | "gz")) {

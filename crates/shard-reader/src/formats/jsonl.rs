@@ -11,14 +11,13 @@ use serde_json::value::RawValue;
 use super::columns::{self, Holds, LABELS};
 use super::decode::{self, Sink};
 use super::{Context, stream};
-use crate::mask::MaskKind;
-use crate::spec::ShardSpec;
-use crate::storage::Opened;
-use crate::{Error, Format, Result};
+use crate::shard::{MaskKind, ShardSpec};
+use crate::storage::OpenFile;
+use crate::types::{Error, Format, Result};
 
 const MAX_LINE: u64 = 256 << 20;
 
-pub(super) fn describe(file: &Opened, context: &Context<'_>) -> Result<ShardSpec> {
+pub(super) fn describe(file: &OpenFile, context: &Context<'_>) -> Result<ShardSpec> {
     decode::cached(file, Format::Jsonl, columns::settings(context), context, |sink| {
         parse(file, sink, context)
     })
@@ -32,7 +31,7 @@ struct Keys {
     watches_labels: bool,
 }
 
-fn parse(file: &Opened, sink: &mut Sink<'_>, context: &Context<'_>) -> Result<()> {
+fn parse(file: &OpenFile, sink: &mut Sink<'_>, context: &Context<'_>) -> Result<()> {
     let mut input = stream::text(file, Some(context))?;
     let (mut buffer, mut ids, mut mask, mut keys) = (Vec::new(), Vec::new(), Vec::new(), None);
     for number in 1.. {
@@ -142,7 +141,7 @@ fn lists(line: &[u8]) -> serde_json::Result<Vec<(String, Holds)>> {
     Ok(values.into_iter().map(|(key, value)| (key, holds(value))).collect())
 }
 
-fn choose(file: &Opened, lists: &[(String, Holds)], context: &Context<'_>) -> Result<Keys> {
+fn choose(file: &OpenFile, lists: &[(String, Holds)], context: &Context<'_>) -> Result<Keys> {
     // Any list is taken for the ids, so that a bad value in it is reported with its line.
     let is_ids = |key: &str, holds| holds == Holds::List && key == columns::ids_name(context);
     let columns: Vec<_> = lists

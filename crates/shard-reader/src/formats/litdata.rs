@@ -3,14 +3,11 @@
 use serde::Deserialize;
 
 use super::framed::{self, Frame};
-use super::{Context, Plan, json};
+use super::{Candidate, Context, Opener, json};
 use crate::column::Column;
-use crate::index::{Index, Rule};
-use crate::listing::Candidate;
-use crate::pool::DataFile;
-use crate::spec::ShardSpec;
-use crate::storage::{Folder, Location, Opened};
-use crate::{Dtype, Error, Format, Result};
+use crate::shard::{DocumentIndex, Rule, ShardSpec};
+use crate::storage::{DataFile, Folder, Location, OpenFile};
+use crate::types::{Dtype, Error, Format, Result};
 
 #[derive(Deserialize)]
 struct Listing {
@@ -34,6 +31,7 @@ struct Chunk {
     dim: Option<u64>,
 }
 
+/// The type that litdata's `data_format` names, by its place in litdata's own lists of types.
 fn dtype(data_format: &str) -> Option<Dtype> {
     use Dtype::{I8, I16, I32, I64, U8, U16, U32, U64};
     let (table, code) = data_format.split_once(':')?;
@@ -45,7 +43,7 @@ fn dtype(data_format: &str) -> Option<Dtype> {
     }
 }
 
-pub(super) fn shards(folder: &Folder, index: &Opened, text: &[u8]) -> Result<Vec<Candidate>> {
+pub(super) fn shards(folder: &Folder, index: &OpenFile, text: &[u8]) -> Result<Vec<Candidate>> {
     let Listing { config, chunks } = json::parse(index, text)?;
     let holds_tokens = config.item_loader.as_deref() == Some("TokensLoader") && config.encryption.is_none();
     let dtype = if let ([only], true) = (&config.data_format[..], holds_tokens) { dtype(only) } else { None };
@@ -58,10 +56,10 @@ pub(super) fn shards(folder: &Folder, index: &Opened, text: &[u8]) -> Result<Vec
     };
     let candidate = |chunk: Chunk| {
         let (location, codec) = (json::listed(index, folder, &chunk.filename)?, config.compression.clone());
-        let plan = Plan::Listed(Box::new(move |location, context| {
+        let opener = Opener::Listed(Box::new(move |location, context| {
             describe(location, &chunk, dtype, codec.as_deref(), context)
         }));
-        Ok(Candidate { location, plan })
+        Ok(Candidate { location, opener })
     };
     chunks.into_iter().map(candidate).collect()
 }
@@ -89,7 +87,7 @@ fn describe(
     context.check_dtype(&file, dtype)?;
     let data = DataFile::of(&file);
     Ok(ShardSpec {
-        index: Some(Index::derived(
+        index: Some(DocumentIndex::derived(
             Column::flat(data.clone(), 8, Dtype::U32),
             records,
             Rule::Bytes { first, width },

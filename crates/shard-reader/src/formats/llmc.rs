@@ -1,21 +1,21 @@
 //! llm.c and modded-nanogpt: a header of 256 `i32`, then the tokens.
 
-use super::{Context, word_at};
-use crate::spec::ShardSpec;
-use crate::storage::Opened;
-use crate::{Dtype, Error, Format, Result};
+use super::{Context, integer_at};
+use crate::shard::ShardSpec;
+use crate::storage::OpenFile;
+use crate::types::{Dtype, Error, Format, Result};
 
 const HEADER: u64 = 1024;
 /// Each magic number, with its version and type.
 const KINDS: [(u64, u64, Dtype); 2] = [(20240520, 1, Dtype::U16), (20240801, 7, Dtype::U32)];
 
 pub(super) fn has_magic(head: &[u8]) -> bool {
-    KINDS.iter().any(|kind| word_at::<4>(head, 0) == Some(kind.0))
+    KINDS.iter().any(|kind| integer_at::<4>(head, 0) == Some(kind.0))
 }
 
-pub(super) fn describe(file: &Opened, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
+pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
     file.check_holds(0, HEADER)?;
-    let [magic, version, count] = [0, 4, 8].map(|at| word_at::<4>(head, at).unwrap_or(0));
+    let [magic, version, count] = [0, 4, 8].map(|at| integer_at::<4>(head, at).unwrap_or(0));
     let Some(&(.., dtype)) = KINDS.iter().find(|kind| (kind.0, kind.1) == (magic, version)) else {
         return Err(Error::damaged(
             file,

@@ -6,16 +6,12 @@ use serde::Deserialize;
 
 use super::columns::{self, Holds};
 use super::framed::{self, Frame};
-use super::mds_samples::{Encoding, Walk};
-use super::{Context, Plan, json, raw, stream};
+use super::mds_samples::{Encoding, SampleScan};
+use super::{Candidate, Context, Opener, json, raw, stream};
 use crate::column::Column;
-use crate::index::Index;
-use crate::listing::{Candidate, Neighbours};
-use crate::mask::Mask;
-use crate::pool::DataFile;
-use crate::spec::{Audit, ShardSpec};
-use crate::storage::{Folder, Location, Opened};
-use crate::{Dtype, Error, Format, Result};
+use crate::shard::{DocumentIndex, FullCheck, Mask, ShardSpec};
+use crate::storage::{DataFile, Folder, Location, Neighbours, OpenFile};
+use crate::types::{Dtype, Error, Format, Result};
 
 const MAX_SETTINGS: u64 = 1 << 20;
 
@@ -53,7 +49,7 @@ struct Hashes {
 pub(super) fn shards(
     folder: &Folder,
     neighbours: &Neighbours,
-    index: &Opened,
+    index: &OpenFile,
     text: &[u8],
 ) -> Result<Vec<Candidate>> {
     let Listing { version, shards } = json::parse(index, text)?;
@@ -76,7 +72,7 @@ pub(super) fn shards(
             }
             _ => settings.compression = None,
         }
-        let plan = Plan::Listed(Box::new(move |location: &Location, context| {
+        let opener = Opener::Listed(Box::new(move |location: &Location, context| {
             let size = settings.raw_data.as_ref().map(|raw| raw.bytes);
             describe(
                 &framed::open(location, settings.compression.as_deref(), size, context)?,
@@ -84,19 +80,19 @@ pub(super) fn shards(
                 context,
             )
         }));
-        Ok(Candidate { location, plan })
+        Ok(Candidate { location, opener })
     };
     shards.into_iter().map(candidate).collect()
 }
 
 /// A shard that no index lists, by its own copy of the settings.
-pub(super) fn describe_alone(file: &Opened, context: &Context<'_>) -> Result<ShardSpec> {
+pub(super) fn describe_alone(file: &OpenFile, context: &Context<'_>) -> Result<ShardSpec> {
     let frame = Frame::read(file)?;
     let text = file.bytes_at(frame.table_end, (frame.first - frame.table_end).min(MAX_SETTINGS))?;
     describe(file, &json::parse(file, &text)?, context)
 }
 
-fn describe(file: &Opened, settings: &Settings, context: &Context<'_>) -> Result<ShardSpec> {
+fn describe(file: &OpenFile, settings: &Settings, context: &Context<'_>) -> Result<ShardSpec> {
     let (frame, sizes) = (Frame::read(file)?, &settings.column_sizes);
     if settings.samples.is_some_and(|samples| samples != frame.records) {
         return Err(Error::damaged(
@@ -120,8 +116,8 @@ fn describe(file: &Opened, settings: &Settings, context: &Context<'_>) -> Result
     let encoding = |column: usize| encodings[column].unwrap_or(Encoding::Bytes);
     let data = DataFile::of(file);
     let locate = |column, dtype: Dtype| {
-        let walk = Walk { file, frame, sizes, column, encoding: encoding(column), dtype };
-        let (runs, dtype) = walk.table(context)?;
+        let scan = SampleScan { file, frame, sizes, column, encoding: encoding(column), dtype };
+        let (runs, dtype) = scan.table(context)?;
         Ok::<_, Error>((Column::in_records(data.clone(), &runs, dtype), runs))
     };
 
@@ -163,14 +159,15 @@ fn describe(file: &Opened, settings: &Settings, context: &Context<'_>) -> Result
     let checksum = settings.raw_data.as_ref().and_then(|raw| raw.hashes.xxh64.clone());
     Ok(ShardSpec {
         row_len,
-        index: row_len.is_none().then(|| Index::of_records(runs.clone())),
+        index: row_len.is_none().then(|| DocumentIndex::of_records(runs.clone())),
         mask: mask.transpose()?,
-        audit: checksum.map(|checksum| audit(data.clone(), file.to_string(), file.size(), checksum)),
+        full_check: checksum
+            .map(|checksum| full_check(data.clone(), file.to_string(), file.size(), checksum)),
         ..ShardSpec::in_file(Format::Mds, file, tokens, runs.total())?
     })
 }
 
-fn audit(data: Arc<DataFile>, path: String, size: u64, checksum: String) -> Audit {
+fn full_check(data: Arc<DataFile>, path: String, size: u64, checksum: String) -> FullCheck {
     Box::new(move |_| {
         let (file, mut hash) = (data.open()?, xxhash_rust::xxh64::Xxh64::new(0));
         for offset in (0..size).step_by(stream::CHUNK) {

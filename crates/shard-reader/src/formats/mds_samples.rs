@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::framed::Frame;
 use super::{Context, stream};
-use crate::runs::Runs;
-use crate::storage::Opened;
-use crate::{Dtype, Error, Result, Words, cache, records};
+use crate::column::{OffsetTable, records_fit};
+use crate::storage::{CachedArray, OpenFile, cache_key};
+use crate::types::{Dtype, Error, Result};
 
-/// A smaller shard's table is made again each time.
+/// The table of a shard of this size or more is kept in the cache. A smaller one is made each time.
 const CACHED_FROM: u64 = 1 << 20;
 /// A type byte, a shape byte, and up to 63 dimensions.
 const MAX_ARRAY_HEADER: u64 = 2 + 63 * 8;
@@ -16,11 +16,12 @@ const MAX_ARRAY_HEADER: u64 = 2 + 63 * 8;
 /// How a column's values hold integers.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Encoding {
-    /// Alone, of a type that nothing records.
+    /// `bytes`: bare integers, of a type that nothing records.
     Bytes,
-    /// Alone, always this many.
+    /// `ndarray:TYPE:SHAPE`: bare integers, always this many.
     Row(Dtype, u64),
-    /// After their shape, and after their type if it is not given here.
+    /// `ndarray:TYPE` or `ndarray`: a header with the shape, and with the type if that is not given here, and
+    /// then the integers.
     Array(Option<Dtype>),
 }
 
@@ -42,8 +43,8 @@ impl Encoding {
 }
 
 /// A pass over the samples of a shard that finds one column's integers.
-pub(super) struct Walk<'a> {
-    pub file: &'a Opened,
+pub(super) struct SampleScan<'a> {
+    pub file: &'a OpenFile,
     pub frame: Frame,
     pub sizes: &'a [Option<u32>],
     pub column: usize,
@@ -52,25 +53,32 @@ pub(super) struct Walk<'a> {
     pub dtype: Dtype,
 }
 
-impl Walk<'_> {
-    pub fn table(&self, context: &Context<'_>) -> Result<(Arc<Runs>, Dtype)> {
-        let words = if self.file.size() < CACHED_FROM {
-            Words::from(self.build()?)
+impl SampleScan<'_> {
+    /// The length and byte offset of the column's integers in each sample, and their type.
+    pub fn table(&self, context: &Context<'_>) -> Result<(Arc<OffsetTable>, Dtype)> {
+        let table_and_type = if self.file.size() < CACHED_FROM {
+            CachedArray::from(self.build()?)
         } else {
             let dtype = matches!(self.encoding, Encoding::Bytes).then_some(self.dtype);
-            let key = cache::key(self.file.content_key(), (self.sizes, self.column, self.encoding, dtype));
-            context.store.checked_words("mds", key, |words| self.could_give(words), || self.build())?
+            let key = cache_key(self.file.content_key(), (self.sizes, self.column, self.encoding, dtype));
+            context.store.cached_array(
+                "mds",
+                key,
+                |table_and_type| self.is_possible(table_and_type),
+                || self.build(),
+            )?
         };
-        let dtype = words.last().and_then(|&code| array_type(code as u8)).unwrap_or(self.dtype);
-        Ok((Arc::new(Runs::new(words)), dtype))
+        let dtype = table_and_type.last().and_then(|&code| array_type(code as u8)).unwrap_or(self.dtype);
+        Ok((Arc::new(OffsetTable::new(table_and_type)), dtype))
     }
 
-    /// Whether `words` are a table of this shard's samples.
-    fn could_give(&self, words: &[u64]) -> bool {
-        let parsed =
-            words.split_last().and_then(|(&code, table)| array_type(code as u8).zip(Runs::parse(table)));
+    /// Whether a table from the cache could be that of this shard.
+    fn is_possible(&self, table_and_type: &[u64]) -> bool {
+        let parsed = table_and_type
+            .split_last()
+            .and_then(|(&code, table)| array_type(code as u8).zip(OffsetTable::parse(table)));
         parsed.is_some_and(|(dtype, runs)| {
-            runs.len() as u64 == self.frame.records && records::fit(runs, dtype.width(), self.file.size())
+            runs.len() as u64 == self.frame.records && records_fit(runs, dtype.width(), self.file.size())
         })
     }
 
@@ -110,11 +118,11 @@ impl Walk<'_> {
             }
             runs.push((len, at + header));
         }
-        let mut words = Runs::table(runs);
-        words.extend(
+        let mut table_and_type = OffsetTable::table(runs);
+        table_and_type.extend(
             (0..=65).find(|&code| array_type(code) == Some(common.unwrap_or(self.dtype))).map(u64::from),
         );
-        Ok(words)
+        Ok(table_and_type)
     }
 
     /// The offset and size of the column's value in the sample that spans these bytes.
@@ -142,6 +150,7 @@ impl Walk<'_> {
     }
 }
 
+/// The type that Mosaic's type byte stands for: the width in bits, plus 1 if it is signed.
 fn array_type(code: u8) -> Option<Dtype> {
     Dtype::of((code / 8).into(), code % 8 == 1).filter(|_| code % 8 <= 1)
 }
@@ -166,7 +175,7 @@ fn array_header(bytes: &[u8], dtype: Option<Dtype>) -> Option<(Dtype, u64, u64)>
 
 /// Serves many small reads at rising offsets with few large ones.
 struct Window<'a> {
-    file: &'a Opened,
+    file: &'a OpenFile,
     start: u64,
     bytes: Vec<u8>,
 }

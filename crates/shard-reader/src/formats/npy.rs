@@ -2,9 +2,9 @@
 
 use super::Context;
 use super::decode::{self, Sink};
-use crate::spec::ShardSpec;
-use crate::storage::Opened;
-use crate::{Dtype, Error, Format, Result};
+use crate::shard::ShardSpec;
+use crate::storage::OpenFile;
+use crate::types::{Dtype, Error, Format, Result};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself refuses headers past 10,000 bytes.
@@ -38,7 +38,7 @@ fn shape(dictionary: &str) -> Option<Vec<u64>> {
 
 impl Header {
     /// Parses the header, given the file's first bytes, and checks it against the file's size.
-    pub fn read(file: &Opened, head: &[u8]) -> Result<Self> {
+    pub fn read(file: &OpenFile, head: &[u8]) -> Result<Self> {
         let (start, len) = match head.strip_prefix(MAGIC) {
             Some(&[1, _, a, b, ..]) => (10, u16::from_le_bytes([a, b]).into()),
             Some(&[2 | 3, _, a, b, c, d, ..]) => (12, u64::from(u32::from_le_bytes([a, b, c, d]))),
@@ -98,7 +98,7 @@ impl Header {
         })
     }
 
-    fn values(&self, file: &Opened, at: u64, out: &mut [i64]) -> Result<()> {
+    fn values(&self, file: &OpenFile, at: u64, out: &mut [i64]) -> Result<()> {
         let width = self.dtype.width();
         let mut bytes = file.bytes_at(self.offset + at * width, out.len() as u64 * width)?;
         if self.is_big_endian {
@@ -109,7 +109,7 @@ impl Header {
     }
 
     /// Gives the values row by row, whatever their order in the file.
-    fn rearrange(&self, file: &Opened, sink: &mut Sink<'_>) -> Result<()> {
+    fn rearrange(&self, file: &OpenFile, sink: &mut Sink<'_>) -> Result<()> {
         let columns = self.row_len.filter(|_| self.is_fortran).unwrap_or(1);
         let (rows, step) = (self.count / columns, (BLOCK / columns).max(1));
         for first in (0..rows).step_by(step as usize) {
@@ -127,7 +127,7 @@ impl Header {
     }
 }
 
-fn not_integers(file: &Opened, descr: &str) -> Error {
+fn not_integers(file: &OpenFile, descr: &str) -> Error {
     let kind = if descr.contains('f') { "floats" } else { "values" };
     Error::unusable(
         file,
@@ -135,7 +135,7 @@ fn not_integers(file: &Opened, descr: &str) -> Error {
     )
 }
 
-pub(super) fn describe(file: &Opened, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
+pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
     let header = Header::read(file, head)?;
     if header.is_bool {
         return Err(not_integers(file, "bool"));
@@ -144,7 +144,7 @@ pub(super) fn describe(file: &Opened, head: &[u8], context: &Context<'_>) -> Res
     describe_array(file, &header, context)
 }
 
-pub(super) fn describe_array(file: &Opened, header: &Header, context: &Context<'_>) -> Result<ShardSpec> {
+pub(super) fn describe_array(file: &OpenFile, header: &Header, context: &Context<'_>) -> Result<ShardSpec> {
     let shard = if header.is_big_endian || header.is_fortran {
         decode::cached(file, Format::Npy, (), context, |sink| header.rearrange(file, sink))?
     } else {

@@ -16,9 +16,9 @@ use parquet::file::reader::{ChunkReader, Length};
 use super::Context;
 use super::columns::{self, Chosen, Holds};
 use super::decode::{self, Sink};
-use crate::spec::ShardSpec;
-use crate::storage::Opened;
-use crate::{Dtype, Error, Format, Result};
+use crate::shard::ShardSpec;
+use crate::storage::OpenFile;
+use crate::types::{Dtype, Error, Format, Result};
 
 /// Rows decoded at a time.
 const BATCH_ROWS: usize = 256;
@@ -26,7 +26,7 @@ const BATCH_ROWS: usize = 256;
 /// A file as the Parquet library wants it. It reads onward from `offset`.
 #[derive(Clone)]
 struct Chunks {
-    file: Arc<Opened>,
+    file: Arc<OpenFile>,
     offset: u64,
 }
 
@@ -57,7 +57,7 @@ impl ChunkReader for Chunks {
     }
 }
 
-fn unreadable(file: &Opened, cause: impl std::fmt::Display) -> Error {
+fn unreadable(file: &OpenFile, cause: impl std::fmt::Display) -> Error {
     let cause = cause.to_string();
     // The library has no error of its own for a codec that was left out.
     if let Some((_, codec)) = cause.split_once("Disabled feature at compile time: ") {
@@ -70,7 +70,7 @@ fn unreadable(file: &Opened, cause: impl std::fmt::Display) -> Error {
 }
 
 /// Runs library code, which on some damaged files panics rather than fails.
-fn guarded<T, E: std::fmt::Display>(file: &Opened, call: impl FnOnce() -> Result<T, E>) -> Result<T> {
+fn catch_panic<T, E: std::fmt::Display>(file: &OpenFile, call: impl FnOnce() -> Result<T, E>) -> Result<T> {
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(result) => result.map_err(|cause| unreadable(file, cause)),
         Err(_) => Err(unreadable(file, "its pages contradict its metadata")),
@@ -90,13 +90,13 @@ fn list(column: &DataType) -> Option<(&DataType, Option<u64>)> {
     }
 }
 
-pub(super) fn describe(file: Opened, context: &Context<'_>) -> Result<ShardSpec> {
+pub(super) fn describe(file: OpenFile, context: &Context<'_>) -> Result<ShardSpec> {
     let chunks = Chunks { file: Arc::new(file), offset: 0 };
     let file = &*chunks.file;
     if file.size() < 12 || file.bytes_at(file.size() - 4, 4)? != b"PAR1" {
         return Err(Error::damaged(file, "does not end with a Parquet footer, so it is cut short"));
     }
-    let metadata = guarded(file, || ArrowReaderMetadata::load(&chunks, Default::default()))?;
+    let metadata = catch_panic(file, || ArrowReaderMetadata::load(&chunks, Default::default()))?;
     let fields = metadata.schema().fields();
     let holds = |column: &DataType| {
         Holds::new(
@@ -128,7 +128,7 @@ fn decode(
 ) -> Result<()> {
     let file = &*chunks.file;
     let wanted = [chosen.ids].into_iter().chain(chosen.mask.map(|(mask, _)| mask));
-    let mut batches = guarded(file, || {
+    let mut batches = catch_panic(file, || {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), metadata.clone());
         builder
             .with_projection(ProjectionMask::roots(metadata.parquet_schema(), wanted))
@@ -138,7 +138,7 @@ fn decode(
     // The two columns come in the file's order.
     let ids_at = usize::from(chosen.mask.is_some_and(|(mask, _)| mask < chosen.ids));
     let (mut done, total) = (0, metadata.metadata().file_metadata().num_rows() as u64);
-    while let Some(batch) = guarded(file, || batches.next().transpose())? {
+    while let Some(batch) = catch_panic(file, || batches.next().transpose())? {
         let column = |at| lists(batch.column(at)).ok_or_else(|| columns::has_nulls(file));
         let (ends, ids) = column(ids_at)?;
         let mask = chosen.mask.map(|(_, kind)| column(1 - ids_at).map(|lists| (lists, kind))).transpose()?;

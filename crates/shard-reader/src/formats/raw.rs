@@ -2,15 +2,15 @@
 //! catch a type that the data plainly contradicts.
 
 use super::Context;
-use crate::spec::ShardSpec;
-use crate::storage::Opened;
-use crate::{Dtype, Error, Format, Result};
+use crate::shard::ShardSpec;
+use crate::storage::OpenFile;
+use crate::types::{Dtype, Error, Format, Result};
 
 const PROBE_BYTES: u64 = 1024;
-/// Fewer telling values than this prove nothing.
+/// A sample with fewer non-zero values than this is no evidence about the type.
 const EVIDENCE: usize = 24;
 
-pub(super) fn describe(file: &Opened, format: Format, context: &Context<'_>) -> Result<ShardSpec> {
+pub(super) fn describe(file: &OpenFile, format: Format, context: &Context<'_>) -> Result<ShardSpec> {
     let Some(dtype) = context.dtype() else {
         return Err(Error::DtypeNeeded { path: file.to_string(), looks_like: looks_like(&sample(file)?) });
     };
@@ -20,7 +20,7 @@ pub(super) fn describe(file: &Opened, format: Format, context: &Context<'_>) -> 
     ShardSpec::flat(format, file, 0, dtype, whole_tokens(file, dtype)?)
 }
 
-fn whole_tokens(file: &Opened, dtype: Dtype) -> Result<u64> {
+fn whole_tokens(file: &OpenFile, dtype: Dtype) -> Result<u64> {
     if !file.size().is_multiple_of(dtype.width()) {
         let size = file.size();
         let problem = format!(
@@ -32,7 +32,7 @@ fn whole_tokens(file: &Opened, dtype: Dtype) -> Result<u64> {
 }
 
 /// Bytes from the start, middle and end, each part beginning on a token of any width.
-pub(super) fn sample(file: &Opened) -> Result<Vec<u8>> {
+pub(super) fn sample(file: &OpenFile) -> Result<Vec<u8>> {
     if file.size() <= 3 * PROBE_BYTES {
         return file.head(file.size());
     }
@@ -42,7 +42,7 @@ pub(super) fn sample(file: &Opened) -> Result<Vec<u8>> {
 }
 
 /// Refuses a type that `sample` contradicts. Naming `format` is how the user overrules that.
-pub(super) fn check_plausible(file: &Opened, sample: &[u8], given: Dtype, format: Format) -> Result<()> {
+pub(super) fn check_plausible(file: &OpenFile, sample: &[u8], given: Dtype, format: Format) -> Result<()> {
     match wider(sample, given.size()).or_else(|| narrower(sample, given.size())) {
         Some(looks_like) => {
             Err(Error::DtypeContradicted { path: file.to_string(), given, looks_like, format })
@@ -51,6 +51,7 @@ pub(super) fn check_plausible(file: &Opened, sample: &[u8], given: Dtype, format
     }
 }
 
+/// The best guess at the sample's type, for the error that asks for `dtype`.
 pub(super) fn looks_like(sample: &[u8]) -> Option<Dtype> {
     let is_ascii = sample.iter().filter(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()).count()
         * 10
@@ -69,7 +70,8 @@ fn values(sample: &[u8], width: usize) -> Vec<i64> {
     values
 }
 
-/// The wider type that the sample plainly has: read at `width`, its tokens alternate with near zeros.
+/// The wider type that the sample plainly has, if any. The `u32` tokens `7 9` read as `u16` give `7 0 9 0`:
+/// every other value is zero or nearly so.
 fn wider(sample: &[u8], width: usize) -> Option<Dtype> {
     let candidates = [(Dtype::I64, 1 << 32), (Dtype::U32, 1 << 20), (Dtype::U16, 1 << 9)];
     candidates.into_iter().filter(|(dtype, _)| dtype.size() > width).find_map(|(dtype, limit)| {
@@ -87,8 +89,9 @@ fn wider(sample: &[u8], width: usize) -> Option<Dtype> {
     })
 }
 
-/// The narrower type that the sample plainly has: read at `width`, its tokens are far past any
-/// vocabulary, and their upper halves behave like their lower halves. Large counting tokens do not.
+/// The narrower type that the sample plainly has, if any. The `u16` tokens `7 900` read as `u32` give
+/// 58,982,407: far past any vocabulary, and with an upper half that varies as much as the lower half does.
+/// Large tokens that merely count upward have a steady upper half, and pass.
 fn narrower(sample: &[u8], width: usize) -> Option<Dtype> {
     if width < 4 {
         return None;

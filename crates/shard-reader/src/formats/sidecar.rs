@@ -2,11 +2,10 @@
 
 use serde::Deserialize;
 
-use super::{Context, json, stem};
-use crate::listing::Neighbours;
-use crate::spec::ShardSpec;
-use crate::storage::{Location, Opened};
-use crate::{Dtype, Error, Format, Result};
+use super::{Context, json};
+use crate::shard::ShardSpec;
+use crate::storage::{Location, Neighbours, OpenFile};
+use crate::types::{Dtype, Error, Format, Result, stem};
 
 /// A larger JSON file of the same name is something else, such as the text itself.
 const MAX_SIZE: u64 = 1 << 20;
@@ -20,7 +19,7 @@ struct Sidecar {
 
 /// The shard, if a sidecar describes it.
 pub(super) fn describe(
-    file: &Opened,
+    file: &OpenFile,
     location: &Location,
     neighbours: &Neighbours,
     context: &Context<'_>,

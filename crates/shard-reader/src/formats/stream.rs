@@ -3,9 +3,9 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 
 use super::{Context, HEAD};
-use crate::storage::{Location, Opened};
-use crate::work::percent;
-use crate::{Error, Result};
+use crate::os::percent;
+use crate::storage::{Location, OpenFile};
+use crate::types::{Error, Result};
 
 pub(super) const CHUNK: usize = 256 << 10;
 
@@ -25,7 +25,7 @@ impl Codec {
         }
     }
 
-    pub fn decoder<'a>(self, file: &Opened, input: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
+    pub fn decoder<'a>(self, file: &OpenFile, input: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
         match self {
             Self::Gzip => Ok(Box::new(flate2::bufread::MultiGzDecoder::new(input))),
             #[cfg(feature = "zstd")]
@@ -39,7 +39,7 @@ impl Codec {
 }
 
 /// The error for a failed read of a stream. Whatever did not come from storage came from a decoder.
-pub(super) fn failure(file: &Opened, cause: io::Error) -> Error {
+pub(super) fn failure(file: &OpenFile, cause: io::Error) -> Error {
     cause.downcast().unwrap_or_else(|cause| Error::damaged(file, format!("cannot be decoded: {cause}")))
 }
 
@@ -47,7 +47,7 @@ pub(super) fn failure(file: &Opened, cause: io::Error) -> Error {
 struct Reporting<'a, R> {
     input: R,
     done: u64,
-    file: &'a Opened,
+    file: &'a OpenFile,
     context: Option<&'a Context<'a>>,
 }
 
@@ -65,7 +65,7 @@ impl<R: Read> Read for Reporting<'_, R> {
 
 /// The file's content, decompressed if it begins like a compressed file.
 pub(super) fn bytes<'a>(
-    file: &'a Opened,
+    file: &'a OpenFile,
     context: Option<&'a Context<'a>>,
     buffer: usize,
 ) -> Result<Box<dyn Read + 'a>> {
@@ -78,14 +78,14 @@ pub(super) fn bytes<'a>(
 }
 
 /// The first bytes of the file's content.
-pub(super) fn head(file: &Opened, input: impl Read) -> Result<Vec<u8>> {
+pub(super) fn head(file: &OpenFile, input: impl Read) -> Result<Vec<u8>> {
     let mut head = Vec::new();
     input.take(HEAD).read_to_end(&mut head).map_err(|cause| failure(file, cause))?;
     Ok(head)
 }
 
 /// The file's content as UTF-8 with no byte order mark.
-pub(super) fn text<'a>(file: &'a Opened, context: Option<&'a Context<'a>>) -> Result<impl BufRead + 'a> {
+pub(super) fn text<'a>(file: &'a OpenFile, context: Option<&'a Context<'a>>) -> Result<impl BufRead + 'a> {
     let mut input = bytes(file, context, CHUNK)?;
     let head = head(file, &mut input)?;
     Ok(BufReader::with_capacity(CHUNK, as_utf8(head, input)))
@@ -138,11 +138,11 @@ impl<R: Read> Read for Utf16<R> {
 
 /// A decompressed copy of the file, in the cache. It may not exceed `limit` bytes.
 pub(super) fn inflate(
-    file: &Opened,
+    file: &OpenFile,
     location: &Location,
     limit: u64,
     context: &Context<'_>,
-) -> Result<Opened> {
+) -> Result<OpenFile> {
     let cache = &context.store.cache;
     let entry = cache.entry("inflated", file.content_key(), Some, |out| {
         let (mut input, mut buffer, mut total) = (bytes(file, Some(context), CHUNK)?, vec![0; CHUNK], 0);
@@ -161,5 +161,5 @@ pub(super) fn inflate(
         }
     })?;
     let size = entry.size();
-    Ok(entry.standing_for(location, size))
+    Ok(entry.shown_as(location, size))
 }

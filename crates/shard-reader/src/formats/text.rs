@@ -5,9 +5,9 @@ use std::io::Read;
 use super::Context;
 use super::decode::{self, Sink};
 use super::stream::{self, CHUNK};
-use crate::spec::ShardSpec;
-use crate::storage::Opened;
-use crate::{Error, Format, Result};
+use crate::shard::ShardSpec;
+use crate::storage::OpenFile;
+use crate::types::{Error, Format, Result};
 
 /// The most digits in a number, so that any fits `i64`.
 const MAX_DIGITS: usize = 18;
@@ -25,11 +25,11 @@ pub(super) fn is_numbers(head: &[u8]) -> bool {
         && head.split(|&byte| is_separator(byte)).filter(|word| !word.is_empty()).count() >= 4
 }
 
-pub(super) fn describe(file: &Opened, context: &Context<'_>) -> Result<ShardSpec> {
+pub(super) fn describe(file: &OpenFile, context: &Context<'_>) -> Result<ShardSpec> {
     decode::cached(file, Format::Text, (), context, |sink| parse(file, sink, context))
 }
 
-fn parse(file: &Opened, sink: &mut Sink<'_>, context: &Context<'_>) -> Result<()> {
+fn parse(file: &OpenFile, sink: &mut Sink<'_>, context: &Context<'_>) -> Result<()> {
     let mut reader = stream::text(file, Some(context))?;
     let (mut buffer, mut tokens, mut line) = (Vec::new(), Vec::new(), 1);
     loop {

@@ -1,4 +1,4 @@
-//! Stands in for object storage in a build without it. A URL is refused, so no site or file can exist.
+//! Stands in for object storage in a build without it. A URL is refused, so no bucket or file can exist.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -6,35 +6,34 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::storage::{Kind, without_secrets};
-use crate::{Error, Result, Store};
+use crate::os::CacheFolder;
+use crate::types::{EntryKind, Error, Result, without_secrets};
 
 pub(crate) struct Remote;
 
 impl Remote {
-    pub fn new(_cache_size: Option<u64>) -> Self {
+    pub fn new(_: CacheFolder, _cache_size: Option<u64>) -> Self {
         Self
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Sites(());
+pub(crate) struct Buckets(());
 
-impl Sites {
-    pub fn find(&self, url: &str, store: &Store) -> Result<(Arc<Site>, PathBuf)> {
-        let Remote = *store.remote;
+impl Buckets {
+    pub fn find(&self, url: &str, _: &Arc<Remote>) -> Result<(Arc<Bucket>, PathBuf)> {
         Err(Error::FeatureNeeded { path: without_secrets(url.as_ref()), feature: "remote" })
     }
 }
 
-pub(crate) enum Site {}
+pub(crate) enum Bucket {}
 
-impl Site {
-    pub fn kind(&self, _: &Path) -> Result<Option<Kind>> {
+impl Bucket {
+    pub fn kind(&self, _: &Path) -> Result<Option<EntryKind>> {
         match *self {}
     }
 
-    pub fn list(&self, _: &Path) -> Result<Vec<(OsString, Kind)>> {
+    pub fn list(&self, _: &Path) -> Result<Vec<(OsString, EntryKind)>> {
         match *self {}
     }
 
@@ -45,7 +44,7 @@ impl Site {
     pub fn advise(&self, _: &Path, _offset: u64, _len: u64) {}
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for Bucket {
     fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {}
     }

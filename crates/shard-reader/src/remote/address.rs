@@ -5,7 +5,7 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::{Error, Result};
+use crate::types::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Service {

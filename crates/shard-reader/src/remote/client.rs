@@ -17,16 +17,17 @@ use object_store::{ClientOptions, ObjectStore, RetryConfig};
 
 use super::address::{Address, Service};
 use super::lock;
-use super::wire::{self, Connector};
-use crate::Error;
+use super::response::{self, Connector};
+use crate::types::{Error, Result};
 
-const PATIENCE_VARIABLE: &str = "TOKENFEED_RETRY_SECONDS";
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(120);
+const RETRY_VARIABLE: &str = "TOKENFEED_RETRY_SECONDS";
+const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Why a request failed for good. It holds no secret.
 #[derive(Clone)]
 pub(super) enum Failure {
     Missing,
+    /// The object is no longer the one that was opened, and how: "deleted", for example.
     Changed(&'static str),
     /// The server will not say what lies there.
     Refused(String),
@@ -34,6 +35,7 @@ pub(super) enum Failure {
 }
 
 impl Failure {
+    /// The error that a user sees for the object at `path`.
     pub fn at(self, path: impl Display) -> Error {
         let path = path.to_string();
         match self {
@@ -47,10 +49,10 @@ impl Failure {
 pub(super) struct Client {
     pub address: Address,
     pub objects: Arc<dyn ObjectStore>,
-    /// A web server has none.
+    /// `None` for a web server, which cannot be listed.
     pub listings: Option<Arc<dyn PaginatedListStore>>,
     /// How long a request may go on failing.
-    pub patience: Duration,
+    pub retry_timeout: Duration,
 }
 
 /// One client for each address, so that sources share connections and credentials.
@@ -67,7 +69,7 @@ impl Clients {
         if let Some(client) = clients.get(address) {
             return Ok(client.clone());
         }
-        let patience = patience()?;
+        let retry_timeout = retry_timeout()?;
         if address.service == Service::S3 {
             check_keys(address)?;
         }
@@ -75,7 +77,7 @@ impl Clients {
             let cause = address.scrub(&cause.to_string());
             Failure::Other(format!("cannot set up a client: {cause}; {}", address.access_hint()))
         })?;
-        let client = Arc::new(Client { address: address.clone(), objects, listings, patience });
+        let client = Arc::new(Client { address: address.clone(), objects, listings, retry_timeout });
         clients.insert(address.clone(), client.clone());
         Ok(client)
     }
@@ -117,12 +119,12 @@ impl Clients {
             Some(value)
         });
         if address.to_string().starts_with("http:") {
-            let shared = Some(wire::connect(&ClientOptions::new().with_allow_http(true))?);
+            let shared = Some(response::connect(&ClientOptions::new().with_allow_http(true))?);
             return Ok(Connector { shared, authorization });
         }
         let mut shared = lock(&self.web);
         if shared.is_none() {
-            *shared = Some(wire::connect(&ClientOptions::new())?);
+            *shared = Some(response::connect(&ClientOptions::new())?);
         }
         Ok(Connector { shared: shared.clone(), authorization })
     }
@@ -135,11 +137,10 @@ fn bucket(store: impl ObjectStore + PaginatedListStore) -> Stores {
     (store.clone(), Some(store))
 }
 
-fn patience() -> Result<Duration, Failure> {
-    let Some(text) = std::env::var_os(PATIENCE_VARIABLE) else { return Ok(DEFAULT_PATIENCE) };
+fn retry_timeout() -> Result<Duration, Failure> {
+    let Some(text) = std::env::var_os(RETRY_VARIABLE) else { return Ok(DEFAULT_RETRY_TIMEOUT) };
     let seconds = text.to_str().and_then(|text| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok());
-    seconds
-        .ok_or_else(|| Failure::Other(format!("{PATIENCE_VARIABLE} is {text:?}; give a number of seconds")))
+    seconds.ok_or_else(|| Failure::Other(format!("{RETRY_VARIABLE} is {text:?}; give a number of seconds")))
 }
 
 /// Honours `AWS_EC2_METADATA_DISABLED`, as Amazon's own tools do and `object_store` does not.

@@ -1,68 +1,72 @@
 //! Objects in buckets and on web servers, read like files.
 //!
-//! An [`Address`](address::Address) names a bucket or a server, and a [`Site`] is one source's view of it:
-//! what lies where, and which version of each object the source reads. Reads and advice become ranged
-//! requests in the `queue`, which a few background threads send and retry. What arrives goes into the
-//! `ring`, a cache file of fixed size that the processes of a node share.
+//! A [`Bucket`] is one source's view of a bucket or web server: what lies where, and which version of each
+//! object the source reads. Reads and read-ahead become ranged requests in the `queue`. A few background
+//! threads send them (`request`) and retry them (`retry`). What arrives goes into the `page_cache`, a file of
+//! fixed size that the processes of a machine share.
 //!
-//! Callers only ever wait on a condition variable, so they may be cancelled, and may run inside another
-//! async runtime. All that the background threads lock is kept [`PerProcess`], so a forked child starts anew.
+//! Callers only ever wait on a condition variable, so they can be cancelled, and may run inside another async
+//! runtime. Everything that the background threads lock is kept [`PerProcess`], so a forked child starts anew.
 
 mod address;
+mod bucket;
 mod client;
 mod object;
+mod page_cache;
 mod process;
 mod queue;
 mod request;
-mod ring;
-mod site;
+mod response;
+mod retry;
 mod wait;
-mod wire;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+pub(crate) use bucket::Bucket;
 pub(crate) use object::RemoteFile;
-pub(crate) use site::Site;
 pub(crate) use wait::cancelled_by;
 
 use self::address::Address;
 use self::client::{Clients, Failure};
+use self::page_cache::PageCache;
 use self::process::PerProcess;
 use self::queue::Queue;
-use self::ring::Ring;
-use crate::cache::Cache;
-use crate::{Result, Store};
+use crate::os::CacheFolder;
+use crate::types::Result;
 
-/// The standard locks keep no table for the whole process, which a fork could leave locked.
+/// This module uses the standard library's locks. `parking_lot` keeps one table for the whole process, which
+/// a fork could leave locked.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What the sources of a [`Store`] share. Nothing is started before one of them names a URL.
+/// What the sources of a `Store` share. Nothing is started before one of them names a URL.
 pub(crate) struct Remote {
+    cache_folder: CacheFolder,
     cache_size: Option<u64>,
-    ring: OnceLock<Arc<Ring>>,
+    page_cache: OnceLock<Arc<PageCache>>,
     engine: PerProcess<Result<Engine, Failure>>,
 }
 
 impl Remote {
-    pub fn new(cache_size: Option<u64>) -> Self {
-        Self { cache_size, ring: OnceLock::new(), engine: PerProcess::new() }
+    pub fn new(cache_folder: CacheFolder, cache_size: Option<u64>) -> Self {
+        Self { cache_folder, cache_size, page_cache: OnceLock::new(), engine: PerProcess::new() }
     }
 
-    fn ring(&self, cache: &Cache) -> Result<Arc<Ring>> {
-        if let Some(ring) = self.ring.get() {
-            return Ok(ring.clone());
+    fn page_cache(&self) -> Result<Arc<PageCache>> {
+        if let Some(page_cache) = self.page_cache.get() {
+            return Ok(page_cache.clone());
         }
-        let ring = Ring::open(cache, self.cache_size).map_err(|cause| cache.error(cause))?;
-        Ok(self.ring.get_or_init(|| Arc::new(ring)).clone())
+        let folder = &self.cache_folder;
+        let page_cache = PageCache::open(folder, self.cache_size).map_err(|cause| folder.error(cause))?;
+        Ok(self.page_cache.get_or_init(|| Arc::new(page_cache)).clone())
     }
 
-    fn engine(&self, ring: &Arc<Ring>) -> Result<&Engine, Failure> {
-        self.engine.get_or_init(|| Engine::start(ring.clone())).as_ref().map_err(Failure::clone)
+    fn engine(&self, page_cache: &Arc<PageCache>) -> Result<&Engine, Failure> {
+        self.engine.get_or_init(|| Engine::start(page_cache.clone())).as_ref().map_err(Failure::clone)
     }
 }
 
@@ -74,7 +78,7 @@ struct Engine {
 }
 
 impl Engine {
-    fn start(ring: Arc<Ring>) -> Result<Self, Failure> {
+    fn start(page_cache: Arc<PageCache>) -> Result<Self, Failure> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
@@ -83,7 +87,7 @@ impl Engine {
             .enable_all()
             .build()
             .map_err(|cause| Failure::Other(format!("cannot start the threads that fetch it: {cause}")))?;
-        let queue = Arc::new(Queue::new(runtime.handle().clone(), ring));
+        let queue = Arc::new(Queue::new(runtime.handle().clone(), page_cache));
         Ok(Self { queue, clients: Clients::default(), runtime: Some(runtime) })
     }
 }
@@ -101,16 +105,16 @@ impl Drop for Engine {
     }
 }
 
-/// The sites of one source.
+/// The buckets and web servers that one source reads from.
 #[derive(Default)]
-pub(crate) struct Sites(Mutex<HashMap<Address, Arc<Site>>>);
+pub(crate) struct Buckets(Mutex<HashMap<Address, Arc<Bucket>>>);
 
-impl Sites {
-    /// The site that `url` lies on, and the path there, from a leading slash.
-    pub fn find(&self, url: &str, store: &Store) -> Result<(Arc<Site>, PathBuf)> {
+impl Buckets {
+    /// The bucket that `url` lies on, and the path inside it, which starts with a slash.
+    pub fn find(&self, url: &str, remote: &Arc<Remote>) -> Result<(Arc<Bucket>, PathBuf)> {
         let (address, path) = Address::parse(url)?;
-        let ring = store.remote.ring(&store.cache)?;
-        let new = |address: &Address| Arc::new(Site::new(address.clone(), store.remote.clone(), ring));
+        let page_cache = remote.page_cache()?;
+        let new = |address: &Address| Arc::new(Bucket::new(address.clone(), remote.clone(), page_cache));
         Ok((lock(&self.0).entry(address).or_insert_with_key(new).clone(), path.into()))
     }
 }

@@ -6,29 +6,29 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use object_store::path::Path;
 
+use super::bucket::Bucket;
 use super::client::Failure;
 use super::lock;
+use super::page_cache::PAGE;
 use super::process::PerProcess;
-use super::queue::{Queue, Target};
+use super::queue::{FetchTarget, Queue};
 use super::request::Version;
-use super::ring::PAGE;
-use super::site::Site;
-use crate::Result;
+use crate::types::Result;
 
 /// Formats look at about this many bytes on each side of a file's middle, and at each end.
 const PROBE: u64 = 1536;
-/// A run of reads is a scan once it is this long.
+/// Consecutive reads count as a sequential scan, and are read ahead of, once they cover this many bytes.
 const SCAN_FROM: u64 = 16 << 10;
 const MAX_SCAN_AHEAD: u64 = 32 << 20;
 
 /// An object that a source knows of.
 pub(super) struct Object {
     key: Path,
-    /// Set by readers only, so that a forked child can always look at it.
+    /// Only reading threads set this, never a background thread, so a fork cannot leave it half set.
     pub version: OnceLock<Arc<Version>>,
-    /// Whether its readers say what they will need, so that nothing is to be guessed.
+    /// Whether its readers announce what they will read. Otherwise read-ahead has to be guessed.
     is_advised: AtomicBool,
-    target: PerProcess<Arc<Target>>,
+    target: PerProcess<Arc<FetchTarget>>,
 }
 
 impl Object {
@@ -36,35 +36,36 @@ impl Object {
         Self { key, version: OnceLock::new(), is_advised: false.into(), target: PerProcess::new() }
     }
 
-    fn reach<'a>(&'a self, site: &'a Site) -> Result<(&'a Arc<Queue>, &'a Arc<Target>), Failure> {
-        let (queue, link) = site.reach()?;
-        let new = || Arc::new(Target::new(link.clone(), self.key.clone(), self.version.clone()));
+    fn connect<'a>(&'a self, bucket: &'a Bucket) -> Result<(&'a Arc<Queue>, &'a Arc<FetchTarget>), Failure> {
+        let (queue, connection) = bucket.connect()?;
+        let new = || Arc::new(FetchTarget::new(connection.clone(), self.key.clone(), self.version.clone()));
         Ok((queue, self.target.get_or_init(new)))
     }
 
     /// The version that the source reads. Asks for it, unless a listing or an earlier request has told.
-    pub fn pin(&self, site: &Site) -> Result<Arc<Version>, Failure> {
+    pub fn pin(&self, bucket: &Bucket) -> Result<Arc<Version>, Failure> {
         if let Some(version) = self.version.get() {
             return Ok(version.clone());
         }
-        let (queue, target) = self.reach(site)?;
+        let (queue, target) = self.connect(bucket)?;
         let version = queue.version(target)?;
-        if site.is_newer_than_source(&version) {
+        if bucket.is_newer_than_source(&version) {
             return Err(Failure::Changed("modified or replaced"));
         }
         Ok(self.version.get_or_init(|| version).clone())
     }
 
-    pub fn advise(&self, site: &Site, range: Range<u64>) {
+    /// Starts fetching a range that a reader has announced.
+    pub fn advise(&self, bucket: &Bucket, range: Range<u64>) {
         // The header may be checked at the first read.
         if !self.is_advised.swap(true, Relaxed) && range.start >= PAGE {
-            self.prefetch(site, 0..1);
+            self.prefetch(bucket, 0..1);
         }
-        self.prefetch(site, range);
+        self.prefetch(bucket, range);
     }
 
-    fn prefetch(&self, site: &Site, range: Range<u64>) {
-        if let Ok((queue, target)) = self.reach(site) {
+    fn prefetch(&self, bucket: &Bucket, range: Range<u64>) {
+        if let Ok((queue, target)) = self.connect(bucket) {
             queue.advise(target, range);
         }
     }
@@ -79,15 +80,15 @@ struct Scan {
 
 /// One version of an object, open for reading.
 pub(crate) struct RemoteFile {
-    site: Arc<Site>,
+    bucket: Arc<Bucket>,
     object: Arc<Object>,
     version: Arc<Version>,
     scan: Mutex<Scan>,
 }
 
 impl RemoteFile {
-    pub(super) fn open(site: Arc<Site>, object: Arc<Object>) -> Result<Self, Failure> {
-        Ok(Self { version: object.pin(&site)?, site, object, scan: Mutex::default() })
+    pub(super) fn open(bucket: Arc<Bucket>, object: Arc<Object>) -> Result<Self, Failure> {
+        Ok(Self { version: object.pin(&bucket)?, bucket, object, scan: Mutex::default() })
     }
 
     pub fn size(&self) -> u64 {
@@ -99,13 +100,14 @@ impl RemoteFile {
         self.version.key
     }
 
-    /// Asks at once for the three places that formats and fingerprints look at one after the other.
+    /// Starts fetching the start, middle and end together. Formats and fingerprints read them one after the
+    /// other, which would otherwise take three round trips.
     pub fn expect_probes(&self) {
         let (size, middle) = (self.size(), self.size() / 2);
         let places =
             [0..PROBE, middle.saturating_sub(PROBE)..middle + PROBE, size.saturating_sub(PROBE)..size];
         for place in (size <= 8 * PAGE).then_some(0..size).into_iter().chain(places) {
-            self.object.prefetch(&self.site, place);
+            self.object.prefetch(&self.bucket, place);
         }
     }
 
@@ -122,14 +124,14 @@ impl RemoteFile {
             return Ok(());
         }
         self.fetch(offset + done as u64, &mut out[done..])
-            .map_err(|failure| failure.at(self.site.show(&self.object.key)))
+            .map_err(|failure| failure.at(self.bucket.show(&self.object.key)))
     }
 
     fn read_cached(&self, offset: u64, out: &mut [u8]) -> usize {
-        self.site.ring.read(self.version.key, self.version.size, offset, out)
+        self.bucket.page_cache.read(self.version.key, self.version.size, offset, out)
     }
 
-    /// Keeps ahead of a reader that goes front to back, the further the longer it has done so.
+    /// Reads ahead of a sequential reader. The longer the scan has gone on, the further ahead.
     fn follow_scan(&self, read: Range<u64>) {
         let mut scan = lock(&self.scan);
         if scan.read.end != read.start || scan.read.is_empty() {
@@ -139,18 +141,18 @@ impl RemoteFile {
         scan.read.end = read.end;
         let len = scan.read.end - scan.read.start;
         // Many threads may be scanning into one cache.
-        let ahead = (len * 4).min(MAX_SCAN_AHEAD).min(self.site.ring.capacity() / 32);
+        let ahead = (len * 4).min(MAX_SCAN_AHEAD).min(self.bucket.page_cache.capacity() / 32);
         if len >= SCAN_FROM && scan.advised_to < read.end + ahead / 4 * 3 {
             let range = scan.advised_to.max(read.start)..read.end + ahead;
             scan.advised_to = range.end;
             drop(scan);
-            self.object.prefetch(&self.site, range);
+            self.object.prefetch(&self.bucket, range);
         }
     }
 
     #[cold]
     fn fetch(&self, mut offset: u64, mut out: &mut [u8]) -> Result<(), Failure> {
-        let ((queue, target), end) = (self.object.reach(&self.site)?, offset + out.len() as u64);
+        let ((queue, target), end) = (self.object.connect(&self.bucket)?, offset + out.len() as u64);
         // A listing may have told the version after the target was made without one.
         if target.version.get_or_init(|| self.version.clone()).key != self.version.key {
             return Err(Failure::Changed("modified or replaced"));
@@ -159,10 +161,10 @@ impl RemoteFile {
             queue.advise(target, offset..end);
         }
         while offset < end {
-            let flight = queue.hurry(target, offset);
-            let mut done = if flight.is_none() { self.read_cached(offset, out) } else { 0 };
+            let read = queue.start_now(target, offset);
+            let mut done = if read.is_none() { self.read_cached(offset, out) } else { 0 };
             if done == 0 {
-                let fetched = flight.unwrap_or_else(|| queue.demand(target, offset..end)).fetched.wait()?;
+                let fetched = read.unwrap_or_else(|| queue.demand(target, offset..end)).fetched.wait()?;
                 let (start, bytes) = &*fetched;
                 let bytes = offset
                     .checked_sub(*start)

@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 
 use super::client::Failure;
 use super::lock;
+use crate::types::Result;
 
 /// How soon a waiting thread notices that it was cancelled.
 const POLL: Duration = Duration::from_millis(10);
@@ -18,7 +19,8 @@ thread_local! {
     static CANCEL: RefCell<Option<Arc<AtomicBool>>> = const { RefCell::new(None) };
 }
 
-/// Runs `work`, whose waits for the network end once `cancel` is set, however deep in a format they lie.
+/// Runs `work`. Once `cancel` is set, any wait for the network inside it ends with an error. The flag is kept
+/// in a thread-local, so that the layers in between need not pass it on.
 pub(crate) fn cancelled_by<T>(cancel: Option<Arc<AtomicBool>>, work: impl FnOnce() -> T) -> T {
     struct Restore(Option<Arc<AtomicBool>>);
     impl Drop for Restore {
@@ -33,17 +35,17 @@ pub(crate) fn cancelled_by<T>(cancel: Option<Arc<AtomicBool>>, work: impl FnOnce
 /// A result that any number of threads may wait for.
 pub(super) struct Promise<T> {
     result: Mutex<Option<Result<T, Failure>>>,
-    kept: Condvar,
+    fulfilled: Condvar,
 }
 
 impl<T: Clone> Promise<T> {
     pub fn new() -> Self {
-        Self { result: Mutex::new(None), kept: Condvar::new() }
+        Self { result: Mutex::new(None), fulfilled: Condvar::new() }
     }
 
-    pub fn keep(&self, result: Result<T, Failure>) {
+    pub fn fulfil(&self, result: Result<T, Failure>) {
         *lock(&self.result) = Some(result);
-        self.kept.notify_all();
+        self.fulfilled.notify_all();
     }
 
     pub fn wait(&self) -> Result<T, Failure> {
@@ -55,13 +57,13 @@ impl<T: Clone> Promise<T> {
             if CANCEL.with_borrow(|cancel| cancel.as_ref().is_some_and(|cancel| cancel.load(Relaxed))) {
                 return Err(Failure::Other("the read was cancelled".into()));
             }
-            result = self.kept.wait_timeout(result, POLL).unwrap_or_else(PoisonError::into_inner).0;
+            result = self.fulfilled.wait_timeout(result, POLL).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 }
 
-/// Turns a panic into a failure, since a promise that is never kept would hang its readers.
-pub(super) async fn guarded<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+/// Turns a panic into a failure, since a promise that is never fulfilled would hang its readers.
+pub(super) async fn catch_panic<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let problem = "the request could not be made; look for stray characters in the keys and the endpoint";
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(Failure::Other(problem.into())))
 }

@@ -1,39 +1,60 @@
-//! Document edges over a whole source, from its indexes or from its marker tokens.
+//! Document boundaries over a whole source, from its indexes or from its marker tokens.
 
 use std::ops::Range;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Edges, Source};
+use super::Source;
 use crate::column::Scratch;
-use crate::index::are_ends;
-use crate::work::{self, Progress, percent};
-use crate::{Result, Words};
+use crate::os::{self, Progress, percent};
+use crate::shard::{Boundaries, are_document_ends};
+use crate::storage::CachedArray;
+use crate::types::Result;
 
-/// Edges in a source with fewer tokens are found again each time: that takes a few milliseconds.
+/// The document ends of a source with this many tokens are kept in the cache. In a smaller one they are found
+/// again each time, which takes a few milliseconds.
 const CACHED_FROM: u64 = 4 << 20;
-/// Tokens that one thread scans at a time.
-const STRETCH: u64 = 16 << 20;
 
-/// The edges inside a stretch of tokens, and what is needed to decide about those at its ends.
-struct Marks {
-    start: u64,
-    edges: Vec<u64>,
-    /// Whether the first and the last token are the marker. `None` for a hole.
-    rims: Option<(bool, bool)>,
+/// The documents of a source that has boundaries. An excluded shard counts as one document.
+#[derive(Clone, Copy, Debug)]
+pub struct Documents<'a> {
+    source: &'a Source,
+    boundaries: Boundaries,
 }
 
-impl Source {
-    /// Appends each distinct document start inside `tokens`, ascending, for a source with
-    /// [`Edges::Index`]. It reads only the indexes of the shards touched. A hole counts as one document.
-    #[doc(hidden)]
-    pub fn indexed_starts(
-        &self,
-        tokens: Range<u64>,
-        out: &mut Vec<u64>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
-        let tokens = tokens.start..tokens.end.min(self.count);
+/// What one thread found in its part of a source whose boundaries are marker tokens.
+struct ScannedPart {
+    start: u64,
+    /// The document starts after `start`.
+    starts: Vec<u64>,
+    /// The first and the last token, which decide whether a document starts where two parts meet. `None` for
+    /// an excluded shard.
+    outer_tokens: Option<(i64, i64)>,
+}
+
+impl<'a> Documents<'a> {
+    /// `None` if the source has no index, no `eos_id` and no `bos_id`. They count in that order.
+    #[inline]
+    pub fn of(source: &'a Source) -> Option<Self> {
+        let index = source.is_indexed.then_some(Boundaries::Index);
+        let boundaries =
+            index.or(source.eos_id().map(Boundaries::Eos)).or(source.bos_id().map(Boundaries::Bos))?;
+        Some(Self { source, boundaries })
+    }
+
+    /// Where the boundaries come from.
+    #[inline]
+    pub fn boundaries(self) -> Boundaries {
+        self.boundaries
+    }
+
+    /// Appends each distinct document start inside `tokens`, ascending, where the boundaries come from an
+    /// index. It reads only the indexes of the shards touched.
+    ///
+    /// With marker tokens, apply [`Boundaries::starts_document`] to the tokens instead.
+    pub fn indexed_starts(self, tokens: Range<u64>, out: &mut Vec<u64>, scratch: &mut Scratch) -> Result<()> {
+        let source = self.source;
+        let tokens = tokens.start..tokens.end.min(source.count);
         if tokens.is_empty() {
             return Ok(());
         }
@@ -45,11 +66,12 @@ impl Source {
         };
         push(0);
         // A start is the end of the document before it, which may lie in the previous shard.
-        for (shard, _) in self.parts(tokens.start.saturating_sub(1)..tokens.end) {
-            let (info, spec) = (&self.shards[shard], &self.specs[shard]);
+        for (shard, _) in source.parts(tokens.start.saturating_sub(1)..tokens.end) {
+            let (info, spec) = (&source.shards[shard], &source.specs[shard]);
             if let Some(index) = &spec.index {
                 let wanted = tokens.start.saturating_sub(info.start)..tokens.end - info.start;
-                index.within(&self.files, info, spec.count, wanted, scratch, |end| push(info.start + end))?;
+                index
+                    .within(&source.files, info, spec.count, wanted, scratch, |end| push(info.start + end))?;
             } else if spec.is_hole() {
                 push(info.start);
                 push(info.start + info.count);
@@ -60,122 +82,129 @@ impl Source {
 
     /// Starts fetching what [`indexed_starts`](Self::indexed_starts) will likely read for these tokens, where
     /// the index lies behind a URL. Its search would otherwise wait for the network at each step.
-    #[doc(hidden)]
-    pub fn advise_starts(&self, tokens: Range<u64>) {
-        for (shard, part) in self.parts(tokens) {
-            let spec = &self.specs[shard];
-            spec.index.iter().for_each(|index| index.advise(&self.files, part.clone(), spec.count));
+    pub fn advise(self, tokens: Range<u64>) {
+        for (shard, part) in self.source.parts(tokens) {
+            let spec = &self.source.specs[shard];
+            if let Some(index) = &spec.index {
+                index.advise(&self.source.files, part, spec.count);
+            }
         }
     }
 
-    /// Every document's running end over the whole run, empty documents included; the last is
-    /// [`token_count`](Self::token_count). `None` without [`edges`](Self::edges).
+    /// The end of every document, empty ones included, in tokens from the start of the source. The last is
+    /// [`Source::token_count`].
     ///
     /// For a large source they are found once, and kept in the cache until a file changes.
-    #[doc(hidden)]
-    pub fn document_ends(&self) -> Result<Option<Words>> {
-        let Some(edges) = self.edges() else { return Ok(None) };
-        let build = || {
-            let mut ends = match edges {
-                Edges::Index => self.indexed_ends()?,
-                Edges::Eos(id) => self.marked_ends(id, |before, after| before & !after)?,
-                Edges::Bos(id) => self.marked_ends(id, |_, after| after)?,
+    pub fn ends(self) -> Result<CachedArray> {
+        let count = self.source.count;
+        let find = || {
+            let mut ends = match self.boundaries.marker() {
+                None => self.ends_from_indexes()?,
+                Some(marker) => self.ends_from_markers(marker)?,
             };
-            close(&mut ends, self.count);
+            end_document(&mut ends, count);
             Ok(ends)
         };
-        let key = if self.count >= CACHED_FROM { self.edges_key(edges)? } else { None };
-        match key {
+        match if count >= CACHED_FROM { self.cache_key()? } else { None } {
             Some(key) => {
-                self.store.checked_words("documents", key, |ends| are_ends(ends, self.count), build).map(Some)
+                self.source.store.cached_array("documents", key, |ends| are_document_ends(ends, count), find)
             }
-            None => build().map(|ends| Some(ends.into())),
+            None => find().map(CachedArray::from),
         }
     }
 
-    /// A digest of everything that the edges depend on, unless some of it is in no file.
-    fn edges_key(&self, edges: Edges) -> Result<Option<u128>> {
-        let keys = work::map(self.specs.iter().collect(), self.store.threads(), |_, spec| {
-            match (&spec.index, edges) {
-                _ if spec.is_hole() => Ok(Some(1)),
-                (Some(index), Edges::Index) => index.content_key(spec),
-                _ => Ok(spec.tokens.reader()?.content_key()),
-            }
-        });
+    /// A digest of everything that the ends depend on. `None` if some of that is in no file.
+    fn cache_key(self) -> Result<Option<u128>> {
+        let Self { source, boundaries } = self;
+        let keys =
+            os::parallel_map(source.specs.iter().collect(), source.store.threads(), |_, spec| {
+                match (&spec.index, boundaries) {
+                    _ if spec.is_hole() => Ok(Some(1)),
+                    (Some(index), Boundaries::Index) => index.content_key(&spec.tokens),
+                    _ => Ok(spec.tokens.reader()?.content_key()),
+                }
+            });
         let mut digest = Xxh3::new();
-        digest.update(format!("{edges:?}").as_bytes());
-        for (key, spec) in keys.into_iter().zip(&self.specs) {
+        digest.update(format!("{boundaries:?}").as_bytes());
+        for (key, spec) in keys.into_iter().zip(&source.specs) {
             let Some(key) = key? else { return Ok(None) };
             digest.update(bytemuck::bytes_of(&[key, spec.count.into()]));
         }
         Ok(Some(digest.digest128()))
     }
 
-    fn indexed_ends(&self) -> Result<Vec<u64>> {
-        let (mut ends, progress) = (Vec::new(), Progress::new());
-        for (info, spec) in self.shards.iter().zip(&self.specs) {
-            progress.report(|| format!("reading document indexes: {}%", percent(info.start, self.count)));
+    fn ends_from_indexes(self) -> Result<Vec<u64>> {
+        let (source, progress) = (self.source, Progress::new());
+        let mut ends = Vec::new();
+        for (info, spec) in source.shards.iter().zip(&source.specs) {
+            progress.report(|| format!("reading document indexes: {}%", percent(info.start, source.count)));
             if let Some(index) = &spec.index {
                 index.for_each(info, spec.count, |end| ends.push(info.start + end))?;
             } else if spec.is_hole() {
-                close(&mut ends, info.start);
-                close(&mut ends, info.start + info.count);
+                end_document(&mut ends, info.start);
+                end_document(&mut ends, info.start + info.count);
             }
         }
         Ok(ends)
     }
 
-    /// The places between two tokens where `is_edge` holds, given whether each of them is `id`.
-    fn marked_ends(&self, id: u64, is_edge: impl Fn(bool, bool) -> bool + Sync) -> Result<Vec<u64>> {
-        let (id, progress) = (i64::try_from(id).unwrap_or(i64::MAX), Progress::new());
-        let scan = |_, (shard, part): (usize, Range<u64>)| {
-            let (base, spec) = (self.shards[shard].start, &self.specs[shard]);
-            let mut marks = Marks { start: base + part.start, edges: Vec::new(), rims: None };
-            progress.report(|| format!("finding documents: {}%", percent(marks.start, self.count)));
-            if !spec.is_hole() {
-                spec.tokens.reader()?.scan(part, |at, tokens| {
-                    // Most blocks hold no marker, and that test is vectorised.
-                    for (at, block) in (base + at..).step_by(64).zip(tokens.chunks(64)) {
-                        let (first, mut before) = marks.rims.unwrap_or((block[0] == id, false));
-                        if block.iter().fold(before, |any, &token| any | (token == id)) {
-                            for (at, &token) in (at..).zip(block) {
-                                if is_edge(before, token == id) && at > marks.start {
-                                    marks.edges.push(at);
-                                }
-                                before = token == id;
-                            }
+    /// Scans all the tokens, in parallel.
+    fn ends_from_markers(self, marker: i64) -> Result<Vec<u64>> {
+        let (source, progress) = (self.source, Progress::new());
+        let parts = os::parallel_map(
+            source.scan_parts(0..source.count),
+            source.store.threads(),
+            |_, (shard, part)| {
+                let done = source.shards[shard].start + part.start;
+                progress.report(|| format!("finding documents: {}%", percent(done, source.count)));
+                self.scan_part(shard, part, marker)
+            },
+        );
+        let (mut ends, mut previous) = (Vec::new(), None);
+        for part in parts {
+            let part = part?;
+            let starts_document = match (previous, part.outer_tokens) {
+                (Some(previous), Some((first, _))) => self.boundaries.starts_document(previous, first),
+                _ => true,
+            };
+            if starts_document {
+                end_document(&mut ends, part.start);
+            }
+            previous = part.outer_tokens.map(|(_, last)| last);
+            ends.extend(part.starts);
+        }
+        Ok(ends)
+    }
+
+    fn scan_part(self, shard: usize, part: Range<u64>, marker: i64) -> Result<ScannedPart> {
+        let (shard_start, spec) = (self.source.shards[shard].start, &self.source.specs[shard]);
+        let mut found =
+            ScannedPart { start: shard_start + part.start, starts: Vec::new(), outer_tokens: None };
+        if spec.is_hole() {
+            return Ok(found);
+        }
+        spec.tokens.reader()?.scan(part, |at, tokens| {
+            for (at, block) in (shard_start + at..).step_by(64).zip(tokens.chunks(64)) {
+                let (first, mut previous) = found.outer_tokens.unwrap_or((block[0], block[0]));
+                // Most blocks hold no marker, and this test is vectorised.
+                if block.iter().fold(previous == marker, |any, &token| any | (token == marker)) {
+                    for (at, &token) in (at..).zip(block) {
+                        if at > found.start && self.boundaries.starts_document(previous, token) {
+                            found.starts.push(at);
                         }
-                        marks.rims = Some((first, before));
+                        previous = token;
                     }
-                    Ok(())
-                })?;
+                }
+                found.outer_tokens = Some((first, block[block.len() - 1]));
             }
-            Ok(marks)
-        };
-        let (mut ends, mut before) = (Vec::new(), None);
-        for marks in work::map(self.stretches(0..self.count), self.store.threads(), scan) {
-            let marks: Marks = marks?;
-            if before.zip(marks.rims).is_none_or(|(before, (after, _))| is_edge(before, after)) {
-                close(&mut ends, marks.start);
-            }
-            before = marks.rims.map(|(_, last)| last);
-            ends.extend(marks.edges);
-        }
-        Ok(ends)
-    }
-
-    /// `tokens` in parts that each lie in one shard, and are short enough to share among threads.
-    pub(super) fn stretches(&self, tokens: Range<u64>) -> Vec<(usize, Range<u64>)> {
-        let cut = |(shard, part): (usize, Range<u64>)| {
-            let step = if self.specs[shard].is_hole() { part.end } else { STRETCH };
-            part.clone().step_by(step as usize).map(move |start| (shard, start..part.end.min(start + step)))
-        };
-        self.parts(tokens).flat_map(cut).collect()
+            Ok(())
+        })?;
+        Ok(found)
     }
 }
 
 /// Ends a document at `token`, unless one ends there already.
-fn close(ends: &mut Vec<u64>, token: u64) {
+fn end_document(ends: &mut Vec<u64>, token: u64) {
     if ends.last().copied().unwrap_or(0) < token {
         ends.push(token);
     }

@@ -1,22 +1,20 @@
-//! From options to a source: list, name, exclude, describe, and check that the shards belong together.
+//! From options to a source: list the shards, name them, apply `exclude`, and describe each.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use super::exclude::{self, KnownShard};
 use super::{ShardInfo, Source};
-use crate::formats::{self, Context, Facts, Plan};
-use crate::listing::{Lister, ends_with};
-use crate::mask::{self, Mask, MaskKind};
-use crate::runs::Runs;
-use crate::spec::ShardSpec;
-use crate::storage::Location;
-use crate::{Dtype, Error, Format, Input, Result, SourceOptions, Store, names, work};
-
-/// Far past any corpus, and small enough that offsets in bytes cannot overflow.
-const MAX_TOKENS: u64 = 1 << 60;
+use crate::formats::{self, Context, DatasetInfo, Opener};
+use crate::listing::Lister;
+use crate::os;
+use crate::shard::{Mask, MaskKind, ShardSpec};
+use crate::storage::{Location, Store};
+use crate::types::{Error, Format, Input, Result, SourceOptions};
 
 enum Origin {
-    File(Plan),
+    File(Opener),
+    /// Tokens in memory, a user's own shard, or a hole.
     Given(Box<ShardSpec>),
 }
 
@@ -24,11 +22,23 @@ enum Origin {
 pub(super) struct Pending {
     pub info: ShardInfo,
     origin: Origin,
-    mask_file: Option<Location>,
+    pub mask_file: Option<Location>,
+}
+
+/// A source whose shards are listed and named, but not yet opened.
+///
+/// A loader lists all its sources, passes them to [`check_excludes`](super::check_excludes), and only then opens
+/// them. So a misspelt `exclude` is reported, rather than the damaged shard that it was meant to name.
+pub struct ListedSource<'a> {
+    pub(super) context: Context<'a>,
+    pub(super) shards: Vec<Pending>,
+    pub(super) dataset: DatasetInfo,
+    /// The names in `exclude` that match none of its shards.
+    pub(super) unmatched_excludes: Vec<String>,
 }
 
 impl Pending {
-    fn given(name: &str, spec: ShardSpec) -> Self {
+    pub fn given(name: &str, spec: ShardSpec) -> Self {
         Self::new(name, None, Origin::Given(Box::new(spec)))
     }
 
@@ -40,11 +50,17 @@ impl Pending {
         }
     }
 
+    /// Keeps the shard's name and its `count` tokens in the source, but never opens it.
+    pub fn make_hole(&mut self, count: u64) {
+        self.origin = Origin::Given(Box::new(ShardSpec::hole(&self.info.to_string(), count)));
+    }
+
+    /// Opens the shard, and applies the settings that every format shares: `row_len` and `mask`.
     pub fn describe(self, context: &Context<'_>) -> Result<(ShardInfo, ShardSpec)> {
         let (mut info, options) = (self.info, context.options);
         let mut spec = match (self.origin, &info.location) {
             (Origin::Given(spec), _) => *spec,
-            (Origin::File(plan), Some(location)) => plan.describe(location, context)?,
+            (Origin::File(opener), Some(location)) => opener.describe(location, context)?,
             (Origin::File(_), None) => unreachable!("a listed file has a location"),
         };
         (info.count, info.is_excluded) = (spec.count, spec.is_hole());
@@ -89,45 +105,70 @@ impl Pending {
     }
 }
 
-/// Lists and names the shards, leaving out the excluded ones or turning them into holes.
-pub(super) fn list(context: &Context<'_>) -> Result<(Vec<Pending>, Facts)> {
-    let options = context.options;
-    if options.path.is_empty() {
-        return Err(Error::setting("path", "no data is given; name a file, folder or glob"));
-    }
-    if options.row_len == Some(0) {
-        return Err(Error::setting("row_len", "is 0; give the number of tokens in a row"));
-    }
-    let (mut lister, mut shards) = (Lister::new(context), Vec::new());
-    for (number, input) in options.path.iter().enumerate() {
-        match input {
-            Input::Path(path) => shards.extend(lister.list(path)?.into_iter().map(|found| {
-                let mut shard = Pending::new(
-                    &found.location.name(),
-                    Some(found.location.clone()),
-                    Origin::File(found.plan),
-                );
-                shard.info.input = number as u32;
-                shard
-            })),
-            Input::Memory(tokens) => {
-                let name = if options.path.len() == 1 { "memory".into() } else { format!("memory_{number}") };
-                shards.push(Pending::given(&name, ShardSpec::memory(tokens)));
-            }
-            Input::Shard(shard) => shards.push(Pending::given(shard.name(), ShardSpec::custom(shard))),
+impl<'a> ListedSource<'a> {
+    /// Lists and names the shards.
+    ///
+    /// At a resume, `known` has the source's shards as the checkpoint recorded them. An excluded shard that is
+    /// among them keeps its place as a hole, and need not exist any more. Other excluded shards are left out.
+    pub fn new(options: &'a SourceOptions, known: &[KnownShard], store: &'a Store) -> Result<Self> {
+        let context = Context::new(options, store);
+        if options.path.is_empty() {
+            return Err(Error::setting("path", "no data is given; name a file, folder or glob"));
         }
+        if options.row_len == Some(0) {
+            return Err(Error::setting("row_len", "is 0; give the number of tokens in a row"));
+        }
+        let (mut lister, mut shards) = (Lister::new(&context), Vec::new());
+        for (number, input) in options.path.iter().enumerate() {
+            match input {
+                Input::Path(path) => shards.extend(lister.list(path)?.into_iter().map(|found| {
+                    let mut shard = Pending::new(
+                        &found.location.name(),
+                        Some(found.location.clone()),
+                        Origin::File(found.opener),
+                    );
+                    shard.info.input = number as u32;
+                    shard
+                })),
+                Input::Memory(tokens) => {
+                    let name =
+                        if options.path.len() == 1 { "memory".into() } else { format!("memory_{number}") };
+                    shards.push(Pending::given(&name, ShardSpec::memory(tokens)));
+                }
+                Input::Shard(shard) => shards.push(Pending::given(shard.name(), ShardSpec::custom(shard))),
+            }
+        }
+        let dataset = join_dataset_info(&lister.datasets, options)?;
+        let masks = mask_files(&context)?;
+        // Masks may lie in the shards' own folder.
+        let is_mask: HashSet<&Location> = masks.iter().collect();
+        shards
+            .retain(|shard| shard.info.location.as_ref().is_none_or(|location| !is_mask.contains(location)));
+        lengthen_shared_names(&mut shards);
+        let (shards, unmatched_excludes) = exclude::apply(shards, masks, &options.exclude, known)?;
+        Ok(Self { context, shards, dataset, unmatched_excludes })
     }
-    let mut facts = join_facts(&lister.facts, options)?;
-    let masks = mask_files(context)?;
-    // Masks may lie in the shards' own folder.
-    let is_mask: HashSet<&Location> = masks.iter().collect();
-    shards.retain(|shard| shard.info.location.as_ref().is_none_or(|location| !is_mask.contains(location)));
-    lengthen_shared_names(&mut shards);
-    Ok((exclude(shards, masks, options, &mut facts)?, facts))
+
+    /// Opens the shards, as [`Source::open`] does.
+    pub fn open(self) -> Result<Source> {
+        let Self { context, shards, dataset, .. } = self;
+        let total = shards.len();
+        let mut described = (Vec::with_capacity(total), Vec::with_capacity(total));
+        os::try_parallel_extend(&mut described, shards, context.store.threads(), |number, shard| {
+            context.progress.report(|| format!("opening shard {} of {total}", number + 1));
+            shard.describe(&context)
+        })?;
+        let (shards, specs) = described;
+        let mut source = Source::join(shards, specs, dataset, context.store)?;
+        source.range = context.options.range.resolve(source.count)?;
+        tracing::debug!(?source, "opened a source");
+        Ok(source)
+    }
 }
 
-fn join_facts(all: &[Facts], options: &SourceOptions) -> Result<Facts> {
-    let mut tokenizers = all.iter().filter_map(|facts| facts.tokenizer.as_ref());
+/// What the datasets of one source say together. The options overrule their special tokens.
+fn join_dataset_info(all: &[DatasetInfo], options: &SourceOptions) -> Result<DatasetInfo> {
+    let mut tokenizers = all.iter().filter_map(|info| info.tokenizer.as_ref());
     let tokenizer = tokenizers.next();
     if let Some((first, other)) =
         tokenizer.and_then(|first| Some((first, tokenizers.find(|other| other.digest != first.digest)?)))
@@ -138,11 +179,10 @@ fn join_facts(all: &[Facts], options: &SourceOptions) -> Result<Facts> {
         );
         return Err(Error::setting("path", problem));
     }
-    Ok(Facts {
-        unmatched: Vec::new(),
+    Ok(DatasetInfo {
         tokenizer: tokenizer.cloned(),
-        eos_id: options.eos_id.or(all.iter().find_map(|facts| facts.eos_id)),
-        bos_id: options.bos_id.or(all.iter().find_map(|facts| facts.bos_id)),
+        eos_id: options.eos_id.or(all.iter().find_map(|info| info.eos_id)),
+        bos_id: options.bos_id.or(all.iter().find_map(|info| info.bos_id)),
     })
 }
 
@@ -174,96 +214,6 @@ fn lengthen_shared_names(shards: &mut [Pending]) {
     }
 }
 
-fn exclude(
-    listed: Vec<Pending>,
-    masks: Vec<Location>,
-    options: &SourceOptions,
-    facts: &mut Facts,
-) -> Result<Vec<Pending>> {
-    let known: HashMap<&str, u64> = options.known.iter().map(|(name, count)| (&**name, *count)).collect();
-    let mut unmatched: Vec<&String> = options.exclude.iter().collect();
-    let (listed_count, mut shards) = (listed.len(), Vec::with_capacity(listed.len()));
-    // For each shard that stays, its place among those listed.
-    let mut places = Vec::new();
-    for (place, mut shard) in listed.into_iter().enumerate() {
-        let path = if options.exclude.is_empty() { String::new() } else { shard.info.to_string() };
-        unmatched.retain(|suffix| !ends_with(&path, suffix));
-        if options.exclude.iter().any(|suffix| ends_with(&path, suffix)) {
-            let Some(&count) = known.get(&*shard.info.name) else { continue };
-            shard.origin = Origin::Given(Box::new(ShardSpec::hole(&path, count)));
-        }
-        places.push(Some(place));
-        shards.push(shard);
-    }
-    if known.is_empty() {
-        if let Some(name) = unmatched.iter().find(|name| !options.shared_excludes.contains(name)) {
-            let problem = format!("no shard is named {name:?}; correct the name or remove it");
-            return Err(Error::setting("exclude", problem));
-        }
-        facts.unmatched = unmatched.iter().map(|&name| name.clone()).collect();
-    }
-    let mut gone = 0;
-    for (name, count) in options.known.iter().filter(|_| !unmatched.is_empty()) {
-        let is_excluded = unmatched.iter().any(|suffix| ends_with(name, suffix) || ends_with(suffix, name));
-        if is_excluded && shards.iter().all(|shard| *shard.info.name != **name) {
-            let at = shards
-                .iter()
-                .position(|shard| names::natural(&shard.info.name, name).is_gt())
-                .unwrap_or(shards.len());
-            shards.insert(at, Pending::given(name, ShardSpec::hole(name, *count)));
-            places.insert(at, None);
-            gone += 1;
-        }
-    }
-    if shards.is_empty() {
-        let setting = if options.exclude.is_empty() { "mask" } else { "exclude" };
-        return Err(Error::setting(setting, "names every shard, so none is left to read"));
-    }
-    if masks.is_empty() {
-        return Ok(shards);
-    }
-    // The mask of a deleted shard may have gone with it, or not.
-    if masks.len() == listed_count {
-        for (shard, place) in shards.iter_mut().zip(places) {
-            shard.mask_file = place.map(|place| masks[place].clone());
-        }
-    } else if masks.len() == shards.len() && shards.len() == listed_count + gone {
-        shards.iter_mut().zip(masks).for_each(|(shard, mask)| shard.mask_file = Some(mask));
-    } else {
-        let problem = format!(
-            "names {} files for {listed_count} shards; give one for each, in the same order",
-            masks.len()
-        );
-        return Err(Error::setting("mask", problem));
-    }
-    Ok(shards)
-}
-
-/// Refuses a file that lacks what the others of its folder or glob have: a header, or a mask.
-fn check_alike(shards: &[ShardInfo], specs: &[ShardSpec]) -> Result<()> {
-    let files = || shards.iter().zip(specs).filter(|(info, spec)| info.location.is_some() && !spec.is_hole());
-    let is_bare = |spec: &ShardSpec| matches!(spec.format, Format::Raw | Format::Dolma);
-    let kind = |info: &ShardInfo| (info.input, names::extension(&info.name));
-    let headed = files().filter(|(_, spec)| matches!(spec.format, Format::Npy | Format::Llmc));
-    let headed: HashMap<_, _> = headed.map(|(info, _)| (kind(info), info)).collect();
-    let masked: HashMap<_, _> =
-        files().filter(|(_, spec)| spec.mask.is_some()).map(|(info, _)| (info.input, info)).collect();
-    for (info, spec) in files() {
-        if is_bare(spec)
-            && let Some(other) = headed.get(&kind(info))
-        {
-            return Err(Error::damaged(info, format!("has no header, unlike {}", other.name)));
-        } else if let (None, 1.., Some(other)) = (&spec.mask, spec.count, masked.get(&info.input))
-            && spec.format != Format::Tokenfeed
-        {
-            let problem =
-                format!("has no mask, unlike {}; copy its mask too, or set mask = \"none\"", other.name);
-            return Err(Error::unusable(info, problem));
-        }
-    }
-    Ok(())
-}
-
 impl Source {
     /// Lists the shards and checks each one's header and size, in parallel when they are many. It decodes
     /// those that cannot be read in place into the cache, and keeps no file open.
@@ -272,71 +222,8 @@ impl Source {
     /// error at the next read. A mapped file is only looked at now and then, so truncating one can kill the
     /// process with `SIGBUS`, and rewriting one in place can deliver new tokens before the error.
     pub fn open(options: &SourceOptions, store: &Store) -> Result<Self> {
-        let context = Context::new(options, store);
-        let (pending, facts) = list(&context)?;
-        let total = pending.len();
-        let mut described = (Vec::with_capacity(total), Vec::with_capacity(total));
-        work::try_extend(&mut described, pending, store.threads(), |number, shard| {
-            context.progress.report(|| format!("opening shard {} of {total}", number + 1));
-            shard.describe(&context)
-        })?;
-        let (shards, specs) = described;
-        let source = Self::join(shards, specs, facts, store)?;
-        let source = Self { range: options.range.resolve(source.count)?, ..source };
-        tracing::debug!(?source, "opened a source");
-        Ok(source)
-    }
-
-    /// Joins described shards, having checked that they belong together.
-    pub(super) fn join(
-        mut shards: Vec<ShardInfo>,
-        mut specs: Vec<ShardSpec>,
-        facts: Facts,
-        store: &Store,
-    ) -> Result<Self> {
-        let mut count = 0u64;
-        for shard in &mut shards {
-            shard.start = count;
-            count = count.saturating_add(shard.count);
-            if count > MAX_TOKENS {
-                return Err(Error::unusable(
-                    shard,
-                    format!("takes the source past the limit of {MAX_TOKENS} tokens"),
-                ));
-            }
-        }
-        check_alike(&shards, &specs)?;
-        mask::settle(&mut specs)?;
-        let present = || shards.iter().zip(&specs).filter(|(_, spec)| !spec.is_hole());
-        let filled = || present().filter(|(_, spec)| spec.count > 0);
-        let first = filled().next().or(present().next());
-        if let Some((first_info, first)) = first
-            && let Some((info, other)) = filled().find(|(_, spec)| spec.row_len != first.row_len)
-        {
-            let rows =
-                |spec: &ShardSpec| spec.row_len.map_or("no rows".into(), |len| format!("rows of {len}"));
-            let problem = format!(
-                "holds {}, but {first_info} holds {}; make them separate sources",
-                rows(other),
-                rows(first)
-            );
-            return Err(Error::unusable(info, problem));
-        }
-        let dtypes = filled().chain(first).map(|(_, spec)| spec.dtype);
-        Ok(Self {
-            runs: Runs::new(Runs::table(shards.iter().map(|shard| shard.count).zip(0..))),
-            files: store.pool.register(filled().map(|(_, spec)| spec.file_count()).sum()),
-            store: store.clone(),
-            count,
-            range: 0..count,
-            format: first.map_or(Format::Raw, |(_, spec)| spec.format),
-            dtype: dtypes.max_by_key(|dtype| dtype.size()).unwrap_or(Dtype::U16),
-            row_len: first.and_then(|(_, spec)| spec.row_len),
-            facts,
-            is_indexed: first.is_some() && filled().chain(first).all(|(_, spec)| spec.index.is_some()),
-            has_mask: filled().any(|(_, spec)| spec.mask.is_some()),
-            specs,
-            shards,
-        })
+        let listed = ListedSource::new(options, &options.known, store)?;
+        let unmatched = super::compat::judge(&listed)?;
+        Ok(Self { unmatched, ..listed.open()? })
     }
 }

@@ -1,49 +1,13 @@
-//! Questions about a source's content: its fingerprint, and its largest token.
+//! Reads whole shards outside the bound on open files: to check their tokens, and to find the largest.
 
 use std::ops::Range;
 
-use super::{ShardPrint, Source};
-use crate::spec::{PADDING, print};
-use crate::work::{self, Progress, percent};
-use crate::{Error, Result};
+use super::Source;
+use crate::os::{self, Progress, percent};
+use crate::types::{Error, PADDING, Result};
 
 impl Source {
-    /// One print for each shard with tokens inside `tokens`, of the part inside it. So a grown file that
-    /// is held to its old length keeps its print, as does a file converted to another format.
-    #[doc(hidden)]
-    pub fn fingerprint(&self, tokens: Range<u64>) -> Result<Vec<ShardPrint>> {
-        let take = |_, (shard, part)| self.print(shard, part, true);
-        let parts: Vec<_> = self.parts(tokens).collect();
-        let mut prints = Vec::with_capacity(parts.len());
-        work::try_extend(&mut prints, parts, self.store.threads(), take).map(|()| prints)
-    }
-
-    /// The print of part of a shard. With `may_recall`, a whole shard's is not taken again.
-    pub(super) fn print(&self, shard: usize, part: Range<u64>, may_recall: bool) -> Result<ShardPrint> {
-        let spec = &self.specs[shard];
-        let recall = |known: Option<u64>| known.filter(|_| may_recall && part == (0..spec.count));
-        let hash = match recall(spec.print) {
-            _ if spec.is_hole() => 0,
-            Some(hash) => hash,
-            None => {
-                let tokens = spec.tokens.reader()?;
-                print(part.clone(), |at, out| tokens.read(at, out))?
-            }
-        };
-        let mask_hash = spec.mask.as_ref().map(|mask| match recall(mask.print) {
-            Some(hash) => Ok(hash),
-            None => print(part.clone(), self.flag_reader(shard)?),
-        });
-        Ok(ShardPrint {
-            shard,
-            offset: part.start,
-            tokens: part.end - part.start,
-            hash,
-            mask_hash: mask_hash.transpose()?,
-        })
-    }
-
-    /// Reads a shard's mask without the pool.
+    /// A function that reads a shard's mask as flags, with descriptors of its own.
     pub(super) fn flag_reader(&self, shard: usize) -> Result<impl FnMut(u64, &mut [u8]) -> Result<()>> {
         let spec = &self.specs[shard];
         let mask =
@@ -63,12 +27,12 @@ impl Source {
         })
     }
 
-    /// The largest token inside `tokens` plus one, by reading them all. Holes and -100 are skipped, and
+    /// The largest token inside `tokens` plus one, by reading them all. Excluded shards and -100 are skipped, and
     /// any other negative token is an error.
     pub fn vocab_size(&self, tokens: Range<u64>) -> Result<u64> {
-        let (stretches, progress) = (self.stretches(tokens), Progress::new());
-        let total = stretches.len() as u64;
-        let sizes = work::map(stretches, self.store.threads(), |number, (shard, part)| {
+        let (parts, progress) = (self.scan_parts(tokens), Progress::new());
+        let total = parts.len() as u64;
+        let sizes = os::parallel_map(parts, self.store.threads(), |number, (shard, part)| {
             progress.report(|| format!("scanning tokens: {}%", percent(number as u64, total)));
             self.check_tokens(shard, part, None)
         });
@@ -93,7 +57,7 @@ impl Source {
             } else {
                 format!("is not below vocab_size {limit}; check vocab_size, dtype and the tokenizer")
             };
-            Err(Error::Token { path: self.path(shard), offset, token, problem })
+            Err(Error::Token { path: self.shards[shard].to_string(), offset, token, problem })
         })?;
         Ok(largest)
     }

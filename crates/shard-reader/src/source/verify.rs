@@ -1,9 +1,12 @@
 //! Reads every byte that a run could read, and names each bad file.
 
 use super::Source;
-use super::open::{self, Pending};
-use crate::formats::{Context, Facts};
-use crate::{Error, Result, SourceOptions, Store, work};
+use super::identity::shard_fingerprint;
+use super::open::{ListedSource, Pending};
+use crate::formats::{Context, DatasetInfo};
+use crate::os;
+use crate::storage::Store;
+use crate::types::{Error, Result, SourceOptions};
 
 /// Flags checked at a time.
 const MASK_CHUNK: u64 = 32 << 10;
@@ -24,40 +27,50 @@ pub struct Report {
 ///
 /// Unlike [`Source::open`] it goes on after a bad file. It fails only when the shards cannot be listed.
 pub fn verify(options: &SourceOptions, store: &Store, vocab_size: Option<u64>) -> Result<Report> {
-    let context = Context { is_verifying: true, ..Context::new(options, store) };
-    let (pending, facts) = open::list(&context)?;
-    let mut report = Report { shards: pending.len(), tokens: 0, problems: Vec::new() };
-    let checked = work::map(pending, store.threads(), |number, shard| {
-        context.progress.report(|| format!("verifying shard {} of {}", number + 1, report.shards));
-        check(shard, &context, vocab_size)
-    });
-    let (mut shards, mut specs) = (Vec::new(), Vec::new());
-    for shard in checked {
-        match shard {
-            Ok(sound) => {
-                report.tokens += sound.count;
-                shards.extend(sound.shards);
-                specs.extend(sound.specs);
+    let listed = ListedSource::new(options, &[], store)?;
+    super::compat::judge(&listed)?;
+    Ok(listed.verify(vocab_size))
+}
+
+impl ListedSource<'_> {
+    /// Reads everything, as [`verify`] does.
+    pub fn verify(self, vocab_size: Option<u64>) -> Report {
+        let Self { mut context, shards: pending, dataset, .. } = self;
+        context.is_verifying = true;
+        let Context { options, store, .. } = context;
+        let mut report = Report { shards: pending.len(), tokens: 0, problems: Vec::new() };
+        let checked = os::parallel_map(pending, store.threads(), |number, shard| {
+            context.progress.report(|| format!("verifying shard {} of {}", number + 1, report.shards));
+            check(shard, &context, vocab_size)
+        });
+        let (mut shards, mut specs) = (Vec::new(), Vec::new());
+        for shard in checked {
+            match shard {
+                Ok(sound) => {
+                    report.tokens += sound.count;
+                    shards.extend(sound.shards);
+                    specs.extend(sound.specs);
+                }
+                Err(problem) => report.problems.push(problem),
             }
-            Err(problem) => report.problems.push(problem),
         }
-    }
-    match Source::join(shards, specs, facts, store) {
-        Ok(source) if report.problems.is_empty() => {
-            report.problems.extend(options.range.resolve(source.count).err())
+        match Source::join(shards, specs, dataset, store) {
+            Ok(source) if report.problems.is_empty() => {
+                report.problems.extend(options.range.resolve(source.count).err())
+            }
+            joined => report.problems.extend(joined.err()),
         }
-        joined => report.problems.extend(joined.err()),
+        report
     }
-    Ok(report)
 }
 
 /// Checks one shard, as a source of its own.
 fn check(shard: Pending, context: &Context<'_>, vocab_size: Option<u64>) -> Result<Source> {
     let (info, spec) = shard.describe(context)?;
-    let source = Source::join(vec![info], vec![spec], Facts::default(), context.store)?;
+    let source = Source::join(vec![info], vec![spec], DatasetInfo::default(), context.store)?;
     let (info, spec, count) = (&source.shards[0], &source.specs[0], source.count);
     if !spec.is_hole() {
-        spec.audit.as_ref().map_or(Ok(()), |audit| audit(spec))?;
+        spec.full_check.as_ref().map_or(Ok(()), |full_check| full_check(spec))?;
         source.check_tokens(0, 0..count, vocab_size)?;
         spec.index.as_ref().map_or(Ok(()), |index| index.for_each(info, count, drop))?;
         if spec.mask.is_some() {
@@ -66,7 +79,7 @@ fn check(shard: Pending, context: &Context<'_>, vocab_size: Option<u64>) -> Resu
                 read(at, &mut flags[..MASK_CHUNK.min(count - at) as usize])?;
             }
         }
-        if source.print(0, 0..count, true)? != source.print(0, 0..count, false)? {
+        if shard_fingerprint(&source, 0, 0..count, true)? != shard_fingerprint(&source, 0, 0..count, false)? {
             return Err(Error::damaged(
                 info,
                 "its tokens or mask differ from the fingerprint recorded for them",

@@ -1,225 +1,26 @@
-//! The one door to the data: listing, sizes, identities and ranged reads.
+//! Bytes from anywhere. Every read of a file or an object goes through this layer, so each format reads local
+//! and remote data alike.
 //!
-//! Formats never touch the file system or the network themselves, so each of them reads a file and an
-//! object alike.
+//! - A [`Location`] names a file or an object, and opening it gives an [`OpenFile`].
+//! - A [`DataFile`] is a file that a source reads for as long as it lives. [`OpenFiles`] maps or opens those
+//!   on first use, within the bound of `max_open_shards`.
+//! - The [`Cache`] holds what is derived from files, such as decoded tokens and indexes.
+//! - A [`Store`] bundles what the sources of one loader share.
 
-mod opened;
+mod cache;
+mod cached_array;
+mod data_file;
+mod location;
+mod neighbours;
+mod open_file;
+mod open_files;
+mod store;
 
-use std::ffi::{OsStr, OsString};
-use std::fmt;
-use std::fs;
-use std::hash::{Hash, Hasher};
-use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-pub(crate) use opened::{Identity, Opened};
-
-use crate::remote::Site;
-use crate::{Error, Result, system};
-
-/// A folder that may hold shards. Cloning is cheap.
-#[derive(Clone)]
-pub(crate) struct Folder(Arc<Place>);
-
-struct Place {
-    path: PathBuf,
-    /// The bucket or server that `path` lies on, unless it is local.
-    site: Option<Arc<Site>>,
-}
-
-/// A name in a folder. The shards of a folder share its path, so that many of them stay small.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Location {
-    folder: Folder,
-    name: Arc<OsStr>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    File,
-    Folder,
-}
-
-impl Folder {
-    fn new(path: impl Into<PathBuf>, site: Option<Arc<Site>>) -> Self {
-        Self(Arc::new(Place { path: path.into(), site }))
-    }
-
-    /// The folder that `path` starts from, and the rest of `path`, which may hold globs.
-    pub fn root_of(
-        path: &Path,
-        base: Option<&Path>,
-        find_site: impl FnOnce(&str) -> Result<(Arc<Site>, PathBuf)>,
-    ) -> Result<(Self, PathBuf)> {
-        if let Some(url) = as_url(path) {
-            // As deep as can be, since keys often give no access to the folders above.
-            let (site, path) = find_site(&url)?;
-            let is_plain = |folder: &&Path| !folder.to_string_lossy().contains(['*', '?', '[', '{']);
-            let root = path.ancestors().skip(1).find(is_plain).unwrap_or(&path);
-            return Ok((Self::new(root, Some(site)), path.strip_prefix(root).unwrap_or(&path).into()));
-        }
-        if let (Ok(rest), Some(home)) = (path.strip_prefix("~"), std::env::home_dir()) {
-            return Ok((Self::new(home, None), rest.into()));
-        }
-        // Absolute, so that files opened lazily survive a change of the working folder.
-        let base = base.filter(|base| !base.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let (root, rest) = path.strip_prefix("/").map_or((base, path), |rest| (Path::new("/"), rest));
-        let root = std::path::absolute(root).map_err(|cause| Error::io(root.display(), cause))?;
-        Ok((Self::new(root, None), rest.into()))
-    }
-
-    /// The entry `name`, which may lie in a folder below this one.
-    pub fn join(&self, name: impl AsRef<Path>) -> Location {
-        let name = name.as_ref();
-        if name.file_name() == Some(name.as_os_str()) {
-            return Location { folder: self.clone(), name: name.as_os_str().into() };
-        }
-        Location::new(&self.0.path.join(name).components().collect::<PathBuf>(), self.0.site.clone())
-    }
-
-    /// The entries, in no order. A broken link counts as a file, so that it is reported and not skipped.
-    pub fn list(&self) -> Result<Vec<(OsString, Kind)>> {
-        if let Some(site) = &self.0.site {
-            return site.list(&self.0.path);
-        }
-        let list = || -> io::Result<_> {
-            let describe = |entry: fs::DirEntry| {
-                let kind = entry.file_type()?;
-                let is_folder = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
-                Ok((entry.file_name(), if is_folder { Kind::Folder } else { Kind::File }))
-            };
-            fs::read_dir(&self.0.path)?.map(|entry| describe(entry?)).collect()
-        };
-        list().map_err(|cause| Error::io(self, cause))
-    }
-}
-
-impl Location {
-    pub fn local(path: &Path) -> Self {
-        Self::new(path, None)
-    }
-
-    fn new(path: &Path, site: Option<Arc<Site>>) -> Self {
-        let (folder, name) = path.parent().zip(path.file_name()).unwrap_or((path, OsStr::new("")));
-        Self { folder: Folder::new(folder, site), name: name.into() }
-    }
-
-    fn path(&self) -> PathBuf {
-        let folder = &self.folder.0.path;
-        if self.name.is_empty() { folder.clone() } else { folder.join(&*self.name) }
-    }
-
-    fn site(&self) -> Option<&Arc<Site>> {
-        self.folder.0.site.as_ref()
-    }
-
-    /// Whether this lies in a bucket or on a web server.
-    #[inline]
-    pub fn is_url(&self) -> bool {
-        self.folder.0.site.is_some()
-    }
-
-    /// Starts fetching these bytes of an object, without waiting for it to be opened.
-    pub fn advise_url(&self, offset: u64, len: u64) {
-        if let Some(site) = self.site() {
-            site.advise(&self.path(), offset, len);
-        }
-    }
-
-    pub fn name(&self) -> std::borrow::Cow<'_, str> {
-        self.name.to_string_lossy()
-    }
-
-    pub fn folder(&self) -> &Folder {
-        &self.folder
-    }
-
-    pub fn as_folder(&self) -> Folder {
-        Folder::new(self.path(), self.site().cloned())
-    }
-
-    /// What lies here, if anything.
-    pub fn kind(&self) -> Result<Option<Kind>> {
-        use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
-        if let Some(site) = self.site() {
-            return site.kind(&self.path());
-        }
-        match fs::metadata(self.path()) {
-            Ok(metadata) => Ok(Some(if metadata.is_dir() { Kind::Folder } else { Kind::File })),
-            Err(cause) if matches!(cause.kind(), NotFound | NotADirectory | InvalidFilename) => Ok(None),
-            Err(cause) => Err(Error::io(self, cause)),
-        }
-    }
-
-    /// The size of a file that must exist, unless asking would cost a request.
-    pub fn local_size(&self) -> Result<Option<u64>> {
-        if self.is_url() {
-            return Ok(None);
-        }
-        fs::metadata(self.path()).map(|metadata| Some(metadata.len())).map_err(|cause| Error::io(self, cause))
-    }
-
-    pub fn open(&self) -> Result<Opened> {
-        if let Some(site) = self.site() {
-            return Ok(Opened::remote(self, site.open(&self.path())?));
-        }
-        let open = system::open_without_blocking(&self.path()).and_then(|file| Ok((file.metadata()?, file)));
-        let (metadata, file) = open.map_err(|cause| Error::io(self, cause))?;
-        if !metadata.is_file() {
-            return Err(Error::unusable(self, "is not a regular file; save the tokens to a file first"));
-        }
-        Ok(Opened::local(self, file, metadata))
-    }
-}
-
-impl fmt::Display for Folder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.site.iter().try_for_each(|site| site.fmt(f))?;
-        self.0.path.display().fmt(f)
-    }
-}
-
-impl fmt::Debug for Folder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.to_string(), f)
-    }
-}
-
-impl PartialEq for Folder {
-    fn eq(&self, other: &Self) -> bool {
-        let site = |folder: &Self| folder.0.site.as_ref().map(Arc::as_ptr);
-        Arc::ptr_eq(&self.0, &other.0) || site(self) == site(other) && self.0.path == other.0.path
-    }
-}
-
-impl Eq for Folder {}
-
-impl Hash for Folder {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.path.hash(state);
-    }
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.site().iter().try_for_each(|site| site.fmt(f))?;
-        self.path().display().fmt(f)
-    }
-}
-
-/// `path` as text, if it begins with a scheme.
-fn as_url(path: &Path) -> Option<std::borrow::Cow<'_, str>> {
-    let is_scheme =
-        |scheme: &str| !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    Some(path.to_string_lossy())
-        .filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme)))
-}
-
-/// `path` as it may be shown: a URL's password comes before an `@`, and its signature after a `?`.
-pub(crate) fn without_secrets(path: &Path) -> String {
-    let Some(url) = as_url(path) else { return path.display().to_string() };
-    let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    let rest = rest.split('?').next().and_then(|rest| rest.rsplit('@').next()).unwrap_or_default();
-    format!("{scheme}://{rest}")
-}
+pub(crate) use cache::{Cache, CacheWriter, cache_key};
+pub use cached_array::CachedArray;
+pub(crate) use data_file::{DataFile, Handle};
+pub(crate) use location::{Folder, Location};
+pub(crate) use neighbours::Neighbours;
+pub(crate) use open_file::{FileIdentity, OpenFile};
+pub(crate) use open_files::{OpenFiles, SourceFiles};
+pub use store::{Store, StoreOptions};

@@ -117,17 +117,19 @@ fn a_source_that_overfills_the_bound_does_not_disturb_readers_of_another() {
 }
 
 #[test]
-fn a_map_outlives_the_moment_that_its_store_becomes_crowded() {
-    let mut site = counting(1);
-    site.store.max_open_shards = Some(1);
-    let (store, mut scratch) = (site.store(), Scratch::default());
-    let source = Source::open(&site.options, &store).unwrap();
-    visit(&source, 0, 2, &mut scratch).unwrap();
-    let inside = |piece: shard_reader::Piece<'_>| {
-        drop(Source::open(&site.options, &store).unwrap());
-        assert_eq!(piece.bytes, [0, 0, 1, 0]);
+fn a_source_that_is_added_when_the_bound_is_full_of_permanent_maps_gets_one_more() {
+    let mut site = counting(3);
+    site.store.max_open_shards = Some(3);
+    let store = site.store();
+    let read_all = || {
+        let source = Source::open(&site.options, &store).unwrap();
+        assert_eq!(visit(&source, 0, 6, &mut Scratch::default()).unwrap(), [0, 1, 2, 3, 4, 5]);
+        source
     };
-    source.visit(source.place(0), 2, &mut scratch, inside).unwrap();
+    let sources = [read_all(), read_all()];
+    assert_eq!(store.open_shards(), 4);
+    drop(sources);
+    assert_eq!(store.open_shards(), 0);
 }
 
 #[test]

@@ -1,0 +1,305 @@
+//! An array of integers, wherever it is stored. A shard's tokens, its mask and its document ends are each a
+//! [`Column`].
+//!
+//! The integers lie back to back, or in records with other bytes between them, as in an MDS shard. Workers
+//! read a column through [`Column::visit`] or [`Column::in_place`], which lend the bytes of a map without a
+//! copy. Everything else goes through a [`ColumnReader`].
+
+mod offset_table;
+mod reader;
+mod records;
+mod scratch;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(crate) use offset_table::OffsetTable;
+pub(crate) use reader::ColumnReader;
+pub(crate) use records::records_fit;
+use records::{Cursor, Records};
+pub use scratch::Scratch;
+use scratch::as_bytes;
+
+use crate::remote;
+use crate::storage::{DataFile, Handle, OpenFile, SourceFiles};
+use crate::types::{Dtype, Result, Shard, SharedBytes, Tokens};
+
+/// A map does not notice when its file is changed, so each thread checks the file that it is reading once in
+/// this many reads. That costs a few microseconds every several milliseconds. The number is prime, so that no
+/// regular pattern of reads keeps one file from ever being checked.
+const READS_PER_CHECK: u32 = 16_381;
+
+/// Consecutive little-endian tokens, not necessarily aligned.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece<'a> {
+    /// The tokens.
+    pub bytes: &'a [u8],
+    /// Their type.
+    pub dtype: Dtype,
+}
+
+/// What holds a column's integers.
+#[derive(Clone)]
+pub(crate) enum Backing {
+    File(Arc<DataFile>),
+    Memory(SharedBytes),
+    Custom(Arc<dyn Shard>),
+    /// An excluded shard, with its path. It keeps its place in the source, and reading it is an error.
+    Hole(Arc<str>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Column {
+    pub backing: Backing,
+    pub dtype: Dtype,
+    /// The byte offset of the first integer.
+    offset: u64,
+    /// The records, each with its byte offset, unless the integers are contiguous.
+    records: Option<Arc<Records>>,
+}
+
+impl Column {
+    pub fn new(backing: Backing, dtype: Dtype) -> Self {
+        Self { backing, dtype, offset: 0, records: None }
+    }
+
+    /// Integers back to back from byte `offset` on. The caller has checked that the file holds them.
+    pub fn flat(file: Arc<DataFile>, offset: u64, dtype: Dtype) -> Self {
+        Self { offset, ..Self::new(Backing::File(file), dtype) }
+    }
+
+    /// Integers in records. The table gives each record's length, and its byte offset as the value. The caller
+    /// has checked that the file holds them all.
+    pub fn in_records(file: Arc<DataFile>, records: &Arc<OffsetTable>, dtype: Dtype) -> Self {
+        if records.total() == 0 {
+            return Self::flat(file, 0, dtype);
+        }
+        let layout = Records::of(records, dtype.width()).map(Arc::new);
+        Self { records: layout, ..Self::flat(file, records.find(0).value, dtype) }
+    }
+
+    pub fn memory(tokens: Tokens) -> Self {
+        Self::new(Backing::Memory(tokens.bytes), tokens.dtype)
+    }
+
+    pub fn file(&self) -> Option<&Arc<DataFile>> {
+        if let Backing::File(file) = &self.backing { Some(file) } else { None }
+    }
+
+    #[inline(always)]
+    fn locate(&self, at: u64) -> Cursor {
+        match &self.records {
+            None => Cursor::flat(self.offset + at * self.dtype.width()),
+            Some(records) => records.find(at, self.dtype.width()),
+        }
+    }
+
+    /// The byte ranges that hold `len` integers from `at` on.
+    fn extents(&self, at: u64, len: u64) -> impl Iterator<Item = Range<usize>> {
+        self.extents_from(if len > 0 { self.locate(at) } else { Cursor::flat(0) }, len)
+    }
+
+    #[inline]
+    fn extents_from(&self, mut cursor: Cursor, mut left: u64) -> impl Iterator<Item = Range<usize>> {
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                while left > 0 && cursor.available == 0 {
+                    cursor = self.records.as_ref()?.after(cursor);
+                }
+                let count = cursor.available.min(left);
+                (cursor.available, left) = (0, left - count);
+                (count > 0)
+                    .then(|| cursor.offset as usize..(cursor.offset + count * self.dtype.width()) as usize)
+            },
+        )
+    }
+
+    /// Where the integer at `at` is in memory now, or 0. It is only good as a prefetch hint.
+    #[inline]
+    pub fn address(&self, at: u64) -> usize {
+        let base = match &self.backing {
+            Backing::File(file) => file.address(),
+            Backing::Memory(bytes) => (**bytes).as_ref().as_ptr().addr(),
+            Backing::Custom(_) | Backing::Hole(_) => 0,
+        };
+        if base == 0 { 0 } else { base + self.locate(at).offset as usize }
+    }
+
+    /// All the bytes of its file or buffer, if they can be read with no lock and no check of the file is due.
+    #[inline]
+    fn lock_free_bytes(&self, reads: u32) -> Option<&[u8]> {
+        match &self.backing {
+            Backing::File(file) if reads < READS_PER_CHECK => file.mapped_bytes(),
+            Backing::Memory(bytes) => Some((**bytes).as_ref()),
+            _ => None,
+        }
+    }
+
+    /// The bytes of `len` integers from `at` on, record by record, if they can be read with no lock.
+    #[inline(always)]
+    pub fn in_place<'a>(
+        &'a self,
+        at: u64,
+        len: usize,
+        scratch: &'a Scratch,
+    ) -> Option<impl Iterator<Item = &'a [u8]>> {
+        let reads = scratch.reads.get().wrapping_add(1);
+        let bytes = self.lock_free_bytes(reads)?;
+        scratch.reads.set(reads);
+        Some(self.extents_from(self.locate(at), len as u64).map(|extent| &bytes[extent]))
+    }
+
+    /// Calls `f` with the pieces that hold `len` integers from `at` on, which must lie in the column.
+    #[inline]
+    pub fn visit(
+        &self,
+        files: &SourceFiles,
+        at: u64,
+        len: usize,
+        scratch: &mut Scratch,
+        f: &mut impl FnMut(Piece<'_>),
+    ) -> Result<()> {
+        scratch.reads.update(|reads| reads.wrapping_add(1));
+        let Some(bytes) = self.lock_free_bytes(scratch.reads.get()) else {
+            return self.visit_pinned(files, at, len, scratch, f);
+        };
+        let cursor = self.locate(at);
+        let bytes = if cursor.available >= len as u64 {
+            &bytes[cursor.offset as usize..][..len * self.dtype.size()]
+        } else {
+            self.joined(bytes, cursor, len, &mut scratch.buffer)
+        };
+        f(Piece { bytes, dtype: self.dtype });
+        Ok(())
+    }
+
+    /// Copies integers from several records into one piece. The copy costs less than it saves: the caller's
+    /// vectorised loop would otherwise stop with a partial vector at the end of each record.
+    #[inline(never)]
+    fn joined<'a>(&self, bytes: &[u8], from: Cursor, len: usize, buffer: &'a mut Vec<i64>) -> &'a [u8] {
+        let (joined, mut done) = (as_bytes(buffer, len * self.dtype.size()), 0);
+        for extent in self.extents_from(from, len as u64) {
+            joined[done..][..extent.len()].copy_from_slice(&bytes[extent.clone()]);
+            done += extent.len();
+        }
+        joined
+    }
+
+    /// The slow path of [`visit`](Self::visit): it opens or checks the file, or reads into the buffer.
+    #[inline(never)]
+    fn visit_pinned(
+        &self,
+        files: &SourceFiles,
+        at: u64,
+        len: usize,
+        scratch: &mut Scratch,
+        f: &mut dyn FnMut(Piece<'_>),
+    ) -> Result<()> {
+        let dtype = self.dtype;
+        let check_is_due = scratch.reads.get() >= READS_PER_CHECK;
+        scratch.reads.update(|reads| reads % READS_PER_CHECK);
+        let Some(file) = self.file() else {
+            let tokens = bytemuck::cast_slice_mut(as_bytes(&mut scratch.buffer, len * 8));
+            self.reader()?.read(at, tokens)?;
+            f(Piece { bytes: bytemuck::cast_slice(tokens), dtype: Dtype::I64 });
+            return Ok(());
+        };
+        if file.location().is_url() {
+            let (size, cancel) = (len * dtype.size(), scratch.cancel.clone());
+            let bytes = as_bytes(&mut scratch.buffer, size);
+            remote::cancelled_by(cancel, || match &*files.pin(file)? {
+                Handle::Descriptor(opened) => self.gather(opened, at, bytes),
+                Handle::Map(_) => unreachable!("an object cannot be mapped"),
+            })?;
+            f(Piece { bytes, dtype });
+            return Ok(());
+        }
+        match &*files.pin(file)? {
+            Handle::Map(map) => {
+                if check_is_due {
+                    file.open()?;
+                }
+                self.extents(at, len as u64)
+                    .for_each(|extent| f(Piece { bytes: &map.bytes()[extent], dtype }));
+            }
+            Handle::Descriptor(opened) => {
+                scratch.check_not_cancelled(opened)?;
+                let size = len * dtype.size();
+                let bytes = as_bytes(&mut scratch.buffer, size);
+                self.gather(opened, at, bytes)?;
+                // After the read, so that nothing written meanwhile is ever delivered.
+                opened.check_unchanged()?;
+                f(Piece { bytes, dtype });
+            }
+        }
+        Ok(())
+    }
+
+    /// Like [`visit`](Self::visit), but widens into `out`.
+    pub fn read(&self, files: &SourceFiles, at: u64, out: &mut [i64], scratch: &mut Scratch) -> Result<()> {
+        let (len, mut done) = (out.len(), 0);
+        self.visit(files, at, len, scratch, &mut |piece| {
+            done += piece.dtype.widen(piece.bytes, &mut out[done..])
+        })
+    }
+
+    /// Reads the bytes of the integers from `at` on, record by record, until `out` is full.
+    fn gather(&self, file: &OpenFile, at: u64, mut out: &mut [u8]) -> Result<()> {
+        for extent in self.extents(at, out.len() as u64 / self.dtype.width()) {
+            let (part, rest) = out.split_at_mut(extent.len());
+            file.read_at(extent.start as u64, part)?;
+            out = rest;
+        }
+        Ok(())
+    }
+
+    /// Reads through `file`, which the caller has open and which must be this column's.
+    pub fn read_from(&self, file: &OpenFile, at: u64, out: &mut [i64]) -> Result<()> {
+        let mut bytes = vec![0; out.len() * self.dtype.size()];
+        self.gather(file, at, &mut bytes)?;
+        self.dtype.widen(&bytes, out);
+        Ok(())
+    }
+
+    /// Opens the column for fingerprints and scans.
+    pub fn reader(&self) -> Result<ColumnReader<'_>> {
+        ColumnReader::open(self)
+    }
+
+    /// Whether reading the integer at `at` would wait for a disk or a network.
+    pub fn is_cold(&self, files: &SourceFiles, at: u64) -> bool {
+        let Some(file) = self.file() else { return false };
+        if file.location().is_url() {
+            return true;
+        }
+        let offset = self.locate(at).offset;
+        files.pin(file).is_ok_and(|handle| match &*handle {
+            Handle::Map(map) => {
+                map.is_cold(offset).unwrap_or_else(|| file.open().is_ok_and(|file| file.is_cold(offset)))
+            }
+            Handle::Descriptor(opened) => opened.is_cold(offset),
+        })
+    }
+
+    /// Starts fetching these integers, without waiting for them.
+    pub fn advise(&self, files: &SourceFiles, range: Range<u64>) {
+        let Some(file) = self.file() else { return };
+        // Opening an object would wait for the network.
+        let Ok(handle) = (!file.location().is_url()).then(|| files.pin(file)).transpose() else { return };
+        let advise = |extent: Range<usize>| match handle.as_deref() {
+            Some(Handle::Map(map)) => map.advise(extent.start as u64, extent.len() as u64),
+            Some(Handle::Descriptor(opened)) => opened.advise(extent.start as u64, extent.len() as u64),
+            None => file.location().advise_url(extent.start as u64, extent.len() as u64),
+        };
+        // Records less than a page apart are asked for together.
+        let last = self.extents(range.start, range.end - range.start).reduce(|joined, next| {
+            if (joined.end..joined.end + 4096).contains(&next.start) {
+                return joined.start..next.end;
+            }
+            advise(joined);
+            next
+        });
+        last.into_iter().for_each(advise);
+    }
+}

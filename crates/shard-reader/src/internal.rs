@@ -1,0 +1,44 @@
+//! The contract between this crate and tokenfeed's batcher and writer. It is not part of the public API, and
+//! may change in any release.
+//!
+//! # Reading a source
+//!
+//! Each thing that the batcher needs of a [`Source`](crate::Source) has one entry point:
+//!
+//! | To | Use |
+//! |---|---|
+//! | Open it, perhaps at a resume | [`ListedSource`], with [`check_excludes`] on all sources together |
+//! | Record it in a checkpoint | [`fingerprints`] and [`tokenizer`] |
+//! | Find its documents | [`Documents`] |
+//! | Read its tokens and mask | [`TokenAccess`] |
+//!
+//! The reader promises:
+//!
+//! - Every offset counts tokens from the start of the whole source, never from the start of its `range`.
+//! - An answer depends only on the files' content and the options. It does not depend on the format, on `io`,
+//!   on the cache or on the calling thread.
+//! - Tokens are lent as they are stored, in any [`Dtype`](crate::Dtype). They are not checked, so they may be
+//!   [`PADDING`], negative, or past the vocabulary.
+//! - Once a file is mapped, and while all files fit `max_open_shards`, reading it takes no lock and allocates
+//!   nothing.
+//! - Hints (`address`, `advise`, `is_cold`) never fail, and never change what is read.
+//!
+//! The caller, in return, gives each thread a [`Scratch`] of its own, checks the tokens, and does not read an
+//! excluded shard.
+//!
+//! # Rules shared with the writer
+//!
+//! `build` must understand a file exactly as the loader does, so it calls the loader's own code for file names,
+//! globs, compression, encodings, JSON Lines and masks.
+
+pub use crate::column::{Piece, Scratch};
+pub use crate::os::user_cache_home;
+pub use crate::shard::{Boundaries, fingerprint_of_bytes};
+pub use crate::source::{
+    Documents, KnownShard, ListedSource, Place, ShardFingerprint, TokenAccess, check_excludes, fingerprints,
+    tokenizer,
+};
+pub use crate::storage::CachedArray;
+pub use crate::types::{
+    MANIFEST, PADDING, TokenizerId, extension_of, is_inside_folder, mixed_splits, natural_order, parse_choice,
+};

@@ -1,0 +1,16 @@
+//! What the operating system provides: memory maps, advice about files, threads, and the user's cache folder.
+
+mod cache_folder;
+mod files;
+mod mapping;
+mod progress;
+mod threads;
+
+pub(crate) use cache_folder::CacheFolder;
+pub use cache_folder::user_cache_home;
+pub(crate) use files::{
+    advise, descriptor_limit, is_fuse, is_remote, open_without_blocking, read_would_wait,
+};
+pub(crate) use mapping::Mapping;
+pub(crate) use progress::{Progress, percent};
+pub(crate) use threads::{parallel_map, try_parallel_extend};

@@ -1,0 +1,111 @@
+//! A file that a source reads from for as long as it lives, and that must not change meanwhile.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::{FileIdentity, Location, OpenFile};
+use crate::os::Mapping;
+use crate::types::{Error, Result};
+
+type Check = Box<dyn Fn(&OpenFile) -> Result<()> + Send + Sync>;
+
+/// An open [`DataFile`].
+pub(crate) enum Handle {
+    Map(Mapping),
+    Descriptor(Box<OpenFile>),
+}
+
+/// A file that tokens, masks or indexes are read from. It is opened on first use, by `SourceFiles::pin`.
+pub(crate) struct DataFile {
+    /// The map, if it stays until this is dropped.
+    pub(super) permanent: OnceLock<Handle>,
+    /// The map or descriptor, if it may be closed to make room for another.
+    pub(super) evictable: Mutex<Option<Arc<Handle>>>,
+    /// Where either kind of map starts, or 0.
+    pub(super) address: AtomicUsize,
+    /// The clock of `OpenFiles` when this was last pinned.
+    pub(super) last_used: AtomicU64,
+    location: Location,
+    size: u64,
+    /// What the file was when first opened.
+    identity: OnceLock<FileIdentity>,
+    first_check: Option<Check>,
+}
+
+impl DataFile {
+    /// A file that must have `size` bytes and pass `first_check` when it is first opened. Touches no disk.
+    pub fn unopened(location: Location, size: u64, first_check: Option<Check>) -> Arc<Self> {
+        Arc::new(Self {
+            permanent: OnceLock::new(),
+            evictable: Mutex::new(None),
+            address: AtomicUsize::new(0),
+            last_used: AtomicU64::new(0),
+            location,
+            size,
+            identity: OnceLock::new(),
+            first_check,
+        })
+    }
+
+    /// A file that must stay as it is now.
+    pub fn of(file: &OpenFile) -> Arc<Self> {
+        let data = Self::unopened(file.stored_at().clone(), file.stored_size(), None);
+        data.identity.get_or_init(|| file.identity());
+        data
+    }
+
+    /// Opens the file with a descriptor of its own, outside the bound on open files, and checks that it is
+    /// still the same file.
+    pub fn open(&self) -> Result<OpenFile> {
+        let changed = |change| Error::Changed { path: self.location.to_string(), change };
+        let file = match self.location.open() {
+            Err(Error::Missing { .. }) if self.identity.get().is_some() => return Err(changed("deleted")),
+            other => other?,
+        };
+        if self.identity.get().is_none() {
+            self.first_check.as_ref().map_or(Ok(()), |check| check(&file))?;
+            if file.size() != self.size {
+                return Err(Error::damaged(
+                    &file,
+                    format!("has {} bytes, but should have {}", file.size(), self.size),
+                ));
+            }
+        }
+        if file.size() < self.size {
+            Err(changed("truncated"))
+        } else if file.size() > self.size || !file.is(*self.identity.get_or_init(|| file.identity())) {
+            Err(changed("modified or replaced"))
+        } else {
+            Ok(file)
+        }
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// Where the file is mapped now, or 0. It may be unmapped at any moment, so this is only
+    /// good as a prefetch hint.
+    #[inline]
+    pub fn address(&self) -> usize {
+        self.address.load(Relaxed)
+    }
+
+    /// The whole file, if it is mapped permanently. This takes no lock and writes nothing.
+    #[inline]
+    pub fn mapped_bytes(&self) -> Option<&[u8]> {
+        match self.permanent.get()? {
+            Handle::Map(map) => Some(map.bytes()),
+            Handle::Descriptor(_) => None,
+        }
+    }
+
+    /// Takes the evictable handle away. The file closes once the readers that hold it have finished.
+    pub(super) fn evict(&self) -> Option<Arc<Handle>> {
+        let mut handle = self.evictable.lock();
+        self.address.store(0, Relaxed);
+        handle.take()
+    }
+}

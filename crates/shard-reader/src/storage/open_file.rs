@@ -1,0 +1,242 @@
+//! An open file or object.
+
+use std::fmt;
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use crate::os::{self, Mapping};
+
+use super::Location;
+use crate::remote::RemoteFile;
+use crate::types::{Error, Result};
+
+/// Enough about a file to notice, during a run, that it is no longer the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FileIdentity {
+    /// A hash of the size and the modification time.
+    written: u64,
+    inode: u64,
+}
+
+impl FileIdentity {
+    fn of(metadata: &Metadata) -> Self {
+        let written = [metadata.len() as i64, metadata.mtime(), metadata.mtime_nsec()];
+        Self { written: xxh3_64(bytemuck::bytes_of(&written)), inode: metadata.ino() }
+    }
+}
+
+#[allow(clippy::large_enum_variant, reason = "local files are the common case")]
+enum Body {
+    Local(File, Metadata),
+    Remote(RemoteFile),
+}
+
+/// An open file. It displays as its path.
+pub(crate) struct OpenFile {
+    body: Body,
+    location: Location,
+    /// The name in messages. For a decoded copy in the cache, that is the original file.
+    shown: Location,
+    size: u64,
+}
+
+impl OpenFile {
+    pub(super) fn local(location: &Location, file: File, metadata: Metadata) -> Self {
+        let (size, body) = (metadata.len(), Body::Local(file, metadata));
+        Self { body, location: location.clone(), shown: location.clone(), size }
+    }
+
+    pub(super) fn remote(location: &Location, object: RemoteFile) -> Self {
+        Self {
+            size: object.size(),
+            body: Body::Remote(object),
+            location: location.clone(),
+            shown: location.clone(),
+        }
+    }
+
+    /// Presents the first `size` bytes of this file under the name of `original`, whose decoded copy they are.
+    pub fn shown_as(self, original: &Location, size: u64) -> Self {
+        Self { shown: original.clone(), size, ..self }
+    }
+
+    /// Where the bytes are: in the cache, for a decoded copy.
+    pub fn stored_at(&self) -> &Location {
+        &self.location
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The size of the whole file, which for an entry of the cache includes its trailer.
+    pub fn stored_size(&self) -> u64 {
+        match &self.body {
+            Body::Local(_, metadata) => metadata.len(),
+            Body::Remote(object) => object.size(),
+        }
+    }
+
+    pub fn identity(&self) -> FileIdentity {
+        match &self.body {
+            Body::Local(_, metadata) => FileIdentity::of(metadata),
+            Body::Remote(object) => FileIdentity { written: object.content_key() as u64, inode: 0 },
+        }
+    }
+
+    /// Whether this is the file that had `identity`. FUSE mounts may renumber their files at any time.
+    pub fn is(&self, identity: FileIdentity) -> bool {
+        let now = self.identity();
+        now == identity
+            || now.written == identity.written
+                && matches!(&self.body, Body::Local(file, _) if os::is_fuse(file))
+    }
+
+    /// How long to wait until any further edit is sure to get a later change time than the file has now. File
+    /// times advance in ticks, so two edits within one tick look like one.
+    pub fn unsettled_for(&self) -> Duration {
+        let Body::Local(_, metadata) = &self.body else { return Duration::ZERO };
+        let (seconds, nanos) = (metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+        let tick = Duration::from_millis(if nanos == 0 { 2000 } else { 20 });
+        let settled = UNIX_EPOCH + Duration::new(seconds, nanos) + tick;
+        settled.duration_since(SystemTime::now()).unwrap_or_default().min(tick)
+    }
+
+    /// A cache key that any edit changes, even one that keeps the size and restores the modification time.
+    ///
+    /// Read the content only after calling this.
+    pub fn content_key(&self) -> u128 {
+        std::thread::sleep(self.unsettled_for());
+        let (path, stat) = match &self.body {
+            Body::Local(_, metadata) => (self.location.path(), metadata),
+            Body::Remote(object) => return object.content_key(),
+        };
+        let numbers = [
+            stat.len() as i64,
+            stat.mtime(),
+            stat.mtime_nsec(),
+            stat.ctime(),
+            stat.ctime_nsec(),
+            stat.ino() as i64,
+        ];
+        xxh3_128(&[path.as_os_str().as_encoded_bytes(), bytemuck::bytes_of(&numbers)].concat())
+    }
+
+    /// Fails if the file was deleted, replaced or written to since it was opened. An object is checked
+    /// by each request instead.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let Body::Local(file, before) = &self.body else { return Ok(()) };
+        let now = file.metadata().map_err(|cause| Error::io(self, cause))?;
+        let change = if now.nlink() == 0 && before.nlink() != 0 {
+            "deleted or replaced"
+        } else if now.len() < before.len() {
+            "truncated"
+        } else if FileIdentity::of(&now).written != self.identity().written {
+            "modified"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Changed { path: self.to_string(), change })
+    }
+
+    pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.check_holds(offset, out.len() as u64)?;
+        let file = match &self.body {
+            Body::Local(file, _) => file,
+            Body::Remote(object) => return object.read_at(offset, out),
+        };
+        file.read_exact_at(out, offset).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => Error::Changed { path: self.to_string(), change: "truncated" },
+            _ => Error::io(self, cause),
+        })
+    }
+
+    /// Fails unless the file reaches to the end of these bytes.
+    pub fn check_holds(&self, offset: u64, len: u64) -> Result<()> {
+        let end = offset.saturating_add(len);
+        if end > self.size {
+            return Err(Error::damaged(
+                self,
+                format!("is cut short: it has {} bytes, but needs {end}", self.size),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Reads `len` bytes, and allocates only if the file holds them.
+    pub fn bytes_at(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
+        self.check_holds(offset, len)?;
+        let mut bytes = vec![0; len as usize];
+        self.read_at(offset, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// The first `len` bytes, or all of a shorter file.
+    pub fn head(&self, len: u64) -> Result<Vec<u8>> {
+        self.bytes_at(0, len.min(self.size))
+    }
+
+    /// Reads from `offset` to the end. Each call is one ranged read, so wrap it in a large buffer.
+    pub fn reader(&self, offset: u64) -> impl Read + '_ {
+        Reader { file: self, offset }
+    }
+
+    /// Starts fetching these bytes, without waiting for them.
+    pub fn advise(&self, offset: u64, len: u64) {
+        match &self.body {
+            Body::Local(file, _) => os::advise(file, offset, len),
+            Body::Remote(_) => self.location.advise_url(offset, len),
+        }
+    }
+
+    /// Announces that the start, the middle and the end are about to be read, so that an object can fetch them
+    /// together.
+    pub fn expect_probes(&self) {
+        if let Body::Remote(object) = &self.body {
+            object.expect_probes();
+        }
+    }
+
+    /// Whether reading this byte would wait for a disk or a network.
+    pub fn is_cold(&self, offset: u64) -> bool {
+        !matches!(&self.body, Body::Local(file, _) if !os::read_would_wait(file, offset))
+    }
+
+    /// Whether the file lies across a network, where a failed read of a map would kill the process with `SIGBUS`.
+    pub fn is_remote(&self) -> bool {
+        !matches!(&self.body, Body::Local(file, _) if !os::is_remote(file))
+    }
+
+    pub fn map(&self) -> io::Result<Mapping> {
+        match &self.body {
+            Body::Local(file, metadata) => Mapping::new(file, metadata),
+            Body::Remote(_) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+}
+
+impl fmt::Display for OpenFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shown.fmt(f)
+    }
+}
+
+struct Reader<'a> {
+    file: &'a OpenFile,
+    offset: u64,
+}
+
+impl Read for Reader<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let len = self.file.size.saturating_sub(self.offset).min(out.len() as u64) as usize;
+        if len > 0 {
+            self.file.read_at(self.offset, &mut out[..len]).map_err(io::Error::other)?;
+            self.offset += len as u64;
+        }
+        Ok(len)
+    }
+}

@@ -1,0 +1,103 @@
+//! What the sources of one loader share.
+
+use std::fmt;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Cache, CachedArray, OpenFiles};
+use crate::os::{self, CacheFolder};
+use crate::remote::Remote;
+use crate::types::{Error, Io, Result};
+
+/// An eighth of the maps that Linux allows a process by default.
+const DEFAULT_MAX_OPEN: usize = 8192;
+
+/// How a [`Store`] reads files and where it caches.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StoreOptions {
+    /// Whether to map files or read them.
+    pub io: Io,
+    /// The most maps and descriptors to keep open: 8192 by default. Descriptors also stay within a
+    /// quarter of the process's limit.
+    pub max_open_shards: Option<usize>,
+    /// Where decoded shards and indexes go: by default `tokenfeed` in `$XDG_CACHE_HOME` or `~/.cache`.
+    pub cache_dir: Option<PathBuf>,
+    /// The most bytes of remote files to keep in the cache: by default 8 GiB, or half the free space if
+    /// that is less. Decoded shards and indexes do not count.
+    pub cache_size: Option<u64>,
+}
+
+/// The bounded set of open maps and files, and the cache. Cloning is cheap, and shares both.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) open_files: Arc<OpenFiles>,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) remote: Arc<Remote>,
+}
+
+impl Store {
+    /// Touches no disk: the cache folder is made on first need.
+    pub fn new(options: &StoreOptions) -> Result<Self> {
+        let max_open = options.max_open_shards.unwrap_or(DEFAULT_MAX_OPEN);
+        if max_open == 0 {
+            return Err(Error::setting(
+                "max_open_shards",
+                "is 0, so nothing could be read; set it to 1 or more",
+            ));
+        }
+        let cache = Cache { folder: CacheFolder::new(options.cache_dir.as_deref()) };
+        let remote = Arc::new(Remote::new(cache.folder.clone(), options.cache_size));
+        Ok(Self {
+            open_files: Arc::new(OpenFiles::new(options.io, max_open)),
+            cache: Arc::new(cache),
+            remote,
+        })
+    }
+
+    /// How many threads to use for opening and scanning shards, each with a descriptor of its own. Such work
+    /// mostly waits, so there may be more of them than cores.
+    pub(crate) fn threads(&self) -> usize {
+        self.open_files.max_open().min(os::descriptor_limit() / 16).clamp(1, 16)
+    }
+
+    /// How many maps and descriptors are open now.
+    pub fn open_shards(&self) -> usize {
+        self.open_files.open_count()
+    }
+
+    /// An array that depends on `key` alone, mapped from the cache. If the entry is absent, damaged or not
+    /// `is_sound`, one process makes it with `build`, and the others wait. `kind` is part of its file name.
+    ///
+    /// Where no `cache_dir` was given and the default one cannot be used, the array stays in memory.
+    #[doc(hidden)]
+    pub fn cached_array(
+        &self,
+        kind: &str,
+        key: u128,
+        is_sound: impl Fn(&[u64]) -> bool,
+        build: impl FnOnce() -> Result<Vec<u64>>,
+    ) -> Result<CachedArray> {
+        let parse = |entry| CachedArray::load(&entry).ok().filter(|values| is_sound(values));
+        let (mut build, mut built) = (Some(build), None);
+        let mut values = || build.take().map_or(Ok(Vec::new()), |build| build());
+        let entry = self.cache.entry(kind, key, parse, |out| {
+            let written = out.write_all(bytemuck::cast_slice(built.insert(values()?)));
+            written.map_err(|cause| self.cache.error(cause))
+        });
+        match entry {
+            Err(error @ Error::Cache { .. }) if self.cache.folder.is_default() => {
+                tracing::warn!("keeping an index in memory: {error}");
+                built.map_or_else(values, Ok).map(CachedArray::from)
+            }
+            other => other,
+        }
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("open_shards", &self.open_shards()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,143 @@
+//! Rules about file names and paths that need no file: their order, their parts, and the splits they name.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::path::{Component, Path};
+
+/// The file in which a dataset built by tokenfeed describes itself.
+pub const MANIFEST: &str = "tokenfeed.json";
+/// The file that lists the shards of a Mosaic streaming or litdata dataset.
+pub(crate) const STREAMING_INDEX: &str = "index.json";
+/// The file that lists the shards of a folder written by Hugging Face's `save_to_disk`.
+pub(crate) const HUGGING_FACE_STATE: &str = "state.json";
+
+/// What a name in a folder stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EntryKind {
+    File,
+    Folder,
+}
+
+/// Orders names as people do, `chunk_2` before `chunk_10`, with ties broken by bytes.
+///
+/// Checkpoints rely on this order. Changing it is a format change.
+pub fn natural_order(a: &str, b: &str) -> Ordering {
+    /// Splits off the leading digits, and drops their leading zeros.
+    fn number(text: &[u8]) -> (&[u8], &[u8]) {
+        let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        (&digits[digits.iter().take_while(|&&digit| digit == b'0').count()..], rest)
+    }
+    let (mut left, mut right) = (a.as_bytes(), b.as_bytes());
+    while let (Some(x), Some(y)) = (left.first(), right.first()) {
+        let order;
+        if x.is_ascii_digit() && y.is_ascii_digit() {
+            let ((x, left_rest), (y, right_rest)) = (number(left), number(right));
+            (order, left, right) = ((x.len(), x).cmp(&(y.len(), y)), left_rest, right_rest);
+        } else {
+            (order, left, right) = (x.cmp(y), &left[1..], &right[1..]);
+        }
+        if order.is_ne() {
+            return order;
+        }
+    }
+    left.len().cmp(&right.len()).then_with(|| a.cmp(b))
+}
+
+/// `name` without the suffix of a compressed file: `a.jsonl.gz` gives `a.jsonl`.
+pub(crate) fn without_compression_suffix(name: &str) -> &str {
+    match name.rsplit_once('.') {
+        Some((stem, end)) if ["gz", "zst", "zstd"].iter().any(|known| end.eq_ignore_ascii_case(known)) => {
+            stem
+        }
+        _ => name,
+    }
+}
+
+/// The extension in lower case, ignoring compression: `a.JSONL.gz` gives `jsonl`.
+pub fn extension_of(name: &str) -> String {
+    without_compression_suffix(name)
+        .rsplit_once('.')
+        .map_or("", |(_, extension)| extension)
+        .to_ascii_lowercase()
+}
+
+/// `name` without its extension, ignoring compression: `a.jsonl.gz` gives `a`.
+pub(crate) fn stem(name: &str) -> &str {
+    let name = without_compression_suffix(name);
+    name.rsplit_once('.').map_or(name, |(stem, _)| stem)
+}
+
+/// Whether `path` is `suffix`, or ends with it after a slash. This is how `exclude` names a shard.
+pub(crate) fn path_ends_with(path: &str, suffix: &str) -> bool {
+    let suffix = suffix.trim_start_matches("./");
+    !suffix.is_empty() && path.strip_suffix(suffix).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
+}
+
+/// Whether `path`, joined to a folder, is sure to name something in or below that folder.
+pub fn is_inside_folder(path: &str) -> bool {
+    let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    let path = Path::new(path);
+    path.file_name().is_some() && path.components().all(is_plain)
+}
+
+/// Whether `text` has a character that means something in a glob.
+pub(crate) fn has_glob_syntax(text: &str) -> bool {
+    text.contains(['*', '?', '[', '{'])
+}
+
+/// `path` as text, if it begins with a scheme such as `s3://`.
+pub(crate) fn as_url(path: &Path) -> Option<Cow<'_, str>> {
+    let is_scheme =
+        |scheme: &str| !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    Some(path.to_string_lossy())
+        .filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme)))
+}
+
+/// `path` as it may be shown. A URL loses its password, which comes before an `@`, and its query, which
+/// often holds a signature.
+pub(crate) fn without_secrets(path: &Path) -> String {
+    let Some(url) = as_url(path) else { return path.display().to_string() };
+    let (scheme, rest) = url.split_once("://").unwrap_or_default();
+    let rest = rest.split('?').next().and_then(|rest| rest.rsplit('@').next()).unwrap_or_default();
+    format!("{scheme}://{rest}")
+}
+
+/// A glob for each split, if `names` hold `train` beside `val`, `valid`, `validation` or `test`.
+///
+/// For `train_0.bin`, `train_1.bin` and `val.bin` it gives `train*.bin` and `val*.bin`.
+pub fn mixed_splits(names: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Vec<String>> {
+    const SPLITS: [&str; 5] = ["train", "val", "valid", "validation", "test"];
+    // For each split, its word as it is spelt and the first name that has it.
+    let mut found: [Option<(String, String)>; 5] = Default::default();
+    let mut in_every_name = [true; 5];
+    for name in names {
+        let name = name.as_ref();
+        for (split, known) in SPLITS.iter().enumerate() {
+            match name.split(|c: char| !c.is_alphabetic()).find(|word| word.eq_ignore_ascii_case(known)) {
+                Some(word) => _ = found[split].get_or_insert_with(|| (word.into(), name.to_string())),
+                None => in_every_name[split] = false,
+            }
+        }
+    }
+    // A word in every name, as in `test_corpus_train_0.bin`, tells no file from another.
+    for (split, _) in found.iter_mut().zip(in_every_name).filter(|(_, everywhere)| *everywhere) {
+        *split = None;
+    }
+    let glob = |(word, name): &(String, String)| {
+        let (before, after) = name.split_once(word.as_str()).unwrap_or_default();
+        let extension = after.rfind('.').map_or("", |dot| &after[dot..]);
+        let before = if before.is_empty() { "" } else { "*" };
+        // `val*` would also match `validation`.
+        match after
+            .chars()
+            .next()
+            .filter(|_| found.iter().flatten().any(|(other, _)| other != word && other.starts_with(word)))
+        {
+            Some(_) if after == extension => format!("{before}{word}{extension}"),
+            Some(next) => format!("{before}{word}{next}*{extension}"),
+            None => format!("{before}{word}*{extension}"),
+        }
+    };
+    (found[0].is_some() && found[1..].iter().any(Option::is_some))
+        .then(|| found.iter().flatten().map(glob).collect())
+}

@@ -1,0 +1,25 @@
+//! The plain types that every other layer uses: errors, token types, options, and the rules about file
+//! names. Nothing here touches a file.
+
+mod choice;
+mod dtype;
+mod error;
+mod file_names;
+mod format;
+mod input;
+mod options;
+mod range;
+
+pub use choice::parse_choice;
+pub use dtype::{Dtype, PADDING};
+pub use error::{Error, Result};
+pub(crate) use file_names::{
+    EntryKind, HUGGING_FACE_STATE, STREAMING_INDEX, as_url, has_glob_syntax, path_ends_with, stem,
+    without_compression_suffix, without_secrets,
+};
+pub use file_names::{MANIFEST, extension_of, is_inside_folder, mixed_splits, natural_order};
+pub use format::{Format, Io};
+pub(crate) use input::SharedBytes;
+pub use input::{Input, Shard, Tokens};
+pub use options::{SourceOptions, TokenizerId};
+pub use range::TokenRange;
