@@ -9,12 +9,21 @@ use std::time::{Duration, Instant};
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyString};
-use tokenfeed::build::{BuildOptions, Builder, Document, Event, Existing, Tokenizer};
+use tokenfeed::build::{BuildOptions, Builder, Document, Event, Existing, Spelling, Tokenizer};
 
 use crate::error::Failure;
 use crate::process::interruptible;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Has the library's messages name the keyword arguments of `tokenfeed.build`.
+pub const KEYWORDS: Spelling = Spelling(|option, value| match (option, value) {
+    (_, None) => option.to_owned(),
+    ("existing", Some(choice)) => format!("{choice}=True"),
+    (_, Some("true")) => format!("{option}=True"),
+    (_, Some(number)) if number.parse::<u64>().is_ok() => format!("{option}={number}"),
+    (_, Some(text)) => format!("{option}={text:?}"),
+});
 
 /// The keyword arguments of `tokenfeed.build`, whose types and ranges it has checked.
 #[derive(FromPyObject)]
@@ -40,18 +49,24 @@ impl Options {
     /// It may download the tokenizer.
     fn resolve(self) -> Result<BuildOptions, Failure> {
         let mut options = BuildOptions::default();
+        options.spelling = KEYWORDS;
         options.existing = match (self.append, self.overwrite) {
             (true, true) => Err(Failure::setting("append and overwrite: both are set; choose one"))?,
             (true, false) => Existing::Append,
             (false, true) => Existing::Overwrite,
             (false, false) => Existing::Refuse,
         };
-        (options.eos_id, options.eos_count) = (self.eos_id, Some(self.eos_count));
+        options.eos_id = self.eos_id;
+        options.eos_count = Some(self.eos_count);
         options.out_dtype = self.out_dtype.map(|dtype| word("out_dtype", &dtype)).transpose()?;
         options.out_format = word("out_format", &self.out_format)?;
-        (options.bos_id, options.strip, options.skip_bad) = (self.bos_id, self.strip, self.skip_bad);
-        (options.token_limit, options.row_len) = (self.token_limit, self.row_len);
-        (options.shard_tokens, options.threads) = (self.shard_tokens, self.threads);
+        options.bos_id = self.bos_id;
+        options.strip = self.strip;
+        options.skip_bad = self.skip_bad;
+        options.token_limit = self.token_limit;
+        options.row_len = self.row_len;
+        options.shard_tokens = self.shard_tokens;
+        options.threads = self.threads;
         options.tokenizer = self.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
         Ok(options)
     }

@@ -1,4 +1,4 @@
-//! The way in: from a folder and options to a published dataset.
+//! The public entry point: from a folder and options to a published dataset.
 
 use std::convert::Infallible;
 use std::fs;
@@ -7,12 +7,17 @@ use std::path::{Path, PathBuf};
 
 use shard_reader::manifest::STAGING;
 
-use crate::error::{Writing, list};
-use crate::input::{self, Content, Feed};
-use crate::journal::{Header, Lock, Work};
-use crate::plan::{self, Plan};
-use crate::publish::{Publication, check_existing, names_in};
-use crate::{BuildOptions, Document, Error, Event, Existing, Part, Result, Summary, Tokenizer, pipeline};
+use crate::error::{Error, Result, Writing, list};
+use crate::input::{self, Document, Feed};
+use crate::options::{BuildOptions, Existing, Part};
+use crate::pipeline;
+use crate::publish::{Publication, check_existing};
+use crate::recipe::{Recipe, check_options};
+use crate::record::Content;
+use crate::report::{Event, Events, Summary};
+use crate::spelling::Spelling;
+use crate::staging::{Header, Lock, ResumePoint, StagedBuild, names_in};
+use crate::tokenizer::Tokenizer;
 
 /// The staging folder of a build that is not in parts.
 const WHOLE: &str = "whole";
@@ -28,18 +33,6 @@ pub struct Builder<'a> {
     out: PathBuf,
     options: &'a BuildOptions,
     events: Events<'a>,
-}
-
-pub(crate) struct Events<'a>(Box<dyn FnMut(Event) -> ControlFlow<()> + 'a>);
-
-impl Events<'_> {
-    pub fn send(&mut self, event: Event) -> Result<()> {
-        if (self.0)(event).is_break() { Err(Error::Interrupted) } else { Ok(()) }
-    }
-
-    pub fn note(&mut self, note: impl ToString) -> Result<()> {
-        self.send(Event::Note(note.to_string()))
-    }
 }
 
 impl<'a> Builder<'a> {
@@ -88,41 +81,48 @@ impl<'a> Builder<'a> {
     /// `existing` counts.
     pub fn join(self) -> Result<Summary> {
         let staging = self.out.join(STAGING);
-        let no_parts = || Error::output(&self.out, "it holds no parts to join; build them with --part K/N");
+        let spelling = self.options.spelling;
+        let no_parts = || {
+            let part = spelling.set("part", "K/N");
+            Error::output(&self.out, format!("it holds no parts to join; build them with {part}"))
+        };
         if !staging.is_dir() {
             return Err(no_parts());
         }
         let result = Lock::take(&staging).and_then(|_lock| {
-            if let Some(publication) = Publication::recover(&self.out)?.filter(|earlier| earlier.is_join) {
+            if let Some(publication) =
+                Publication::recover(&self.out, spelling)?.filter(|earlier| earlier.is_join)
+            {
                 return Ok(publication.summary(0));
             }
-            let works = finished_parts(&self.out)?.ok_or_else(no_parts)?;
-            Ok(Publication::run(&self.out, self.options.existing, &works, true)?.summary(0))
+            let builds = finished_parts(&self.out, spelling)?.ok_or_else(no_parts)?;
+            Ok(Publication::run(&self.out, self.options, &builds, true)?.summary(0))
         });
         tidy(&staging);
         result
     }
 
+    /// Takes the lock, builds, and cleans up. `open` is called under the lock, and opens the input.
     fn build<'f>(
         mut self,
         open: impl FnOnce(&Tokenizer, &mut Events<'_>) -> Result<(Content, Feed<'f>)>,
     ) -> Result<Summary> {
-        plan::check(self.options)?;
+        check_options(self.options)?;
         let staging = self.out.join(STAGING);
         let folder = staging.join(self.options.part.map_or(WHOLE.to_owned(), part_folder));
         if !Publication::is_pending(&self.out) {
-            check_existing(&self.out, self.options.existing, None)?;
+            check_existing(&self.out, self.options, None)?;
         }
         let is_new = !self.out.exists();
         // A part takes a lock of its own, and leaves the dataset to `join`.
-        let result = Lock::take(if self.options.part.is_some() { &folder } else { &staging }).and_then(|_lock| {
-            let result = self.build_locked(&folder, open);
-            let holds_nothing = || matches!(Work::read(&folder), Ok(work) if work.as_ref().is_none_or(|work| work.shards().all(|record| record.entry.tokens == 0)));
-            if result.is_err() && !Publication::is_pending(&self.out) && holds_nothing() {
-                let _ = fs::remove_dir_all(&folder);
-            }
-            result
-        });
+        let result =
+            Lock::take(if self.options.part.is_some() { &folder } else { &staging }).and_then(|_lock| {
+                let result = self.build_locked(&folder, open);
+                if result.is_err() && !Publication::is_pending(&self.out) && holds_no_tokens(&folder) {
+                    let _ = fs::remove_dir_all(&folder);
+                }
+                result
+            });
         // Other parts may be about to use the folders.
         if self.options.part.is_none() {
             tidy(&staging);
@@ -140,7 +140,7 @@ impl<'a> Builder<'a> {
     ) -> Result<Summary> {
         let (out, options) = (&self.out, self.options);
         let recovered = match options.part {
-            None => Publication::recover(out)?,
+            None => Publication::recover(out, options.spelling)?,
             Some(_) if Publication::is_pending(out) => {
                 return Err(Error::output(
                     out,
@@ -151,19 +151,20 @@ impl<'a> Builder<'a> {
         };
         let tokenizer = options.tokenizer.clone().unwrap_or_else(Tokenizer::bytes);
         let (content, mut feed) = open(&tokenizer, &mut self.events)?;
-        let header = Header { plan: Plan::new(options, &content, &tokenizer)?, listing: feed.listing() };
+        let header = Header { recipe: Recipe::new(options, &content, &tokenizer)?, listing: feed.listing() };
         if options.part.is_some() && feed.identity().is_none() {
             return Err(Error::option(
-                "--part",
+                "part",
                 "a stream cannot be shared out; give every part the same files",
             ));
         }
+        // The publication that was just finished may be that of this very command.
         if let Some(earlier) = recovered
             && !earlier.is_join
             && earlier.inputs == feed.identity()
             // Overwriting with a stream does no harm twice.
             && (earlier.inputs.is_some() || options.existing != Existing::Overwrite)
-            && header.plan.differences(&earlier.header.plan, "", "").is_empty()
+            && header.recipe.differences(&earlier.header.recipe, "", "", options.spelling).is_empty()
         {
             // A stream may or may not be the one that was stored, and appending it twice would be silent.
             let problem = "an earlier build was stopped in its last step, and is now complete; this input \
@@ -173,63 +174,76 @@ impl<'a> Builder<'a> {
                 .map(|_| earlier.summary(u64::MAX))
                 .ok_or_else(|| Error::output(out, problem));
         }
-        check_existing(out, options.existing, Some(&header.plan))?;
+        check_existing(out, options, Some(&header.recipe))?;
 
         fs::create_dir_all(folder).writing(folder)?;
-        let mut work = self.earlier_work(folder, header, &mut feed)?;
-        let resumed = work.shards().count() as u64;
-        if work.done.is_none() {
-            work = pipeline::run(work, &mut feed, &tokenizer, options, &mut self.events)?;
+        let mut staged = self.earlier_work(folder, header, &mut feed)?;
+        let resumed = staged.shards().count() as u64;
+        if staged.done.is_none() {
+            staged = pipeline::run(staged, &mut feed, &tokenizer, options, &mut self.events)?;
         }
         drop(feed);
-        match (options.part, &work.done) {
-            (Some(_), Some(done)) => {
-                Ok(Summary::new(done.counts, work.shards().count() as u64, resumed, work.header.plan.dtype))
-            }
-            _ => Ok(Publication::run(&self.out, options.existing, &[work], false)?.summary(resumed)),
+        match (options.part, &staged.done) {
+            (Some(_), Some(done)) => Ok(Summary::new(
+                done.counts,
+                staged.shards().count() as u64,
+                resumed,
+                staged.header.recipe.dtype,
+            )),
+            _ => Ok(Publication::run(&self.out, options, &[staged], false)?.summary(resumed)),
         }
     }
 
-    /// What of an earlier run in `folder` still holds, with `feed` moved to where that ends.
-    fn earlier_work(&mut self, folder: &Path, header: Header, feed: &mut Feed<'_>) -> Result<Work> {
-        let mut work = Work { folder: folder.to_owned(), header, records: Vec::new(), done: None };
-        let Some(earlier) = Work::read(folder)? else { return Ok(work) };
+    /// The shards of an earlier run in `folder` that are still valid. `feed` is moved to where they end.
+    fn earlier_work(&mut self, folder: &Path, header: Header, feed: &mut Feed<'_>) -> Result<StagedBuild> {
+        let mut staged = StagedBuild { folder: folder.to_owned(), header, records: Vec::new(), done: None };
+        let Some(earlier) = StagedBuild::read(folder)? else { return Ok(staged) };
         let had = earlier.shards().count();
-        let differences = work.header.plan.differences(&earlier.header.plan, "there", "now");
+        let differences =
+            staged.header.recipe.differences(&earlier.header.recipe, "there", "now", self.options.spelling);
         if !differences.is_empty() && had > 0 && self.options.existing != Existing::Overwrite {
             let problem = format!(
                 "it holds {had} shards of an unfinished build with other settings: {}; run that as before to \
-                 go on with it, or delete {} to start anew (--overwrite does so too)",
+                 go on with it, or delete {} to start anew ({} does so too)",
                 differences.join(", "),
-                folder.display()
+                folder.display(),
+                self.options.spelling.set("existing", "overwrite")
             );
             return Err(Error::output(&self.out, problem));
         }
-        if differences.is_empty() && earlier.header.listing == work.header.listing {
+        if differences.is_empty() && earlier.header.listing == staged.header.listing {
             // Without `skip_bad`, work that passed over a bad record has to meet it again.
             let is_allowed = |bad| self.options.skip_bad || bad == 0;
             let same_files = |inputs: Option<u64>| inputs.is_some() && inputs == feed.identity();
-            work.done = earlier.done.filter(|done| same_files(done.inputs) && is_allowed(done.counts.bad));
-            work.records = earlier.records;
-            let is_good = |mark: &crate::journal::Mark| {
-                feed.knows(&mark.position) && is_allowed(mark.shaping.counts.bad)
+            staged.done = earlier.done.filter(|done| same_files(done.inputs) && is_allowed(done.counts.bad));
+            staged.records = earlier.records;
+            let is_good = |resume_point: &ResumePoint| {
+                feed.has_same_files(&resume_point.position) && is_allowed(resume_point.shaper.counts.bad)
             };
-            work.records.truncate(work.records.iter().take_while(|record| is_good(&record.mark)).count());
+            staged
+                .records
+                .truncate(staged.records.iter().take_while(|record| is_good(&record.resume_point)).count());
         }
-        if let Some(last) = work.records.last().filter(|_| work.done.is_none())
-            && !feed.seek(&last.mark.position, folder, &mut self.events)?
+        if let Some(last) = staged.records.last().filter(|_| staged.done.is_none())
+            && !feed.seek(&last.resume_point.position, folder, &mut self.events)?
         {
-            work.records.clear();
+            staged.records.clear();
         }
-        let kept = work.shards().count();
+        let kept = staged.shards().count();
         if kept > 0 {
             self.events.note(format!("going on from an earlier run: {kept} shards are already finished"))?;
         } else if had > 0 {
             self.events
                 .note(format!("starting anew: the input or settings of {had} earlier shards have changed"))?;
         }
-        Ok(work)
+        Ok(staged)
     }
+}
+
+/// Whether a build's folder is sure to hold nothing worth keeping.
+fn holds_no_tokens(folder: &Path) -> bool {
+    StagedBuild::read(folder)
+        .is_ok_and(|staged| staged.iter().flat_map(StagedBuild::shards).all(|shard| shard.entry.tokens == 0))
 }
 
 fn part_folder(part: Part) -> String {
@@ -237,7 +251,7 @@ fn part_folder(part: Part) -> String {
 }
 
 /// The work of all parts in order, or why they cannot be joined. `None` if there is no part.
-fn finished_parts(out: &Path) -> Result<Option<Vec<Work>>> {
+fn finished_parts(out: &Path, spelling: Spelling) -> Result<Option<Vec<StagedBuild>>> {
     let staging = out.join(STAGING);
     let parse = |name: String| name.strip_prefix("part-")?.replace("-of-", "/").parse::<Part>().ok();
     let counts: std::collections::BTreeSet<_> =
@@ -248,20 +262,20 @@ fn finished_parts(out: &Path) -> Result<Option<Vec<Work>>> {
             format!("it holds parts of builds in {} parts; delete the folders of all but one", list(counts));
         return Err(Error::output(&staging, problem));
     }
-    let (mut works, mut missing) = (Vec::<Work>::new(), Vec::new());
+    let (mut builds, mut missing) = (Vec::<StagedBuild>::new(), Vec::new());
     for number in 1..=count {
-        match Work::read(&staging.join(part_folder(Part::new(number, count)?)))? {
-            Some(work) if work.done.is_some() => works.push(work),
+        match StagedBuild::read(&staging.join(part_folder(Part::new(number, count)?)))? {
+            Some(staged) if staged.done.is_some() => builds.push(staged),
             _ => missing.push(number),
         }
     }
     if !missing.is_empty() {
         return Err(Error::MissingParts { out: out.to_owned(), missing, count });
     }
-    for (number, work) in (1..).zip(&works) {
-        let (first, here) = (&works[0].header, format!("in part {number}"));
-        let mut differences = work.header.plan.differences(&first.plan, "in part 1", &here);
-        if work.header.listing != first.listing {
+    for (number, staged) in (1..).zip(&builds) {
+        let (first, here) = (&builds[0].header, format!("in part {number}"));
+        let mut differences = staged.header.recipe.differences(&first.recipe, "in part 1", &here, spelling);
+        if staged.header.listing != first.listing {
             differences.push(format!("part {number} was given other input files than part 1"));
         }
         if !differences.is_empty() {
@@ -270,7 +284,7 @@ fn finished_parts(out: &Path) -> Result<Option<Vec<Work>>> {
             return Err(Error::output(out, problem));
         }
     }
-    Ok(Some(works))
+    Ok(Some(builds))
 }
 
 /// Removes the staging folder unless it holds work.

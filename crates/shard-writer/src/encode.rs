@@ -2,21 +2,21 @@
 
 use std::borrow::Cow;
 
-use crate::chunk::{Batch, Chunk, Entry, JsonColumns, Texts, Tokens};
+use crate::error::Result;
 use crate::input::jsonl;
-use crate::tokenizer::Encoder;
-use crate::{Result, Tokenizer};
+use crate::record::{Chunk, Encoded, Entry, JsonColumns, Texts, Tokens};
+use crate::tokenizer::{Encoder, Tokenizer};
 
-pub(crate) fn encode(chunk: Chunk, tokenizer: &Tokenizer, strip: bool) -> Result<Batch> {
+pub(crate) fn encode(chunk: Chunk, tokenizer: &Tokenizer, strip: bool) -> Result<Encoded> {
     match chunk {
         Chunk::Texts(texts) => encode_texts(texts, tokenizer.encoder(), strip),
         Chunk::JsonLines { bytes, columns } if columns.holds_ids => Ok(parse_ids(&bytes, &columns)),
         Chunk::JsonLines { bytes, columns } => encode_lines(&bytes, &columns, tokenizer.encoder(), strip),
-        Chunk::Ids(batch) => Ok(batch),
+        Chunk::Ids(encoded) => Ok(encoded),
     }
 }
 
-fn encode_texts(texts: Texts, mut encoder: Encoder<'_>, strip: bool) -> Result<Batch> {
+fn encode_texts(texts: Texts, mut encoder: Encoder<'_>, strip: bool) -> Result<Encoded> {
     let Texts { text, mut entries, mut overlap, mut continues } = texts;
     let mut rest = text.as_str();
     for entry in &mut entries {
@@ -33,39 +33,44 @@ fn encode_texts(texts: Texts, mut encoder: Encoder<'_>, strip: bool) -> Result<B
         *len = encoder.push(piece, std::mem::take(&mut overlap))?;
         continues = !ends;
     }
-    Ok(Batch { tokens: Tokens::Narrow(encoder.finish()), entries, ..Batch::default() })
+    Ok(Encoded { tokens: Tokens::Narrow(encoder.finish()), entries, ..Encoded::default() })
 }
 
-fn encode_lines(bytes: &[u8], columns: &JsonColumns, mut encoder: Encoder<'_>, strip: bool) -> Result<Batch> {
-    let mut batch = Batch::default();
+fn encode_lines(
+    bytes: &[u8],
+    columns: &JsonColumns,
+    mut encoder: Encoder<'_>,
+    strip: bool,
+) -> Result<Encoded> {
+    let mut encoded = Encoded::default();
     for line in jsonl::lines(bytes) {
-        batch.lines += 1;
+        encoded.lines += 1;
         let Some(line) = line else { continue };
-        let text: Result<Cow<'_, str>, String> = jsonl::text(line, &columns.value);
-        batch.entries.push(match text {
+        let text: Result<Cow<'_, str>, String> = jsonl::text(line, columns);
+        encoded.entries.push(match text {
             Ok(text) => Entry::Document(encoder.push(if strip { text.trim() } else { &text }, 0)?),
-            Err(problem) => Entry::Bad { number: batch.lines, problem },
+            Err(problem) => Entry::Bad { number: encoded.lines, problem },
         });
     }
-    batch.tokens = Tokens::Narrow(encoder.finish());
-    Ok(batch)
+    encoded.tokens = Tokens::Narrow(encoder.finish());
+    Ok(encoded)
 }
 
-fn parse_ids(bytes: &[u8], columns: &JsonColumns) -> Batch {
-    let mut batch = Batch::default();
+fn parse_ids(bytes: &[u8], columns: &JsonColumns) -> Encoded {
+    let mut encoded = Encoded::default();
     let mut tokens = Vec::new();
     for line in jsonl::lines(bytes) {
-        batch.lines += 1;
+        encoded.lines += 1;
         let Some(line) = line else { continue };
-        batch.entries.push(match jsonl::ids(line, columns) {
+        encoded.entries.push(match jsonl::ids(line, columns) {
             Ok((ids, mask)) => {
                 tokens.extend_from_slice(&ids);
-                batch.mask.extend(mask);
+                encoded.mask.extend(mask);
                 Entry::Document(ids.len())
             }
-            Err(problem) => Entry::Bad { number: batch.lines, problem },
+            Err(problem) => Entry::Bad { number: encoded.lines, problem },
         });
     }
-    batch.tokens = Tokens::Wide(tokens);
-    batch
+    encoded.tokens = Tokens::Wide(tokens);
+    encoded
 }

@@ -10,33 +10,51 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Data flows one way. The calling thread cuts the input into chunks (`input`), workers parse and
-//! tokenize them (`encode`), and one thread takes them in their first order, adds special tokens
-//! and padding (`shape`) and fills shards (`output`). Where a chunk or a shard ends depends on the
-//! input and the options alone, so the output is the same for any number of threads.
+//! Data flows one way. The calling thread cuts the input into chunks, workers parse and tokenize them, and one
+//! thread takes the results in input order, adds special tokens and padding, and fills shards. Where a chunk or
+//! a shard ends depends on the input and the options alone, so the output is the same for any number of threads.
 //!
-//! Shards gather in a staging folder with a journal (`journal`), from which a build that was
-//! stopped goes on. Only the last step (`publish`) touches the dataset itself.
+//! Shards gather in a staging folder with a journal, from which a stopped build goes on. Only the last step
+//! touches the dataset itself.
+//!
+//! # Layers
+//!
+//! A module imports only from the rows below its own.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `builder` | The public entry point |
+//! | `pipeline` | The threads |
+//! | `encode` | A worker's job: records to tokens and masks |
+//! | `input`, `output`, `publish` | Files to records; tokens to shards; staged shards to a dataset |
+//! | `staging` | The journal, its lock and the resume point |
+//! | `recipe` | The options, resolved against the input |
+//! | `options`, `record` | What was asked for; what the threads pass on |
+//! | `tokenizer`, `report` | Text to ids; events and the summary |
+//! | `error` | What can stop a build |
+//! | `spelling` | How messages name options |
 
 mod builder;
-mod chunk;
 mod encode;
 mod error;
 mod input;
-mod journal;
 mod options;
 mod output;
 mod pipeline;
-mod plan;
 mod publish;
+mod recipe;
+mod record;
 mod report;
-mod shape;
+mod spelling;
+mod staging;
 mod tokenizer;
 
 pub use builder::Builder;
-pub use error::{Error, Result};
+pub use error::{BadRecord, Error, Result};
 pub use input::Document;
 pub use options::{BuildOptions, Existing, InputFormat, Part, Split};
-pub use report::{BadRecord, Event, Progress, Summary};
+pub use report::{Event, Progress, Summary};
 pub use shard_reader::manifest::ShardFormat;
+#[doc(hidden)]
+pub use spelling::Spelling;
 pub use tokenizer::Tokenizer;

@@ -4,9 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use shard_reader::internal::parse_choice;
+use shard_reader::manifest::ShardFormat;
 use shard_reader::{Dtype, SourceOptions};
 
-use crate::{Error, Result, ShardFormat, Tokenizer};
+use crate::error::{Error, Result};
+use crate::spelling::Spelling;
+use crate::tokenizer::Tokenizer;
 
 /// The settings of a build. Start from `default()`: byte tokens in `.npy` shards.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +41,7 @@ pub struct BuildOptions {
     pub token_limit: Option<u64>,
     /// Stores each document as one row of this length, cut or padded with -100.
     pub row_len: Option<u64>,
-    /// Tokens in a shard. Unset, it is 100 million, and token files keep their own shard edges.
+    /// Tokens in a shard. Unset, it is 100 million, and token files keep their own shard boundaries.
     pub shard_tokens: Option<u64>,
     /// The stored type. Unset, it is the smallest that holds the vocabulary, the type that ids
     /// come in, or `i32` for padded rows and for ids of unstated type.
@@ -50,6 +54,9 @@ pub struct BuildOptions {
     pub part: Option<Part>,
     /// Threads that tokenize; one a core when unset. It never changes the output.
     pub threads: Option<usize>,
+    /// How messages and notes name these options.
+    #[doc(hidden)]
+    pub spelling: Spelling,
 }
 
 /// What to do about a dataset that is already in the output folder.
@@ -67,7 +74,8 @@ pub enum Existing {
 }
 
 /// What makes a document in plain text.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Split {
     /// The whole file.
@@ -83,17 +91,13 @@ impl FromStr for Split {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "file" => Ok(Self::File),
-            "line" => Ok(Self::Line),
-            "block" => Ok(Self::Block),
-            _ => Err(Error::option("--split", format!("`{name}` is not file, line or block"))),
-        }
+        parse_choice(name).map_err(|problem| Error::option("split", problem))
     }
 }
 
 /// What an input holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum InputFormat {
     /// Plain text.
@@ -114,18 +118,7 @@ impl FromStr for InputFormat {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "text" => Ok(Self::Text),
-            "jsonl" => Ok(Self::Jsonl),
-            "csv" => Ok(Self::Csv),
-            "parquet" => Ok(Self::Parquet),
-            "arrow" => Ok(Self::Arrow),
-            "tokens" => Ok(Self::Tokens),
-            _ => Err(Error::option(
-                "--input-format",
-                format!("`{name}` is not text, jsonl, csv, parquet, arrow or tokens"),
-            )),
-        }
+        parse_choice(name).map_err(|problem| Error::option("input_format", problem))
     }
 }
 
@@ -137,6 +130,7 @@ pub struct Part {
 }
 
 impl Part {
+    /// A build that is not in parts.
     pub(crate) const WHOLE: Self = Self { number: 1, count: 1 };
     const MAX_COUNT: u32 = 1_000_000;
 
@@ -147,7 +141,7 @@ impl Part {
                 "there is no part {number}/{count}: in K/N, K counts from 1 to N, and N is at most {}",
                 Self::MAX_COUNT
             );
-            return Err(Error::option("--part", problem));
+            return Err(Error::option("part", problem));
         }
         Ok(Self { number, count })
     }
@@ -162,10 +156,10 @@ impl Part {
         self.count
     }
 
-    /// This part's stretch of `0..total`. The parts' stretches tile it.
+    /// This part's range of `0..total`. The ranges of all parts cover it without overlap.
     pub(crate) fn share(self, total: u64) -> std::ops::Range<u64> {
-        let edge = |k: u32| (u128::from(total) * u128::from(k) / u128::from(self.count)) as u64;
-        edge(self.number - 1)..edge(self.number)
+        let boundary = |k: u32| (u128::from(total) * u128::from(k) / u128::from(self.count)) as u64;
+        boundary(self.number - 1)..boundary(self.number)
     }
 }
 
@@ -175,7 +169,7 @@ impl FromStr for Part {
     fn from_str(text: &str) -> Result<Self> {
         match text.split_once('/').map(|(k, n)| (k.trim().parse(), n.trim().parse())) {
             Some((Ok(number), Ok(count))) => Self::new(number, count),
-            _ => Err(Error::option("--part", format!("`{text}` is not of the form K/N, such as 3/8"))),
+            _ => Err(Error::option("part", format!("`{text}` is not of the form K/N, such as 3/8"))),
         }
     }
 }

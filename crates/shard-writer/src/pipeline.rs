@@ -1,8 +1,9 @@
 //! The threads of a build.
 //!
-//! The caller reads. Each chunk goes to any worker, while the promise of its tokens goes to the
-//! writer, which so takes them in order. The writer answers each chunk with a receipt, and the
-//! caller reads no further ahead of those than a fixed number of chunks and bytes.
+//! The calling thread reads the input. It sends each chunk to whichever worker is free, along with a one-shot
+//! channel for the result. The receiving ends of those channels go to the writing thread in input order, so it
+//! stores the chunks in that order whenever they are finished. The writing thread sends back a receipt for each
+//! chunk, and the calling thread reads no further ahead of the receipts than a fixed number of chunks and bytes.
 
 use std::collections::VecDeque;
 use std::panic::resume_unwind;
@@ -12,42 +13,44 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 
-use crate::builder::Events;
-use crate::chunk::{Batch, CHUNK_BYTES, Chunk};
 use crate::encode::encode;
+use crate::error::{BadRecord, Error, Result};
 use crate::input::{Feed, Label};
-use crate::journal::{Done, Journal, Mark, Work};
-use crate::output::{Sink, run_syncer};
-use crate::plan::Plan;
-use crate::shape::{Counts, Shaper};
-use crate::{BadRecord, BuildOptions, Error, Event, Progress, Result, Tokenizer};
+use crate::options::BuildOptions;
+use crate::output::{Shaper, Sink, run_syncer};
+use crate::recipe::Recipe;
+use crate::record::{CHUNK_BYTES, Chunk, Encoded};
+use crate::report::{Counts, Event, Events, Progress};
+use crate::staging::{Done, Journal, ResumePoint, StagedBuild};
+use crate::tokenizer::Tokenizer;
 
-/// Chunks in flight for each worker: enough to ride out an uneven one.
+/// Chunks in flight for each worker: enough that one slow chunk does not leave the others idle.
 const CHUNKS_PER_THREAD: usize = 8;
 /// How often a caller that waits is still asked whether to stop.
 const TICK: Duration = Duration::from_millis(100);
 
-type Job = (Chunk, Sender<Result<Batch>>);
-type Promise = (Label, Receiver<Result<Batch>>);
+type Job = (Chunk, Sender<Result<Encoded>>);
+type PendingChunk = (Label, Receiver<Result<Encoded>>);
 
+/// Says that a chunk is stored.
 struct Receipt {
     bytes: u64,
     counts: Counts,
     skipped: Vec<BadRecord>,
 }
 
-/// Builds the rest of `work` from `feed`, which stands at the last record's mark.
+/// Builds the rest of `staged` from `feed`, which stands at the last finished shard's resume point.
 pub(crate) fn run(
-    work: Work,
+    staged: StagedBuild,
     feed: &mut Feed<'_>,
     tokenizer: &Tokenizer,
     options: &BuildOptions,
     events: &mut Events<'_>,
-) -> Result<Work> {
-    let (plan, folder) = (work.header.plan.clone(), work.folder.clone());
-    let (mark, finished) =
-        (work.records.last().map(|last| last.mark).unwrap_or_default(), work.records.len());
-    let mut journal = Journal::start(work)?;
+) -> Result<StagedBuild> {
+    let (recipe, folder) = (staged.header.recipe.clone(), staged.folder.clone());
+    let (resume_point, finished) =
+        (staged.records.last().map(|last| last.resume_point).unwrap_or_default(), staged.records.len());
+    let mut journal = Journal::start(staged)?;
     let threads = options.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
     let (skip_bad, strip) = (options.skip_bad, options.strip);
 
@@ -62,13 +65,15 @@ pub(crate) fn run(
         }
         let (tasks, to_sync) = bounded(16);
         let syncer = spawn(scope, "tokenfeed-sync", || run_syncer(to_sync, &mut journal))?;
-        let sink = Sink::new(&plan, Path::new(&folder), mark, finished as u64, tasks);
-        let ((promises, promised), (receipt, receipts)) = (unbounded(), unbounded());
-        let (plan, reply) = (&plan, receipt);
-        let writer = spawn(scope, "tokenfeed-write", move || write(plan, sink, &promised, &reply, skip_bad))?;
+        let sink = Sink::new(&recipe, Path::new(&folder), resume_point, finished as u64, tasks);
+        let ((to_writer, pending), (receipt, receipts)) = (unbounded(), unbounded());
+        let (recipe, reply) = (&recipe, receipt);
+        let writer =
+            spawn(scope, "tokenfeed-write", move || write(recipe, sink, &pending, &reply, skip_bad))?;
 
         let window = threads * CHUNKS_PER_THREAD;
-        let read = Reading { jobs, promises, receipts, weights: VecDeque::new(), events }.run(feed, window);
+        let read = ReadingThread { jobs, to_writer, receipts, sizes_in_flight: VecDeque::new(), events }
+            .run(feed, window);
         queue.try_iter().for_each(drop);
         let (written, synced) = (join(writer), join(syncer));
         synced?;
@@ -89,26 +94,25 @@ fn spawn<'scope, T: Send + 'scope>(
     run: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, T>> {
     let thread = thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, run);
-    thread.map_err(|error| {
-        Error::option("--threads", format!("cannot start a thread ({error}); ask for fewer"))
-    })
+    thread
+        .map_err(|error| Error::option("threads", format!("cannot start a thread ({error}); ask for fewer")))
 }
 
 fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-struct Reading<'a, 'e> {
+struct ReadingThread<'a, 'e> {
     jobs: Sender<Job>,
     /// `None` says that the input ended well. Without it, the writer leaves its shard unfinished.
-    promises: Sender<Option<Promise>>,
+    to_writer: Sender<Option<PendingChunk>>,
     receipts: Receiver<Receipt>,
     /// The memory of each chunk in flight.
-    weights: VecDeque<usize>,
+    sizes_in_flight: VecDeque<usize>,
     events: &'a mut Events<'e>,
 }
 
-impl Reading<'_, '_> {
+impl ReadingThread<'_, '_> {
     fn run(mut self, feed: &mut Feed<'_>, window: usize) -> Result<()> {
         let mut progress =
             Progress { total_bytes: feed.total_bytes(), bytes: feed.bytes_before(), ..Progress::default() };
@@ -116,27 +120,27 @@ impl Reading<'_, '_> {
             let (label, chunk) = match feed.next() {
                 Ok(Some(next)) => next,
                 Ok(None) => {
-                    drop(self.promises.send(None));
+                    drop(self.to_writer.send(None));
                     break Ok(());
                 }
                 Err(error) => break Err(error),
             };
-            self.weights.push_back(chunk.weight());
-            let (reply, promise) = bounded(1);
+            self.sizes_in_flight.push_back(chunk.memory_size());
+            let (reply, result) = bounded(1);
             // Whether the other side is gone shows in the receipts.
-            drop((self.jobs.send((chunk, reply)), self.promises.send(Some((label, promise)))));
-            let is_ahead = |weights: &VecDeque<usize>| {
-                weights.len() >= window
-                    || weights.iter().sum::<usize>() > (window * CHUNK_BYTES * 2).max(32 << 20)
+            drop((self.jobs.send((chunk, reply)), self.to_writer.send(Some((label, result)))));
+            let is_ahead = |sizes_in_flight: &VecDeque<usize>| {
+                sizes_in_flight.len() >= window
+                    || sizes_in_flight.iter().sum::<usize>() > (window * CHUNK_BYTES * 2).max(32 << 20)
             };
-            while is_ahead(&self.weights) || !self.receipts.is_empty() {
+            while is_ahead(&self.sizes_in_flight) || !self.receipts.is_empty() {
                 if !self.wait(&mut progress)? {
                     return Ok(());
                 }
             }
         };
         // Also after an error, since an earlier line may be bad too, and what came before is kept.
-        while !self.weights.is_empty() && self.wait(&mut progress)? {}
+        while !self.sizes_in_flight.is_empty() && self.wait(&mut progress)? {}
         end
     }
 
@@ -144,7 +148,7 @@ impl Reading<'_, '_> {
     fn wait(&mut self, progress: &mut Progress) -> Result<bool> {
         match self.receipts.recv_timeout(TICK) {
             Ok(Receipt { bytes, counts, skipped }) => {
-                self.weights.pop_front();
+                self.sizes_in_flight.pop_front();
                 (progress.bytes, progress.tokens, progress.documents) =
                     (bytes, counts.tokens, counts.documents);
                 skipped.into_iter().try_for_each(|record| self.events.send(Event::Skipped(record)))?;
@@ -158,31 +162,31 @@ impl Reading<'_, '_> {
 
 /// Stores chunks until the input ends or the token limit is reached; `None` if neither came.
 fn write(
-    plan: &Plan,
+    recipe: &Recipe,
     sink: Sink<'_>,
-    promised: &Receiver<Option<Promise>>,
+    pending: &Receiver<Option<PendingChunk>>,
     receipts: &Sender<Receipt>,
     skip_bad: bool,
 ) -> Result<Option<Done>> {
-    let Mark { mut lines, shaping, position, .. } = sink.mark;
+    let ResumePoint { mut lines, shaper: shaper_state, position, .. } = sink.resume_point;
     let mut input = position.input;
-    let mut shaper = Shaper::new(plan, shaping, sink);
+    let mut shaper = Shaper::new(recipe, shaper_state, sink);
     while !shaper.is_full() {
-        let (label, promise) = match promised.recv() {
+        let (label, result) = match pending.recv() {
             Ok(Some(next)) => next,
             Ok(None) => break,
             Err(_) => return Ok(None),
         };
-        let Ok(batch) = promise.recv() else { return Ok(None) };
-        let batch = batch?;
+        let Ok(encoded) = result.recv() else { return Ok(None) };
+        let encoded = encoded?;
         if std::mem::replace(&mut input, label.position.input) != input {
             lines = 0;
         }
-        shaper.sink.mark =
-            Mark { position: label.position, lines, shaping: shaper.state, filling: shaper.sink.state };
+        shaper.sink.resume_point =
+            ResumePoint { position: label.position, lines, shaper: shaper.state, shard: shaper.sink.state };
         shaper.sink.input.clone_from(&label.origin.name);
         let mut skipped = Vec::new();
-        shaper.take(&batch, |number, problem| {
+        shaper.take(&encoded, |number, problem| {
             let record = label.origin.bad_record(lines + number, problem);
             if !skip_bad {
                 return Err(Error::BadRecord(record));
@@ -190,7 +194,7 @@ fn write(
             skipped.push(record);
             Ok(())
         })?;
-        lines += batch.lines;
+        lines += encoded.lines;
         // The caller may have stopped already.
         drop(receipts.send(Receipt { bytes: label.bytes, counts: shaper.state.counts, skipped }));
     }

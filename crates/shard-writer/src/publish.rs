@@ -1,37 +1,40 @@
-//! Makes finished work the folder's dataset.
+//! Moves the shards of finished builds into the output folder, and writes the manifest.
 //!
-//! The steps are first written down in the staging folder, and each may be repeated, so whoever
-//! comes after a kill can finish them. At every moment the folder loads as the earlier dataset or
-//! as the new one, or, if there was none, not at all.
+//! The list of steps is first written to the staging folder, and each step may be repeated, so the next run can
+//! finish them after a kill. At every moment the folder loads as the earlier dataset or as the new one. If there
+//! was no earlier one, it does not load until the new one is whole.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Component, Path};
+use std::path::Path;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use shard_reader::manifest::{FILE_NAME, Manifest, PUBLISHING, STAGING, ShardEntry};
+use shard_reader::internal::{MANIFEST, is_inside_folder};
+use shard_reader::manifest::{Manifest, PUBLISHING, STAGING, ShardEntry, ShardFormat};
 
-use crate::error::{Writing, list};
+use crate::error::{Error, Result, Writing, list};
 use crate::input::is_token_file;
-use crate::journal::{Header, Work, replace, sync_folder};
-use crate::plan::Plan;
-use crate::shape::Counts;
-use crate::{Error, Existing, Result, ShardFormat, Summary};
+use crate::options::{BuildOptions, Existing};
+use crate::recipe::Recipe;
+use crate::report::{Counts, Summary};
+use crate::spelling::Spelling;
+use crate::staging::{Header, StagedBuild, names_in, replace, sync_folder};
 
 const INDEX_FOLDER: &str = "index";
 /// The list of steps, once only the staging folder is left to clear.
 const PUBLISHED: &str = "published.tmp";
 
+/// The steps that publish a dataset. They are stored as JSON under these field names.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Publication {
     manifest: Manifest,
     /// Each new file's staged and final path, from the output folder.
     moves: Vec<(String, String)>,
-    /// Whether the files of an earlier dataset give way.
+    /// Whether it overwrites an earlier dataset.
     replaces: bool,
     /// Folders in the staging folder to clear.
     folders: Vec<String>,
-    /// What was built, by which the same command knows its own work again.
+    /// What was built. With `inputs`, it lets the same command see that its work is already done.
     pub header: Header,
     pub inputs: Option<u64>,
     pub is_join: bool,
@@ -42,29 +45,32 @@ pub(crate) struct Publication {
 /// Refuses a folder that this build may not write to. Returns the dataset to append to, if any.
 pub(crate) fn check_existing(
     out: &Path,
-    existing: Existing,
-    plan: Option<&Plan>,
+    options: &BuildOptions,
+    recipe: Option<&Recipe>,
 ) -> Result<Option<Manifest>> {
+    let BuildOptions { existing, spelling, .. } = *options;
     if out.exists() && !out.is_dir() {
-        return Err(Error::output(out, "it is a file; --out takes a folder"));
+        return Err(Error::output(out, format!("it is a file; {} takes a folder", spelling.name("out"))));
     }
     if existing == Existing::Overwrite {
         return Ok(None);
     }
-    if !out.join(FILE_NAME).exists() {
+    if !out.join(MANIFEST).exists() {
         let shards: Vec<_> = names_in(out)?.into_iter().filter(|name| is_token_file(name)).collect();
         let problem = format!(
-            "it holds shards ({}) but no {FILE_NAME}, which --append needs; build into another folder, or \
-             pass --overwrite to build here all the same",
-            list(&shards)
+            "it holds shards ({}) but no {MANIFEST}, which {} needs; build into another folder, or \
+             pass {} to build here all the same",
+            list(&shards),
+            spelling.set("existing", "append"),
+            spelling.set("existing", "overwrite")
         );
         return if shards.is_empty() { Ok(None) } else { Err(Error::output(out, problem)) };
     }
     if existing == Existing::Refuse {
         return Err(Error::Exists { out: out.to_owned() });
     }
-    let dataset = Manifest::load(&out.join(FILE_NAME))?;
-    match plan.map(|plan| plan.differences_from(&dataset)) {
+    let dataset = Manifest::load(&out.join(MANIFEST))?;
+    match recipe.map(|recipe| recipe.differences_from(&dataset, spelling)) {
         Some(differences) if !differences.is_empty() => {
             Err(Error::CannotAppend { out: out.to_owned(), differences })
         }
@@ -73,17 +79,17 @@ pub(crate) fn check_existing(
 }
 
 impl Publication {
-    /// Publishes finished `works` in order. The caller holds the staging folder's lock.
-    pub fn run(out: &Path, existing: Existing, works: &[Work], is_join: bool) -> Result<Self> {
-        let (header, done) = (&works[0].header, works.iter().filter_map(|work| work.done.as_ref()));
+    /// Publishes finished `builds` in order. The caller holds the staging folder's lock.
+    pub fn run(out: &Path, options: &BuildOptions, builds: &[StagedBuild], is_join: bool) -> Result<Self> {
+        let (header, done) = (&builds[0].header, builds.iter().filter_map(|staged| staged.done.as_ref()));
         let counts = done.clone().fold(Counts::default(), |sum, done| sum.plus(done.counts));
         if counts.tokens == 0 {
             return Err(Error::NoTokens { empty: counts.empty, bad: counts.bad });
         }
-        let earlier = check_existing(out, existing, Some(&header.plan))?;
+        let earlier = check_existing(out, options, Some(&header.recipe))?;
         let mut publication = Self {
-            replaces: earlier.is_none() && out.join(FILE_NAME).exists(),
-            manifest: earlier.unwrap_or_else(|| header.plan.manifest()),
+            replaces: earlier.is_none() && out.join(MANIFEST).exists(),
+            manifest: earlier.unwrap_or_else(|| header.recipe.manifest()),
             moves: Vec::new(),
             folders: Vec::new(),
             header: header.clone(),
@@ -94,9 +100,9 @@ impl Publication {
         };
         let numbers = publication.manifest.shards.iter().filter_map(|shard| shard_number(&shard.file));
         let first = numbers.max().map_or(0, |last| last + 1);
-        for work in works {
-            let folder = work.folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            for record in work.shards() {
+        for staged in builds {
+            let folder = staged.folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            for record in staged.shards() {
                 publication.add(record.entry.clone(), &folder, first);
             }
             publication.folders.push(folder);
@@ -109,7 +115,7 @@ impl Publication {
     }
 
     /// Finishes a publication that was interrupted, if there is one. The caller holds the lock.
-    pub fn recover(out: &Path) -> Result<Option<Self>> {
+    pub fn recover(out: &Path, spelling: Spelling) -> Result<Option<Self>> {
         let staging = out.join(STAGING);
         let Some(path) =
             [PUBLISHING, PUBLISHED].map(|name| staging.join(name)).into_iter().find(|path| path.exists())
@@ -120,7 +126,10 @@ impl Publication {
         let publication = read.and_then(Self::if_inside).map_err(|error| {
             Error::output(
                 &path,
-                format!("cannot read it ({error}); delete its folder and build with --overwrite"),
+                format!(
+                    "cannot read it ({error}); delete its folder and build with {}",
+                    spelling.set("existing", "overwrite")
+                ),
             )
         })?;
         if path.ends_with(PUBLISHING) { publication.carry_out(out) } else { publication.clear(out) }?;
@@ -129,16 +138,14 @@ impl Publication {
 
     /// Its steps move and delete files, so a damaged list must not reach outside the output folder.
     fn if_inside(self) -> io::Result<Self> {
-        let is_inside = |name: &&String| {
-            !name.is_empty() && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
-        };
         let names = || self.moves.iter().flat_map(|(from, to)| [from, to]).chain(&self.folders);
-        if let Some(name) = names().find(|name| !is_inside(name)) {
+        if let Some(name) = names().find(|name| !is_inside_folder(name)) {
             return Err(io::Error::other(format!("it names {name:?}, which is not inside the folder")));
         }
         Ok(self)
     }
 
+    /// Whether an earlier run was stopped while it published.
     pub fn is_pending(out: &Path) -> bool {
         [PUBLISHING, PUBLISHED].iter().any(|name| out.join(STAGING).join(name).exists())
     }
@@ -147,6 +154,7 @@ impl Publication {
         Summary::new(self.counts, self.shards, resumed_shards.min(self.shards), self.manifest.dtype)
     }
 
+    /// Gives a staged shard its final names, and adds it to the manifest. New shards count from `first`.
     fn add(&mut self, mut entry: ShardEntry, folder: &str, first: u64) {
         let stem = format!("shard-{:05}", first + self.shards);
         let extension = if self.manifest.shard_format == ShardFormat::Npy { "npy" } else { "bin" };
@@ -170,8 +178,9 @@ impl Publication {
     fn carry_out(&self, out: &Path) -> Result<()> {
         let (staging, index) = (out.join(STAGING), out.join(INDEX_FOLDER));
         if self.replaces {
-            // The old files' names are needed, so the dataset first becomes the staged files.
-            replace(&out.join(FILE_NAME), &staging, &self.staged_manifest().to_bytes())?;
+            // The new shards need the old ones' names. So the manifest first points at the staged files,
+            // which keeps the folder loadable while the old shards go.
+            replace(&out.join(MANIFEST), &staging, &self.staged_manifest().to_bytes())?;
             remove_shards(out, &self.moves)?;
         }
         if self.moves.iter().any(|(_, to)| to.starts_with(INDEX_FOLDER)) {
@@ -192,12 +201,13 @@ impl Publication {
             sync_folder(&index)?;
         }
         sync_folder(out)?;
-        replace(&out.join(FILE_NAME), &staging, &self.manifest.to_bytes())?;
+        replace(&out.join(MANIFEST), &staging, &self.manifest.to_bytes())?;
         fs::rename(staging.join(PUBLISHING), staging.join(PUBLISHED)).writing(&staging)?;
         sync_folder(&staging)?;
         self.clear(out)
     }
 
+    /// The new manifest, but naming the files where they lie in the staging folder.
     fn staged_manifest(&self) -> Manifest {
         let staged: HashMap<_, _> = self.moves.iter().map(|(from, to)| (to, from)).collect();
         let mut manifest = self.manifest.clone();
@@ -243,15 +253,6 @@ fn shard_number(name: &str) -> Option<u64> {
         .ok()
         .map(u64::from)
         .filter(|_| ["npy", "bin", "idx", "ends", "mask"].contains(&extension))
-}
-
-/// The names in a folder; none if it does not exist.
-pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>> {
-    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
-    match fs::read_dir(folder).and_then(|entries| entries.map(name).collect()) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        names => names.map_err(|error| Error::output(folder, format!("cannot list it: {error}"))),
-    }
 }
 
 fn missing_is_fine(result: io::Result<()>) -> io::Result<()> {

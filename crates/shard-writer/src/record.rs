@@ -1,8 +1,15 @@
-//! The units of work that pass from the reading thread to the workers and on to the writer.
+//! What the threads of a build pass to each other.
+//!
+//! The reading thread cuts the input into [`Chunk`]s, a worker turns each into [`Encoded`] tokens, and the writing
+//! thread stores those. A chunk holds many documents back to back, and its [`Entry`] list says where each ends.
 
 use std::sync::Arc;
 
+use shard_reader::Dtype;
+use shard_reader::internal::TokenizerId;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::spelling::Spelling;
 
 /// Input that a chunk gathers before it is sent: small enough to stay in a core's cache.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
@@ -10,6 +17,43 @@ pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 /// The most of one record that is held in memory: a JSON line, a CSV row, or text that gives no
 /// place to cut.
 pub(crate) const MAX_RECORD_BYTES: usize = 64 << 20;
+
+/// What the inputs hold. The default is text.
+#[derive(Default)]
+pub(crate) struct Content {
+    pub holds_ids: bool,
+    pub is_masked: bool,
+    /// Whether it is ids with no document boundaries.
+    pub is_flat: bool,
+    /// Whether it comes in shards whose boundaries the output keeps.
+    pub has_shards: bool,
+    pub dtype: Option<Dtype>,
+    pub row_len: Option<u64>,
+    pub tokenizer: Option<TokenizerId>,
+    pub eos_id: Option<u64>,
+    pub bos_id: Option<u64>,
+}
+
+impl Content {
+    pub fn of(kind: RecordKind) -> Self {
+        Self {
+            holds_ids: kind != RecordKind::Text,
+            is_masked: kind == RecordKind::MaskedIds,
+            ..Self::default()
+        }
+    }
+}
+
+/// What one record holds. All the records of a build are of one kind.
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+pub(crate) enum RecordKind {
+    #[strum(to_string = "text")]
+    Text,
+    #[strum(to_string = "ids")]
+    Ids,
+    #[strum(to_string = "ids with a mask")]
+    MaskedIds,
+}
 
 /// Input as it was read.
 pub(crate) enum Chunk {
@@ -19,7 +63,7 @@ pub(crate) enum Chunk {
         bytes: Vec<u8>,
         columns: Arc<JsonColumns>,
     },
-    Ids(Batch),
+    Ids(Encoded),
 }
 
 /// The keys to take from each JSON line.
@@ -29,6 +73,17 @@ pub(crate) struct JsonColumns {
     /// Whether there is `input_ids` beside the text.
     pub has_ids_too: bool,
     pub mask: Option<String>,
+    pub spelling: Spelling,
+}
+
+impl JsonColumns {
+    pub fn kind(&self) -> RecordKind {
+        match (self.holds_ids, &self.mask) {
+            (false, _) => RecordKind::Text,
+            (true, None) => RecordKind::Ids,
+            (true, Some(_)) => RecordKind::MaskedIds,
+        }
+    }
 }
 
 /// Documents, or pieces of long ones, back to back.
@@ -42,19 +97,22 @@ pub(crate) struct Texts {
     pub continues: bool,
 }
 
-/// Tokens, ready to be shaped.
+/// The tokens of a chunk, before special tokens and padding are added.
 #[derive(Default)]
-pub(crate) struct Batch {
+pub(crate) struct Encoded {
     pub tokens: Tokens,
     /// A flag a token, or empty.
     pub mask: Vec<u8>,
     pub entries: Vec<Entry>,
-    /// Lines that the entries' numbers count from the start of this batch, if they do.
+    /// For JSON Lines, how many lines the chunk had. The numbers of its bad records then count from the start
+    /// of the chunk, and the writing thread adds the lines before it. 0 for other input.
     pub lines: u64,
 }
 
 pub(crate) enum Tokens {
+    /// From a tokenizer.
     Narrow(Vec<u32>),
+    /// From an input of ids, which may hold padding.
     Wide(Vec<i64>),
 }
 
@@ -64,7 +122,7 @@ impl Default for Tokens {
     }
 }
 
-/// One step through a chunk. Lengths are in bytes of text, or in tokens.
+/// One item of a chunk. Lengths are in bytes of text, or in tokens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Entry {
     /// A document, or its last piece.
@@ -72,11 +130,9 @@ pub(crate) enum Entry {
     /// A piece after which the document goes on.
     Piece(usize),
     /// The source's shard ends here.
-    ShardEdge,
-    Bad {
-        number: u64,
-        problem: String,
-    },
+    ShardEnd,
+    /// A record that cannot be read, with its line or row number.
+    Bad { number: u64, problem: String },
 }
 
 impl Texts {
@@ -95,29 +151,30 @@ impl Texts {
 }
 
 impl Chunk {
-    /// Roughly the memory that it holds.
-    pub fn weight(&self) -> usize {
+    /// Roughly how many bytes it holds.
+    pub fn memory_size(&self) -> usize {
         match self {
             Self::Texts(texts) => texts.text.len(),
             Self::JsonLines { bytes, .. } => bytes.len(),
-            Self::Ids(batch) => match &batch.tokens {
+            Self::Ids(encoded) => match &encoded.tokens {
                 Tokens::Narrow(ids) => size_of_val(&ids[..]),
                 Tokens::Wide(ids) => size_of_val(&ids[..]),
             },
         }
     }
 
-    /// Folds the contents into `digest`, by which a continued build knows its input again.
+    /// Folds the contents into `digest`, by which a resumed build checks that its input is the same. The
+    /// journal stores the result, so this must never change.
     pub fn digest(&self, digest: u64) -> u64 {
         let (digest, entries) = match self {
             Self::Texts(texts) => (xxh3_64_with_seed(texts.text.as_bytes(), digest), &texts.entries),
             Self::JsonLines { bytes, .. } => return xxh3_64_with_seed(bytes, digest),
-            Self::Ids(batch) => {
-                let bytes = match &batch.tokens {
+            Self::Ids(encoded) => {
+                let bytes = match &encoded.tokens {
                     Tokens::Narrow(ids) => bytemuck::cast_slice(ids),
                     Tokens::Wide(ids) => bytemuck::cast_slice(ids),
                 };
-                (xxh3_64_with_seed(&batch.mask, xxh3_64_with_seed(bytes, digest)), &batch.entries)
+                (xxh3_64_with_seed(&encoded.mask, xxh3_64_with_seed(bytes, digest)), &encoded.entries)
             }
         };
         entries.iter().fold(digest, |digest, entry| match entry {

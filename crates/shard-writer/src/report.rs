@@ -1,10 +1,11 @@
 //! What a build tells its caller.
 
-use std::fmt;
+use std::ops::ControlFlow;
 
+use serde::{Deserialize, Serialize};
 use shard_reader::Dtype;
 
-use crate::shape::Counts;
+use crate::error::{BadRecord, Error, Result};
 
 /// Something to show while a build runs.
 #[derive(Clone, Debug)]
@@ -16,6 +17,20 @@ pub enum Event {
     Skipped(BadRecord),
     /// Something that the user should know, such as where a build went on from.
     Note(String),
+}
+
+/// The caller's event handler.
+pub(crate) struct Events<'a>(pub Box<dyn FnMut(Event) -> ControlFlow<()> + 'a>);
+
+impl Events<'_> {
+    /// Fails with [`Error::Interrupted`] if the handler asks to stop.
+    pub fn send(&mut self, event: Event) -> Result<()> {
+        if (self.0)(event).is_break() { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    pub fn note(&mut self, note: impl ToString) -> Result<()> {
+        self.send(Event::Note(note.to_string()))
+    }
 }
 
 /// How far a build is.
@@ -30,26 +45,6 @@ pub struct Progress {
     pub tokens: u64,
     /// Documents or rows stored.
     pub documents: u64,
-}
-
-/// A line or row that cannot be read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct BadRecord {
-    /// The file.
-    pub input: String,
-    /// What `number` counts: `line`, `row` or `document`.
-    pub unit: &'static str,
-    /// Which one it is, from 1.
-    pub number: u64,
-    /// What is wrong with it.
-    pub problem: String,
-}
-
-impl fmt::Display for BadRecord {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {} {}: {}", self.input, self.unit, self.number, self.problem)
-    }
 }
 
 /// What a build added, work from before an interruption included.
@@ -74,6 +69,30 @@ pub struct Summary {
     pub resumed_shards: u64,
     /// The stored type.
     pub dtype: Dtype,
+}
+
+/// The running totals behind a [`Summary`]. The journal stores them under these names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Counts {
+    pub tokens: u64,
+    pub documents: u64,
+    pub empty: u64,
+    pub bad: u64,
+    pub truncated_documents: u64,
+    pub truncated_tokens: u64,
+}
+
+impl Counts {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            tokens: self.tokens + other.tokens,
+            documents: self.documents + other.documents,
+            empty: self.empty + other.empty,
+            bad: self.bad + other.bad,
+            truncated_documents: self.truncated_documents + other.truncated_documents,
+            truncated_tokens: self.truncated_tokens + other.truncated_tokens,
+        }
+    }
 }
 
 impl Summary {

@@ -4,9 +4,11 @@ mod progress;
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use tokenfeed::build::{
-    BuildOptions, Builder, Existing, InputFormat, Part, ShardFormat, Split, Summary, Tokenizer,
+    self, BuildOptions, Builder, Existing, InputFormat, Part, ShardFormat, Spelling, Split, Summary,
+    Tokenizer,
 };
 use tokenfeed::{Dtype, Format, TokenRange};
 
@@ -41,10 +43,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     column: Option<String>,
     /// A document in plain text: file, line, or block (lines between blank lines)
-    #[arg(long, value_name = "UNIT", default_value = "file", help_heading = "Input")]
+    #[arg(long, value_name = "UNIT", default_value = "file", value_parser = parsed::<Split>, help_heading = "Input")]
     split: Split,
     /// text, jsonl, csv, parquet, arrow or tokens [default: by name and content]
-    #[arg(long, value_name = "FORMAT", help_heading = "Input")]
+    #[arg(long, value_name = "FORMAT", value_parser = parsed::<InputFormat>, help_heading = "Input")]
     input_format: Option<InputFormat>,
     /// Count and report bad lines, and go on without them
     #[arg(long, help_heading = "Input")]
@@ -91,7 +93,7 @@ pub struct Args {
     /// Tokens in a shard [default: 100_000_000, or the shards of token files]
     #[arg(long, value_name = "N", value_parser = count, help_heading = "Output")]
     shard_tokens: Option<u64>,
-    /// u8, u16, u32, i32 or i64 [default: the smallest that holds the vocabulary]
+    /// u8, i8, u16, i16, u32, i32, u64 or i64 [default: the smallest that holds the vocabulary]
     #[arg(long, value_name = "TYPE", help_heading = "Output")]
     out_dtype: Option<Dtype>,
     /// npy, megatron or llmc
@@ -99,7 +101,7 @@ pub struct Args {
     out_format: ShardFormat,
 
     /// Build only piece K of N, counted from 1; give every part the same command
-    #[arg(long, value_name = "K/N", help_heading = "On a cluster")]
+    #[arg(long, value_name = "K/N", value_parser = parsed::<Part>, help_heading = "On a cluster")]
     part: Option<Part>,
     /// Publish the parts in DIR as one dataset, if all are finished; other settings come from them
     #[arg(long, conflicts_with = "part", help_heading = "On a cluster")]
@@ -111,9 +113,27 @@ fn count(text: &str) -> Result<u64, String> {
     text.replace('_', "").parse().map_err(|_| "give a whole number, such as 100_000_000".into())
 }
 
+/// Has the library's messages name this command's flags.
+const FLAGS: Spelling = Spelling(|option, value| {
+    let flag = format!("--{}", option.replace('_', "-"));
+    match (option, value) {
+        ("inputs", _) => "INPUT".to_owned(),
+        ("existing", Some(choice)) => format!("--{choice}"),
+        ("eos_count", Some("0")) => "--no-eos".to_owned(),
+        (_, None | Some("true")) => flag,
+        (_, Some(value)) => format!("{flag} {value}"),
+    }
+});
+
+/// Parses a flag's value, with an error that names the flag as it is typed.
+fn parsed<T: FromStr<Err = build::Error>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: build::Error| error.message(FLAGS))
+}
+
 impl Args {
     fn options(&self) -> anyhow::Result<BuildOptions> {
         let mut options = BuildOptions::default();
+        options.spelling = FLAGS;
         options.existing = match (self.append, self.overwrite) {
             (true, _) => Existing::Append,
             (_, true) => Existing::Overwrite,
@@ -155,7 +175,7 @@ impl Args {
         });
         let summary = if self.join { builder.join() } else { builder.files(&self.inputs) };
         drop(reporter);
-        let summary = summary?;
+        let summary = summary.map_err(|error| anyhow::anyhow!(error.message(FLAGS)))?;
         if self.json { output::json(&as_json(&summary)) } else { Ok(say!("{}", as_text(&summary, self))?) }
     }
 }

@@ -3,7 +3,6 @@
 import logging
 import operator
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._errors import DataError, Error, SettingError
+from ._errors import DataError, SettingError
 from ._settings import Path, dtype_name
 
 _log = logging.getLogger("tokenfeed")
-
-# The library's messages name the command's flags.
-_FLAG = re.compile(
-    r"(?<![^\s(])--(tokenizer|eos-id|eos-count|no-eos|bos-id|skip-bad|token-limit|row-len|shard-tokens"
-    r"|out-dtype|out-format|append|overwrite|threads)(?![\w/-])"
-)
 
 
 @dataclass(frozen=True)
@@ -104,20 +97,9 @@ def build(
         "threads": _whole("threads", threads),
     }
     reader = _Reader(iter(documents), column, mask, skip_bad)
-    try:
-        fields = _native.build(iter(reader), out, options, progress or (lambda *_: None), _log.warning)
-    except Error as error:
-        error.args = (_FLAG.sub(_keyword, str(error)),)
-        raise
+    fields = _native.build(iter(reader), out, options, progress or (lambda *_: None), _log.warning)
     fields["bad_records"] += reader.skipped
     return BuildSummary(**fields)
-
-
-def _keyword(flag: re.Match[str]) -> str:
-    name = flag[1].replace("-", "_")
-    if name == "no_eos":
-        return "eos_count=0"
-    return f"{name}=True" if name in ("skip_bad", "append", "overwrite") else name
 
 
 def _whole(key: str, value: Any, bits: int = 64) -> int | None:

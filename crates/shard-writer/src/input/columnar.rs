@@ -14,9 +14,9 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::Reader;
 use super::stream::utf8;
-use crate::chunk::{CHUNK_BYTES, Chunk, Entry, Texts};
-use crate::error::list;
-use crate::{Error, InputFormat, Result};
+use crate::error::{Error, Result, list};
+use crate::options::{BuildOptions, InputFormat};
+use crate::record::{CHUNK_BYTES, Chunk, Entry, Texts};
 
 type Failure = Box<dyn std::error::Error>;
 /// The distinct texts of a batch, and which of them each row has.
@@ -41,15 +41,15 @@ pub(crate) struct ColumnReader {
 
 impl ColumnReader {
     /// Opens the column of text; `None` if the file holds ids instead.
-    pub fn open(path: &Path, format: InputFormat, column: Option<&str>) -> Result<Option<Self>> {
+    pub fn open(path: &Path, format: InputFormat, options: &BuildOptions) -> Result<Option<Self>> {
         let name = path.display().to_string();
-        let mut file = guarded(&name, || Ok(File::open(path)?))?;
-        let size = guarded(&name, || Ok(file.metadata()?.len()))?;
+        let mut file = catch_panic(&name, || Ok(File::open(path)?))?;
+        let size = catch_panic(&name, || Ok(file.metadata()?.len()))?;
         let has_ids_too;
         let (batches, column, rows): (Box<dyn RecordBatchReader>, _, _) = if format == InputFormat::Parquet {
             let builder =
-                guarded(&name, || Ok(ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?))?;
-            let Some(column) = text_column(&name, builder.schema(), column)? else { return Ok(None) };
+                catch_panic(&name, || Ok(ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?))?;
+            let Some(column) = text_column(&name, builder.schema(), options)? else { return Ok(None) };
             has_ids_too = builder.schema().index_of("input_ids").is_ok();
             let rows = builder.metadata().file_metadata().num_rows().max(1) as u64;
             let bytes =
@@ -58,12 +58,13 @@ impl ColumnReader {
             let row_bytes = (bytes.fold(0, u64::saturating_add) / rows).max(1);
             let batch_rows = (CHUNK_BYTES as u64 / row_bytes).clamp(1, 1024) as usize;
             let only = ProjectionMask::roots(builder.parquet_schema(), [column]);
-            let batches =
-                guarded(&name, || Ok(builder.with_projection(only).with_batch_size(batch_rows).build()?))?;
+            let batches = catch_panic(&name, || {
+                Ok(builder.with_projection(only).with_batch_size(batch_rows).build()?)
+            })?;
             (Box::new(batches), 0, Some(rows))
         } else {
-            let batches = guarded(&name, || open_arrow(&mut file))?;
-            let Some(column) = text_column(&name, &batches.schema(), column)? else { return Ok(None) };
+            let batches = catch_panic(&name, || open_arrow(&mut file))?;
+            let Some(column) = text_column(&name, &batches.schema(), options)? else { return Ok(None) };
             has_ids_too = batches.schema().index_of("input_ids").is_ok();
             (batches, column, None)
         };
@@ -84,7 +85,7 @@ impl ColumnReader {
     /// Moves to a batch with rows left; `false` at the end.
     fn fill(&mut self) -> Result<bool> {
         while self.current.as_ref().is_none_or(|(array, _)| self.next_row == array.len()) {
-            let Some(batch) = guarded(&self.name, || Ok(self.batches.next().transpose()?))? else {
+            let Some(batch) = catch_panic(&self.name, || Ok(self.batches.next().transpose()?))? else {
                 return Ok(false);
             };
             let array = batch.column(self.column).clone();
@@ -113,7 +114,7 @@ fn open_arrow(file: &mut File) -> Result<Box<dyn RecordBatchReader>, Failure> {
 }
 
 /// The Arrow crates panic on some damaged files, where they return errors for others.
-fn guarded<T>(name: &str, read: impl FnOnce() -> Result<T, Failure>) -> Result<T> {
+fn catch_panic<T>(name: &str, read: impl FnOnce() -> Result<T, Failure>) -> Result<T> {
     let result =
         catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err("its structure is broken".into()));
     result.map_err(|error| {
@@ -121,7 +122,8 @@ fn guarded<T>(name: &str, read: impl FnOnce() -> Result<T, Failure>) -> Result<T
     })
 }
 
-fn text_column(name: &str, schema: &Schema, column: Option<&str>) -> Result<Option<usize>> {
+/// The index of the column of text. `None` if the file holds ids instead.
+fn text_column(name: &str, schema: &Schema, options: &BuildOptions) -> Result<Option<usize>> {
     fn is_text(data: &DataType) -> bool {
         use DataType::{Binary, BinaryView, Dictionary, LargeBinary, LargeUtf8, Utf8, Utf8View};
         matches!(data, Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView)
@@ -133,6 +135,7 @@ fn text_column(name: &str, schema: &Schema, column: Option<&str>) -> Result<Opti
         }
         _ => false,
     };
+    let column = options.column.as_deref();
     let wanted = column.unwrap_or("text");
     let problem = match schema.column_with_name(wanted) {
         Some((index, field)) if is_text(field.data_type()) => return Ok(Some(index)),
@@ -146,7 +149,10 @@ fn text_column(name: &str, schema: &Schema, column: Option<&str>) -> Result<Opti
         None => format!("it has no column {wanted:?}"),
     };
     let names = list(schema.fields().iter().map(|field| format!("{:?}", field.name())));
-    Err(Error::input(name, format!("{problem}; pick one of {names} with --column")))
+    Err(Error::input(
+        name,
+        format!("{problem}; pick one of {names} with {}", options.spelling.name("column")),
+    ))
 }
 
 fn value(array: &dyn Array, row: usize) -> Result<&str, String> {

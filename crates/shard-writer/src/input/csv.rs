@@ -9,9 +9,10 @@ use csv_core::{ReadRecordResult, ReaderBuilder};
 
 use super::stream::{Stream, utf8};
 use super::{Reader, unreadable};
-use crate::chunk::{Chunk, Entry, MAX_RECORD_BYTES, Texts};
-use crate::error::list;
-use crate::{Error, Result};
+use crate::error::{Error, Result, list};
+use crate::options::BuildOptions;
+use crate::record::{Chunk, Entry, MAX_RECORD_BYTES, Texts};
+use crate::spelling::Spelling;
 
 const SEPARATORS: &[u8] = b",\t;|";
 const MAX_FIELDS: usize = 1 << 16;
@@ -145,8 +146,8 @@ impl Header {
 }
 
 impl CsvReader {
-    pub fn new(name: &str, mut stream: Stream, column: Option<&str>) -> Result<Self> {
-        let column = column.unwrap_or("text");
+    pub fn new(name: &str, mut stream: Stream, options: &BuildOptions) -> Result<Self> {
+        let column = options.column.as_deref().unwrap_or("text");
         let header = match Header::find(stream.head(), column) {
             Some(header) => header,
             None if stream.head().trim_ascii().is_empty() => Header {
@@ -157,7 +158,7 @@ impl CsvReader {
                 crlf: false,
                 is_spaced: false,
             },
-            None => return Err(Error::input(name, no_such_column(stream.head(), column))),
+            None => return Err(Error::input(name, no_such_column(stream.head(), column, options.spelling))),
         };
         let mut rows = Rows::new(header.separator);
         for _ in 0..=header.above {
@@ -193,7 +194,7 @@ fn is_list_of_ids(field: &str) -> bool {
     serde_json::from_str::<Vec<i64>>(field).is_ok_and(|ids| ids.len() > 1)
 }
 
-fn no_such_column(head: &[u8], column: &str) -> String {
+fn no_such_column(head: &[u8], column: &str, spelling: Spelling) -> String {
     let names = SEPARATORS.iter().rev().map(|&separator| {
         let mut rows = Rows::new(separator);
         let found = rows.advance(&mut &head[..]).unwrap_or(false);
@@ -201,7 +202,8 @@ fn no_such_column(head: &[u8], column: &str) -> String {
         rows.all().filter(|_| found).map(|name| format!("{:?}", shorten(name))).collect::<Vec<_>>()
     });
     let names = list(names.max_by_key(Vec::len).unwrap_or_default());
-    format!("line 1: it has no column {column:?}, only {names}; pick one with --column, or add a header line")
+    let option = spelling.name("column");
+    format!("line 1: it has no column {column:?}, only {names}; pick one with {option}, or add a header line")
 }
 
 impl Reader for CsvReader {

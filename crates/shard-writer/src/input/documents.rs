@@ -2,9 +2,9 @@
 
 use std::iter::Peekable;
 
-use super::{Content, Reader, mask_flags};
-use crate::chunk::{Batch, CHUNK_BYTES, Chunk, Entry, Texts, Tokens};
-use crate::{Error, Result};
+use super::{Reader, mask_flags};
+use crate::error::{Error, Result};
+use crate::record::{CHUNK_BYTES, Chunk, Content, Encoded, Entry, RecordKind, Texts, Tokens};
 
 /// One document. All those of a build are of the same kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,18 +48,18 @@ impl<T: Into<i64>> From<Vec<T>> for Document {
 }
 
 impl Document {
-    fn kind(&self) -> &'static str {
+    fn kind(&self) -> RecordKind {
         match self {
-            Self::Text(_) => "text",
-            Self::Ids(_) => "ids",
-            Self::Masked { .. } => "ids with a mask",
+            Self::Text(_) => RecordKind::Text,
+            Self::Ids(_) => RecordKind::Ids,
+            Self::Masked { .. } => RecordKind::MaskedIds,
         }
     }
 }
 
 pub(crate) struct DocumentReader<I: Iterator> {
     documents: Peekable<I>,
-    kind: &'static str,
+    kind: RecordKind,
     number: u64,
     bytes: u64,
 }
@@ -70,10 +70,7 @@ impl<I: Iterator<Item = Result<Document>>> DocumentReader<I> {
         let mut documents = documents.peekable();
         documents.next_if(Result::is_err).transpose()?;
         let Some(Ok(first)) = documents.peek() else { return Err(Error::NoTokens { empty: 0, bad: 0 }) };
-        let content = match first {
-            Document::Text(_) => Content::default(),
-            _ => Content::ids(matches!(first, Document::Masked { .. })),
-        };
+        let content = Content::of(first.kind());
         Ok((Self { kind: first.kind(), documents, number: 0, bytes: 0 }, content))
     }
 }
@@ -109,10 +106,10 @@ impl<I: Iterator<Item = Result<Document>>> Reader for DocumentReader<I> {
             });
         }
         self.bytes += (texts.text.len() + size_of_val(&tokens[..])) as u64;
-        if self.kind == "text" || texts.entries.is_empty() {
+        if self.kind == RecordKind::Text || texts.entries.is_empty() {
             return Ok(texts.into_chunk());
         }
-        Ok(Some(Chunk::Ids(Batch {
+        Ok(Some(Chunk::Ids(Encoded {
             tokens: Tokens::Wide(tokens),
             mask: flags,
             entries: texts.entries,

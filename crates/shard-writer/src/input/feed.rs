@@ -6,15 +6,16 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Reader;
-use crate::builder::Events;
-use crate::chunk::Chunk;
-use crate::{BadRecord, Error, Event, Progress, Result};
+use crate::error::{BadRecord, Error, Result};
+use crate::record::Chunk;
+use crate::report::{Event, Events, Progress};
+use crate::staging::Position;
 
-/// Input that is held while a stream is compared with an earlier run's, to start anew from.
+/// A stream cannot be read twice. So while it is compared with an earlier run's, up to this much is kept in
+/// memory, which lets the build start anew if it turns out to differ.
 const REWIND_BYTES: usize = 32 << 20;
 
 type Open<'a> = Box<dyn FnOnce() -> Result<(Box<dyn Reader + 'a>, Origin)> + 'a>;
@@ -32,6 +33,7 @@ pub(crate) struct Item<'a> {
 /// What messages say about an input.
 pub(crate) struct Origin {
     pub name: String,
+    /// What its records are called: "line", "row" or "document".
     unit: &'static str,
     /// The file and offset where reading starts, if not at the first line.
     start: Option<(PathBuf, u64)>,
@@ -66,16 +68,7 @@ impl Origin {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Position {
-    pub input: usize,
-    chunk: u64,
-    /// The identity of the input files up to this one.
-    files: u64,
-    /// A digest of the chunks up to this one: of this file, or of all inputs if one is a stream.
-    contents: u64,
-}
-
+/// Where a chunk came from.
 pub(crate) struct Label {
     pub position: Position,
     pub origin: Arc<Origin>,
@@ -83,17 +76,20 @@ pub(crate) struct Label {
     pub bytes: u64,
 }
 
+/// Reads the inputs one after the other.
 pub(crate) struct Feed<'a> {
     items: VecDeque<Item<'a>>,
     /// Each input's `Position::files`; empty if one is a stream.
     files: Vec<u64>,
     is_stream: bool,
     total_bytes: Option<u64>,
+    /// For a part, a digest of the inputs of all parts.
     listing: u64,
     current: Option<Current<'a>>,
     next: Position,
     /// The size of the inputs that are done.
     bytes: u64,
+    /// Chunks that `seek` has read and that are still to be given out.
     held: VecDeque<(Label, Chunk)>,
 }
 
@@ -137,7 +133,7 @@ impl<'a> Feed<'a> {
     }
 
     /// Whether the files up to `position` are still those that it was taken in.
-    pub fn knows(&self, position: &Position) -> bool {
+    pub fn has_same_files(&self, position: &Position) -> bool {
         if self.is_stream {
             position.files == 0
         } else {
@@ -153,7 +149,7 @@ impl<'a> Feed<'a> {
             self.next.input = position.input;
         }
         let mut passed = (self.next.input == 0).then(VecDeque::new);
-        let mut weight = 0;
+        let mut passed_bytes = 0;
         while let Some((label, chunk)) = self.next()? {
             if label.position == *position {
                 self.held.push_back((label, chunk));
@@ -163,8 +159,8 @@ impl<'a> Feed<'a> {
             let progress =
                 Progress { bytes: label.bytes, total_bytes: self.total_bytes, ..Progress::default() };
             events.send(Event::Progress(progress))?;
-            weight += chunk.weight();
-            passed = passed.filter(|_| weight <= REWIND_BYTES);
+            passed_bytes += chunk.memory_size();
+            passed = passed.filter(|_| passed_bytes <= REWIND_BYTES);
             if let Some(passed) = &mut passed {
                 passed.push_back((label, chunk));
             }
@@ -175,7 +171,7 @@ impl<'a> Feed<'a> {
         let problem = "the input differs from that of the unfinished build here; give the same input from its \
                        start to go on, or delete this folder to start anew";
         // No input at all is more likely a broken pipe than new data.
-        let ended = self.current.is_none() && weight == 0;
+        let ended = self.current.is_none() && passed_bytes == 0;
         self.held = passed.filter(|_| !ended).ok_or_else(|| Error::output(folder, problem))?;
         Ok(false)
     }

@@ -10,14 +10,15 @@ use super::jsonl::{self, JsonlReader};
 use super::listing::{InputFile, Listing};
 use super::stream::Stream;
 use super::text::TextReader;
-use super::{Content, Reader, tokens, unreadable};
-use crate::builder::Events;
-use crate::chunk::{Batch, Chunk, Entry, JsonColumns};
-use crate::error::list;
-use crate::{BuildOptions, Error, InputFormat, Part, Result, Tokenizer};
+use super::{Reader, tokens, unreadable};
+use crate::error::{Error, Result, list};
+use crate::options::{BuildOptions, InputFormat, Part};
+use crate::record::{Chunk, Content, Encoded, Entry, JsonColumns, RecordKind};
+use crate::report::Events;
+use crate::tokenizer::Tokenizer;
 
-/// A file that has been looked into.
-enum Opened {
+/// A file whose first bytes have shown what it holds.
+enum Inspected {
     Empty,
     /// For `shard_reader` to read.
     Tokens,
@@ -26,16 +27,17 @@ enum Opened {
     Table(Box<dyn Reader>, &'static str),
 }
 
-impl Opened {
-    /// Whether it holds ids, and whether they are masked.
-    fn kind(&self) -> (bool, bool) {
+impl Inspected {
+    fn kind(&self) -> RecordKind {
         match self {
-            Self::JsonLines(_, columns) => (columns.holds_ids, columns.mask.is_some()),
-            _ => (matches!(self, Self::Tokens), false),
+            Self::JsonLines(_, columns) => columns.kind(),
+            Self::Tokens => RecordKind::Ids,
+            _ => RecordKind::Text,
         }
     }
 }
 
+/// Lists `inputs`, finds out what they hold from the first that holds anything, and returns this part's share.
 pub(crate) fn open<'a>(
     inputs: &[PathBuf],
     out: &Path,
@@ -54,31 +56,33 @@ pub(crate) fn open<'a>(
         return tokens::open(inputs, cache, options);
     }
     // A stream can be opened only once, so what was opened here is kept for reading.
-    let mut looked_into = Vec::new();
+    let mut inspected = Vec::new();
     for file in &listing.files {
-        looked_into.push(look_into(file, options)?);
-        if !matches!(looked_into.last(), Some(Opened::Empty)) {
+        inspected.push(inspect(file, options)?);
+        if !matches!(inspected.last(), Some(Inspected::Empty)) {
             break;
         }
     }
-    let kind = match looked_into.last() {
-        Some(Opened::Tokens) => return tokens::open(inputs, cache, options),
-        Some(Opened::Text(stream)) if format.is_none() && is_numbers(stream.head()) => {
-            events.note(
-                "the input is read as text, but holds only numbers; if they are ids, pass --format text",
-            )?;
-            (false, false)
+    let kind = match inspected.last() {
+        Some(Inspected::Tokens) => return tokens::open(inputs, cache, options),
+        Some(Inspected::Text(stream)) if format.is_none() && is_numbers(stream.head()) => {
+            let as_ids = options.spelling.set("format", "text");
+            events.note(format!(
+                "the input is read as text, but holds only numbers; if they are ids, pass {as_ids}"
+            ))?;
+            RecordKind::Text
         }
-        first => first.map_or((false, false), Opened::kind),
+        first => first.map_or(RecordKind::Text, Inspected::kind),
     };
     check_source_options(options, kind)?;
-    let has_ids_too = match looked_into.last() {
-        Some(Opened::JsonLines(_, columns)) => columns.has_ids_too,
-        Some(Opened::Table(reader, _)) => reader.has_ids_too(),
+    let has_ids_too = match inspected.last() {
+        Some(Inspected::JsonLines(_, columns)) => columns.has_ids_too,
+        Some(Inspected::Table(reader, _)) => reader.has_ids_too(),
         _ => false,
     };
     if has_ids_too && options.column.is_none() {
-        events.note("tokenizing the column \"text\"; to store the ids beside it, pass --column input_ids")?;
+        let column = options.spelling.set("column", "input_ids");
+        events.note(format!("tokenizing the column \"text\"; to store the ids beside it, pass {column}"))?;
     }
     if !listing.clutter.is_empty() {
         let names = list(listing.clutter.iter().map(|path| path.display()));
@@ -87,12 +91,14 @@ pub(crate) fn open<'a>(
 
     let digest = if options.part.is_some() { listing.digest() } else { 0 };
     let total = listing.files.iter().filter_map(|file| file.size).sum();
-    let has_shards =
-        kind.0 && options.shard_tokens.is_none() && listing.files.iter().all(|file| file.size.is_some());
+    let has_shards = kind != RecordKind::Text
+        && options.shard_tokens.is_none()
+        && listing.files.iter().all(|file| file.size.is_some());
     let share = options.part.unwrap_or(Part::WHOLE).share(total);
-    let (mut items, mut looked_into, mut start) = (Vec::new(), looked_into.into_iter(), 0);
+    let (mut items, mut inspected, mut start) = (Vec::new(), inspected.into_iter(), 0);
     for file in listing.files {
-        let (opened, size) = (looked_into.next(), file.size.unwrap_or(0));
+        let (opened, size) = (inspected.next(), file.size.unwrap_or(0));
+        // `whole` and `share` count bytes over all the files. `mine` is what they have in common, in this file.
         let whole = start..start + size;
         start = whole.end;
         let mine =
@@ -107,27 +113,24 @@ pub(crate) fn open<'a>(
         let (identity, bytes) = (file.identity, file.size.map(|_| mine.end.saturating_sub(mine.start)));
         let tokenizer = tokenizer.clone();
         let open = move || {
-            let opened = opened.map_or_else(|| look_into(&file, options), Ok)?;
+            let opened = opened.map_or_else(|| inspect(&file, options), Ok)?;
             check_kind(&file, &opened, kind)?;
-            let stretch = (mine != (0..size) && !mine.is_empty()).then_some(mine);
-            let (reader, origin) = reader(&file, opened, stretch, has_middle, options, &tokenizer)?;
+            let byte_range = (mine != (0..size) && !mine.is_empty()).then_some(mine);
+            let (reader, origin) = reader(&file, opened, byte_range, has_middle, options, &tokenizer)?;
             Ok((if has_shards { Box::new(OneShard { reader, has_ended: false }) } else { reader }, origin))
         };
         items.push(Item { identity, bytes, open: Box::new(open) });
     }
-    Ok((
-        if kind.0 { Content { has_shards, ..Content::ids(kind.1) } } else { Content::default() },
-        Feed::new(items, digest),
-    ))
+    Ok((Content { has_shards, ..Content::of(kind) }, Feed::new(items, digest)))
 }
 
 /// Refuses settings that only token files have, rather than pass over them.
-fn check_source_options(options: &BuildOptions, (holds_ids, _): (bool, bool)) -> Result<()> {
+fn check_source_options(options: &BuildOptions, kind: RecordKind) -> Result<()> {
     let source = &options.source;
     let given = [
-        ("--range", source.range != Default::default()),
-        ("--exclude", !source.exclude.is_empty()),
-        ("--mask", !holds_ids && source.mask.iter().any(|mask| mask != "none")),
+        ("range", source.range != Default::default()),
+        ("exclude", !source.exclude.is_empty()),
+        ("mask", kind == RecordKind::Text && source.mask.iter().any(|mask| mask != "none")),
     ];
     match given.into_iter().find(|(_, is_given)| *is_given) {
         Some((option, _)) => Err(Error::option(option, "it applies to token files, which this input is not")),
@@ -135,58 +138,52 @@ fn check_source_options(options: &BuildOptions, (holds_ids, _): (bool, bool)) ->
     }
 }
 
-fn check_kind(file: &InputFile, opened: &Opened, kind: (bool, bool)) -> Result<()> {
-    let describe = |kind| match kind {
-        (false, _) => "text",
-        (true, false) => "ids",
-        (true, true) => "ids with a mask",
-    };
+fn check_kind(file: &InputFile, opened: &Inspected, kind: RecordKind) -> Result<()> {
     let found = match opened {
-        Opened::Tokens => "binary data or tokens",
-        Opened::Empty => return Ok(()),
+        Inspected::Tokens => "binary data or tokens".to_owned(),
+        Inspected::Empty => return Ok(()),
         _ if opened.kind() == kind => return Ok(()),
-        _ => describe(opened.kind()),
+        _ => opened.kind().to_string(),
     };
     let problem = format!(
-        "it holds {found}, but the first input holds {}; leave it out by naming the others with a glob",
-        describe(kind)
+        "it holds {found}, but the first input holds {kind}; leave it out by naming the others with a glob"
     );
     Err(Error::input(file.name(), problem))
 }
 
-/// Reads the `stretch` of a file that is this part's, or all of it.
+/// Reads the `byte_range` of a file that is this part's, or all of it.
 fn reader(
     file: &InputFile,
-    opened: Opened,
-    stretch: Option<Range<u64>>,
+    opened: Inspected,
+    byte_range: Option<Range<u64>>,
     has_middle: bool,
     options: &BuildOptions,
     tokenizer: &Tokenizer,
 ) -> Result<(Box<dyn Reader>, Origin)> {
     let name = file.name();
     let origin = Origin::new(&name, "line");
-    Ok(match (opened, stretch) {
-        (Opened::JsonLines(stream, columns), Some(stretch)) if stream.is_plain => {
+    Ok(match (opened, byte_range) {
+        (Inspected::JsonLines(stream, columns), Some(byte_range)) if stream.is_plain => {
             let (lines, start) =
-                Stream::lines_in(&file.path, stretch).map_err(|error| unreadable(&name, &error))?;
+                Stream::lines_in(&file.path, byte_range).map_err(|error| unreadable(&name, &error))?;
             (Box::new(JsonlReader::new(&name, lines, &columns)), origin.starting_at(&file.path, start))
         }
-        (Opened::JsonLines(stream, columns), _) if has_middle => {
+        (Inspected::JsonLines(stream, columns), _) if has_middle => {
             (Box::new(JsonlReader::new(&name, stream, &columns)), origin)
         }
-        (Opened::Text(stream), _) if has_middle => {
-            (Box::new(TextReader::new(&name, stream, options.split, tokenizer)), origin)
+        (Inspected::Text(stream), _) if has_middle => {
+            (Box::new(TextReader::new(&name, stream, options, tokenizer)), origin)
         }
-        (Opened::Table(reader, unit), _) if has_middle => (reader, Origin::new(&name, unit)),
+        (Inspected::Table(reader, unit), _) if has_middle => (reader, Origin::new(&name, unit)),
         _ => (Box::new(Nothing), origin),
     })
 }
 
-fn look_into(file: &InputFile, options: &BuildOptions) -> Result<Opened> {
+fn inspect(file: &InputFile, options: &BuildOptions) -> Result<Inspected> {
     let (name, named) = (file.name(), file.named_format());
     // Tokens may begin with any bytes, even gzip's.
     if options.input_format.is_none() && named == Some(InputFormat::Tokens) {
-        return Ok(Opened::Tokens);
+        return Ok(Inspected::Tokens);
     }
     let mut stream = Stream::open(&file.path).map_err(|error| unreadable(&name, &error))?;
     let head = stream.head();
@@ -211,27 +208,25 @@ fn look_into(file: &InputFile, options: &BuildOptions) -> Result<Opened> {
         None => InputFormat::Text,
     };
     match format {
-        InputFormat::Text => Ok(Opened::Text(stream)),
+        InputFormat::Text => Ok(Inspected::Text(stream)),
         InputFormat::Jsonl => Ok(match jsonl::columns(&name, &mut stream, options)? {
-            Some(columns) => Opened::JsonLines(stream, Arc::new(columns)),
-            None => Opened::Empty,
+            Some(columns) => Inspected::JsonLines(stream, Arc::new(columns)),
+            None => Inspected::Empty,
         }),
-        InputFormat::Csv => {
-            Ok(Opened::Table(Box::new(CsvReader::new(&name, stream, options.column.as_deref())?), "line"))
-        }
+        InputFormat::Csv => Ok(Inspected::Table(Box::new(CsvReader::new(&name, stream, options)?), "line")),
         _ if file.size.is_none() => Err(Error::input(
             name,
             "it holds binary data, which cannot be read from a pipe; save it to a file",
         )),
-        InputFormat::Tokens => Ok(Opened::Tokens),
+        InputFormat::Tokens => Ok(Inspected::Tokens),
         _ if !stream.is_plain && by_magic.is_some() => Err(Error::input(
             name,
             "Parquet and Arrow files cannot be read while compressed as a whole; unpack it",
         )),
         #[cfg(feature = "columnar")]
-        _ => Ok(match super::columnar::ColumnReader::open(&file.path, format, options.column.as_deref())? {
-            Some(reader) => Opened::Table(Box::new(reader), "row"),
-            None => Opened::Tokens,
+        _ => Ok(match super::columnar::ColumnReader::open(&file.path, format, options)? {
+            Some(reader) => Inspected::Table(Box::new(reader), "row"),
+            None => Inspected::Tokens,
         }),
         #[cfg(not(feature = "columnar"))]
         _ => Err(Error::input(
@@ -259,7 +254,7 @@ impl Reader for OneShard {
         }
         Ok(self.reader.next()?.or_else(|| {
             self.has_ended = true;
-            Some(Chunk::Ids(Batch { entries: vec![Entry::ShardEdge], ..Batch::default() }))
+            Some(Chunk::Ids(Encoded { entries: vec![Entry::ShardEnd], ..Encoded::default() }))
         }))
     }
 

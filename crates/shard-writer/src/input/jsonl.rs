@@ -13,9 +13,10 @@ use serde_json::{Map, Value};
 
 use super::stream::{BOM, Stream, utf8};
 use super::{Reader, mask_flags, unreadable};
-use crate::chunk::{Batch, CHUNK_BYTES, Chunk, Entry, JsonColumns, MAX_RECORD_BYTES};
-use crate::error::list;
-use crate::{BuildOptions, Error, Result};
+use crate::error::{Error, Result, list};
+use crate::options::BuildOptions;
+use crate::record::{CHUNK_BYTES, Chunk, Encoded, Entry, JsonColumns, MAX_RECORD_BYTES};
+use crate::spelling::Spelling;
 
 pub(crate) struct JsonlReader {
     name: String,
@@ -52,7 +53,7 @@ impl Reader for JsonlReader {
         if std::mem::take(&mut self.too_long) {
             let problem = format!("it is longer than the limit of {} MiB", MAX_RECORD_BYTES >> 20);
             let entries = vec![Entry::Bad { number: 1, problem }];
-            return Ok(Some(Chunk::Ids(Batch { entries, lines: 1, ..Batch::default() })));
+            return Ok(Some(Chunk::Ids(Encoded { entries, lines: 1, ..Encoded::default() })));
         }
         let bytes = self.read_lines().map_err(|error| unreadable(&self.name, &error))?;
         let columns = Arc::clone(&self.columns);
@@ -114,22 +115,35 @@ pub(crate) fn columns(
                 [first, ..] => (first != "none").then(|| first.clone()),
             };
             let has_ids_too = !holds_ids && object.contains_key("input_ids");
-            Some(JsonColumns { value: (*value).to_owned(), holds_ids, has_ids_too, mask })
+            Some(JsonColumns {
+                value: (*value).to_owned(),
+                holds_ids,
+                has_ids_too,
+                mask,
+                spelling: options.spelling,
+            })
         });
     }
     let is_empty = seen.trim_ascii().is_empty() && seen.len() < CHUNK_BYTES;
     stream.unread(seen);
     // With no good line in sight, the lines are reported one by one as they are read.
-    let fallback =
-        || JsonColumns { value: wanted[0].to_owned(), holds_ids: false, has_ids_too: false, mask: None };
+    let fallback = || JsonColumns {
+        value: wanted[0].to_owned(),
+        holds_ids: false,
+        has_ids_too: false,
+        mask: None,
+        spelling: options.spelling,
+    };
     Ok((!is_empty).then(|| found.unwrap_or_else(fallback)))
 }
 
 /// The string under `key`, or what is wrong with the line.
-pub(crate) fn text<'a>(line: &'a [u8], key: &str) -> Result<Cow<'a, str>, String> {
+pub(crate) fn text<'a>(line: &'a [u8], columns: &JsonColumns) -> Result<Cow<'a, str>, String> {
+    let key = &*columns.value;
     match pick::<Text<'a>>(utf8(line)?, [Some(key), None]) {
         Ok([Some(Text(text)), _]) => Ok(text),
-        _ => Err(diagnose(line, key, "text", Value::is_string).unwrap_or("it cannot be read".into())),
+        _ => Err(diagnose(line, key, columns.spelling, "text", Value::is_string)
+            .unwrap_or("it cannot be read".into())),
     }
 }
 
@@ -141,8 +155,10 @@ pub(crate) fn ids(line: &[u8], columns: &JsonColumns) -> Result<(Vec<i64>, Vec<u
         (Ok([Some(ids), Some(values)]), Some(key)) => mask_flags(&ids, &values, key).map(|mask| (ids, mask)),
         _ => {
             let is_ids = |value: &Value| value.as_array().is_some_and(|ids| ids.iter().all(Value::is_i64));
-            let problem =
-                keys.iter().flatten().find_map(|key| diagnose(line, key, "a list of integers", is_ids));
+            let problem = keys
+                .iter()
+                .flatten()
+                .find_map(|key| diagnose(line, key, columns.spelling, "a list of integers", is_ids));
             Err(problem.unwrap_or("it cannot be read".into()))
         }
     }
@@ -164,7 +180,13 @@ fn object(line: &[u8]) -> Result<Map<String, Value>, String> {
 }
 
 /// Parses a bad line again, slowly, to say what is wrong with it.
-fn diagnose(line: &[u8], key: &str, expected: &str, fits: fn(&Value) -> bool) -> Option<String> {
+fn diagnose(
+    line: &[u8],
+    key: &str,
+    spelling: Spelling,
+    expected: &str,
+    fits: fn(&Value) -> bool,
+) -> Option<String> {
     let object = match object(line) {
         Ok(object) => object,
         Err(problem) => return Some(problem),
@@ -172,7 +194,7 @@ fn diagnose(line: &[u8], key: &str, expected: &str, fits: fn(&Value) -> bool) ->
     match object.get(key) {
         None => {
             let keys = list(object.keys().map(|key| format!("{key:?}")));
-            Some(format!("it has no column {key:?}, only {keys} (--column picks another)"))
+            Some(format!("it has no column {key:?}, only {keys} ({} picks another)", spelling.name("column")))
         }
         Some(value) => (!fits(value)).then(|| format!("{key:?} is {}, not {expected}", kind(value))),
     }

@@ -4,12 +4,14 @@ use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use shard_reader::manifest::{self, extension, natural_order};
+use shard_reader::internal::{MANIFEST, extension_of, mixed_splits, natural_order};
+use shard_reader::manifest::STAGING;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::unreadable;
-use crate::publish::names_in;
-use crate::{Error, InputFormat, Result};
+use crate::error::{Error, Result};
+use crate::options::InputFormat;
+use crate::staging::names_in;
 
 /// How deep folders are followed, which also ends a loop of links.
 const MAX_DEPTH: usize = 32;
@@ -56,7 +58,7 @@ fn file_name(path: &Path) -> String {
 }
 
 fn named_format(name: &str) -> Option<InputFormat> {
-    match &*extension(name) {
+    match &*extension_of(name) {
         "txt" | "text" | "md" => Some(InputFormat::Text),
         "jsonl" | "ndjson" | "json" => Some(InputFormat::Jsonl),
         "csv" | "tsv" => Some(InputFormat::Csv),
@@ -90,7 +92,7 @@ fn is_clutter(name: &str) -> bool {
             "pyc",
             "db",
         ]
-        .contains(&&*extension(&name))
+        .contains(&&*extension_of(&name))
 }
 
 impl Listing {
@@ -99,7 +101,7 @@ impl Listing {
     pub fn new(inputs: &[PathBuf], out: &Path, format: Option<InputFormat>) -> Result<Self> {
         if inputs.is_empty() {
             return Err(Error::option(
-                "INPUT",
+                "inputs",
                 "none is given; name files, folders or globs, or - for stdin",
             ));
         }
@@ -158,14 +160,13 @@ impl Listing {
 
     fn folder(&mut self, folder: &Path, out: Option<&Path>, format: Option<InputFormat>) -> Result<()> {
         let names: Vec<_> = names_in(folder)?.into_iter().filter(|name| !name.starts_with('.')).collect();
-        let is_dataset = names.iter().any(|name| name == manifest::FILE_NAME || is_token_file(name));
+        let is_dataset = names.iter().any(|name| name == MANIFEST || is_token_file(name));
         if is_dataset && format.is_none() {
             self.has_tokens = true;
             return Ok(());
         }
         if names.iter().any(|name| name == "dataset_dict.json")
-            || manifest::mixed_splits(names.iter().map(String::as_str)).is_some()
-                && format != Some(InputFormat::Text)
+            || mixed_splits(&names).is_some() && format != Some(InputFormat::Text)
         {
             let problem = format!(
                 "it holds several splits, which must not be trained on together; name one, as in {}",
@@ -185,7 +186,7 @@ impl Listing {
         }
         let paths = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut paths: Vec<PathBuf> = paths.map_err(|error| unreadable(&folder.to_string_lossy(), &error))?;
-        paths.retain(|path| !file_name(path).starts_with('.') && file_name(path) != manifest::STAGING);
+        paths.retain(|path| !file_name(path).starts_with('.') && file_name(path) != STAGING);
         paths.sort_by(|a, b| natural_order(&file_name(a), &file_name(b)));
         for path in paths {
             if !path.is_dir() {

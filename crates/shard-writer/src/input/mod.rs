@@ -19,16 +19,14 @@ use std::io;
 
 pub use documents::Document;
 use documents::DocumentReader;
-pub(crate) use feed::{Feed, Label, Position};
+pub(crate) use feed::{Feed, Label};
 use feed::{Item, Origin};
 pub(crate) use files::open;
 pub(crate) use listing::is_token_file;
-use shard_reader::Dtype;
-use shard_reader::manifest::TokenizerEntry;
+use shard_reader::internal::PADDING;
 
-use crate::chunk::Chunk;
-use crate::shape::PAD;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::record::{Chunk, Content};
 
 /// One input. Its chunks depend on its contents alone, never on how a pipe delivers them.
 pub(crate) trait Reader {
@@ -41,28 +39,7 @@ pub(crate) trait Reader {
     }
 }
 
-/// What the inputs hold. The default is text.
-#[derive(Default)]
-pub(crate) struct Content {
-    pub holds_ids: bool,
-    pub is_masked: bool,
-    /// Whether it is ids with no document edges.
-    pub is_flat: bool,
-    /// Whether it has shard edges that the output keeps.
-    pub has_shards: bool,
-    pub dtype: Option<Dtype>,
-    pub row_len: Option<u64>,
-    pub tokenizer: Option<TokenizerEntry>,
-    pub eos_id: Option<u64>,
-    pub bos_id: Option<u64>,
-}
-
-impl Content {
-    fn ids(is_masked: bool) -> Self {
-        Self { holds_ids: true, is_masked, ..Self::default() }
-    }
-}
-
+/// The caller's own documents as the only input.
 pub(crate) fn from_documents<'a>(
     documents: impl Iterator<Item = Result<Document>> + 'a,
 ) -> Result<(Content, Feed<'a>)> {
@@ -71,6 +48,7 @@ pub(crate) fn from_documents<'a>(
     Ok((content, Feed::new(vec![Item { identity: None, bytes: None, open: Box::new(open) }], 0)))
 }
 
+/// The error for a failed read of the input `name`.
 fn unreadable(name: &str, error: &io::Error) -> Error {
     use io::ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof, Unsupported};
     match error.kind() {
@@ -91,9 +69,9 @@ fn mask_flags(ids: &[i64], values: &[i64], name: &str) -> Result<Vec<u8>, String
         return Ok(values.iter().map(|&value| value as u8).collect());
     }
     let is_wrong =
-        |(&value, &id): (&i64, &i64)| value != id && value != PAD && (name == "labels" || value != 1);
+        |(&value, &id): (&i64, &i64)| value != id && value != PADDING && (name == "labels" || value != 1);
     match values.iter().zip(ids).position(is_wrong) {
-        None => Ok(values.iter().map(|&value| u8::from(value != PAD)).collect()),
+        None => Ok(values.iter().map(|&value| u8::from(value != PADDING)).collect()),
         Some(at) => Err(format!(
             "{name:?} has {} at place {at}, where the id is {}; labels must be unshifted, each the id or -100 \
              (--mask none ignores them)",

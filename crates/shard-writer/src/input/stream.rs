@@ -7,6 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::error::Result;
+
 /// Bytes at the start that are looked at to tell the format.
 const HEAD_BYTES: u64 = 64 << 10;
 

@@ -7,13 +7,17 @@ use std::io::{self, BufRead};
 
 use super::stream::{Stream, utf8};
 use super::{Reader, unreadable};
-use crate::chunk::{CHUNK_BYTES, Chunk, Entry, MAX_RECORD_BYTES, Texts};
-use crate::{Error, Result, Split, Tokenizer};
+use crate::error::{Error, Result};
+use crate::options::{BuildOptions, Split};
+use crate::record::{CHUNK_BYTES, Chunk, Entry, MAX_RECORD_BYTES, Texts};
+use crate::spelling::Spelling;
+use crate::tokenizer::Tokenizer;
 
 pub(crate) struct TextReader {
     name: String,
     stream: Stream,
     split: Split,
+    spelling: Spelling,
     tokenizer: Tokenizer,
     texts: Texts,
     /// Where the unfinished document starts in `texts.text`.
@@ -26,20 +30,23 @@ pub(crate) struct TextReader {
     cut_from: usize,
     /// The part of a line being read.
     line: Vec<u8>,
+    /// The number of that line, from 1.
     number: u64,
+    /// Whether the last piece that was read ended inside a line.
     mid_line: bool,
 }
 
 impl TextReader {
-    pub fn new(name: &str, stream: Stream, split: Split, tokenizer: &Tokenizer) -> Self {
+    pub fn new(name: &str, stream: Stream, options: &BuildOptions, tokenizer: &Tokenizer) -> Self {
         Self {
             name: name.to_owned(),
             stream,
-            split,
+            split: options.split,
+            spelling: options.spelling,
             tokenizer: tokenizer.clone(),
             texts: Texts::default(),
             start: 0,
-            in_document: split == Split::File,
+            in_document: options.split == Split::File,
             repeated: 0,
             cut_from: CHUNK_BYTES,
             line: Vec::new(),
@@ -48,7 +55,7 @@ impl TextReader {
         }
     }
 
-    /// Reads a line into `self.line`, or a stretch of a long one that splits no character or CRLF.
+    /// Reads a line into `self.line`, or a piece of a long one that splits no character or CRLF.
     fn read_line(&mut self) -> io::Result<()> {
         self.line.clear();
         if self.stream.read_line(&mut self.line, CHUNK_BYTES)? == CHUNK_BYTES {
@@ -63,6 +70,7 @@ impl TextReader {
         Ok(())
     }
 
+    /// Adds `self.line` to the current document, and ends that document if `split` says so.
     fn take_line(&mut self) -> io::Result<()> {
         let starts = !self.mid_line;
         self.number += u64::from(starts);
@@ -128,9 +136,10 @@ impl TextReader {
             if document.len() >= MAX_RECORD_BYTES {
                 let problem = format!(
                     "line {}: {} MiB of one document give no word end at which to cut it; \
-                     is this text? If so, try --split line",
+                     is this text? If so, try {}",
                     self.number,
-                    MAX_RECORD_BYTES >> 20
+                    MAX_RECORD_BYTES >> 20,
+                    self.spelling.set("split", "line")
                 );
                 return Err(Error::input(&self.name, problem));
             }

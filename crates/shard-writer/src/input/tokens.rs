@@ -1,23 +1,23 @@
-//! Token files in any format that the loader reads, with their edges, rows and masks.
+//! Token files in any format that the loader reads, with their documents, rows and masks.
 
 use std::path::{Path, PathBuf};
 
-use shard_reader::manifest::TokenizerEntry;
-use shard_reader::{Format, Io, Scratch, Source, Store, StoreOptions, Words};
+use shard_reader::internal::{self, CachedArray, Documents, PADDING, Scratch, TokenAccess};
+use shard_reader::{Format, Io, Source, Store, StoreOptions};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::Reader;
 use super::feed::{Feed, Item, Origin};
-use super::{Content, Reader};
-use crate::chunk::{Batch, CHUNK_BYTES, Chunk, Entry, Tokens};
-use crate::plan::whole_documents;
-use crate::shape::PAD;
-use crate::{BuildOptions, Error, Part, Result};
+use crate::error::{Error, Result};
+use crate::options::{BuildOptions, Part};
+use crate::recipe::whole_documents;
+use crate::record::{CHUNK_BYTES, Chunk, Content, Encoded, Entry, Tokens};
 
 const CHUNK_TOKENS: u64 = (CHUNK_BYTES / size_of::<i64>()) as u64;
 
 /// Where documents end.
 enum Ends {
-    Listed(Words),
+    Listed(CachedArray),
     /// Rows of this length, counted from this token.
     Every(u64, u64),
     Nowhere,
@@ -30,16 +30,16 @@ struct TokenReader {
     /// The number of the next document to end.
     document: usize,
     /// Whether rows are to be fitted to another length, so that their padding goes.
-    unpads: bool,
+    removes_padding: bool,
     /// Whether the last document is unfinished.
     in_document: bool,
     /// Ends of the source's shards that are still to come, the next one last.
-    edges: Vec<u64>,
+    shard_ends_left: Vec<u64>,
     start: u64,
     at: u64,
     end: u64,
     /// Whether `end` is the end of all, and not only of this part.
-    closes: bool,
+    is_last_part: bool,
     is_done: bool,
 }
 
@@ -63,7 +63,11 @@ pub(super) fn open<'a>(
     let source = Source::open(&wanted, &Store::new(&store)?)?;
 
     let range = source.range();
-    let listed = if source.row_len().is_some() { None } else { source.document_ends()? };
+    let listed = if source.row_len().is_some() {
+        None
+    } else {
+        Documents::of(&source).map(Documents::ends).transpose()?
+    };
     let ends = match (listed, source.row_len(), options.row_len) {
         (Some(ends), ..) => Ends::Listed(ends),
         (_, Some(row_len), _) => Ends::Every(row_len, 0),
@@ -77,7 +81,7 @@ pub(super) fn open<'a>(
         has_shards: options.shard_tokens.is_none(),
         dtype: Some(source.dtype()).filter(|_| !matches!(source.format(), Format::Text | Format::Jsonl)),
         row_len: source.row_len(),
-        tokenizer: source.tokenizer().map(|id| TokenizerEntry { name: id.name, digest: id.digest }),
+        tokenizer: internal::tokenizer(&source).cloned(),
         eos_id: source.eos_id(),
         bos_id: source.bos_id(),
     };
@@ -88,52 +92,56 @@ pub(super) fn open<'a>(
         Ends::Every(row_len, first) => Some(first + (token - first).next_multiple_of(*row_len)),
         _ => None,
     };
-    let whole = |token| next_end(token).unwrap_or(token).min(source.token_count());
-    let range = if content.row_len.is_some() { whole(range.start)..whole(range.end) } else { range };
+    let next_document_end = |token| next_end(token).unwrap_or(token).min(source.token_count());
+    let range = if content.row_len.is_some() {
+        next_document_end(range.start)..next_document_end(range.end)
+    } else {
+        range
+    };
     let shard_ends = || source.shards().iter().map(|shard| shard.start() + shard.token_count());
-    let edge = |offset: u64| {
+    let part_boundary = |offset: u64| {
         let token = range.start + offset;
         let token = if offset == 0 { token } else { shard_ends().find(|&end| end >= token).unwrap_or(token) };
-        if offset > 0 && whole_documents(options, &content) { whole(token) } else { token }.min(range.end)
+        if offset > 0 && whole_documents(options, &content) { next_document_end(token) } else { token }
+            .min(range.end)
     };
     let share = options.part.unwrap_or(Part::WHOLE).share(range.end - range.start);
-    let (start, end) = (edge(share.start), edge(share.end));
+    let (start, end) = (part_boundary(share.start), part_boundary(share.end));
     // What lies exactly at a part's start, such as an empty document, is the earlier part's.
     let is_first = start == range.start && start < end;
     let is_mine = |token: u64| token > start || (token == 0 && is_first);
-    let mut edges: Vec<_> =
+    let mut shard_ends_left: Vec<_> =
         shard_ends().filter(|&token| content.has_shards && is_mine(token) && token <= end).collect();
-    edges.reverse();
+    shard_ends_left.reverse();
 
     let mut digest = Xxh3::new();
-    for print in source.fingerprint(range.clone())? {
-        digest.update(bytemuck::bytes_of(&[print.tokens, print.hash, print.mask_hash.unwrap_or(0)]));
+    for shard in internal::fingerprints(&source, range.clone())? {
+        digest.update(bytemuck::bytes_of(&[shard.tokens, shard.hash, shard.mask_hash.unwrap_or(0)]));
     }
     let listing = digest.digest();
     // The fingerprint reads few tokens, so a continued build also wants the files untouched.
-    for shard in 0..source.shards().len() {
-        let modified = std::fs::metadata(source.path(shard)).and_then(|metadata| metadata.modified());
+    for shard in source.shards() {
+        let modified = std::fs::metadata(shard.to_string()).and_then(|metadata| metadata.modified());
         digest.update(format!("{:?}", modified.ok()).as_bytes());
     }
     // The source's own paths, since a URL as it was given may hold a secret.
-    let name = if source.shards().len() == 1 {
-        source.path(0)
-    } else {
-        format!("{} or a later shard", source.path(0))
+    let name = match source.shards() {
+        [only] => only.to_string(),
+        shards => format!("{} or a later shard", shards[0]),
     };
     let bytes = (end - start) * source.dtype().size() as u64;
     let reader = TokenReader {
         document: if let Ends::Listed(ends) = &ends { ends.partition_point(|&end| !is_mine(end)) } else { 0 },
-        unpads: content.row_len.is_some()
+        removes_padding: content.row_len.is_some()
             && options.row_len.is_some_and(|row_len| Some(row_len) != content.row_len),
         in_document: false,
-        closes: end == range.end,
+        is_last_part: end == range.end,
         is_done: start == end,
         scratch: Scratch::default(),
         at: start,
         source,
         ends,
-        edges,
+        shard_ends_left,
         start,
         end,
     };
@@ -152,12 +160,12 @@ impl TokenReader {
         }
     }
 
-    /// The steps from `at` to `stop`: documents' ends first, then shards' at the same token.
+    /// The entries from `at` to `stop`. Where a document and a shard end at one token, the document comes first.
     fn entries(&mut self, stop: u64) -> Vec<Entry> {
         let mut entries = Vec::new();
         loop {
-            let edge = self.edges.last().copied().filter(|&edge| edge <= stop);
-            let until = edge.unwrap_or(stop);
+            let shard_end = self.shard_ends_left.last().copied().filter(|&shard_end| shard_end <= stop);
+            let until = shard_end.unwrap_or(stop);
             let len = |to: u64| (to - self.at) as usize;
             if let Some(end) = self.next_end().filter(|&end| end <= until) {
                 entries.push(Entry::Document(len(end)));
@@ -165,15 +173,15 @@ impl TokenReader {
             } else if self.at < until {
                 entries.push(Entry::Piece(len(until)));
                 (self.at, self.in_document) = (until, true);
-            } else if edge.is_none() {
+            } else if shard_end.is_none() {
                 return entries;
             } else {
                 // Where `range` ends inside a document, that ends too.
-                if until == self.end && self.closes && std::mem::take(&mut self.in_document) {
+                if until == self.end && self.is_last_part && std::mem::take(&mut self.in_document) {
                     entries.push(Entry::Document(0));
                 }
-                entries.push(Entry::ShardEdge);
-                self.edges.pop();
+                entries.push(Entry::ShardEnd);
+                self.shard_ends_left.pop();
             }
         }
     }
@@ -185,20 +193,20 @@ impl Reader for TokenReader {
             return Ok(None);
         }
         let (start, stop) = (self.at, self.end.min(self.at + CHUNK_TOKENS));
-        self.source.advise(stop..self.end.min(stop + 4 * CHUNK_TOKENS));
+        TokenAccess::of(&self.source).advise(stop..self.end.min(stop + 4 * CHUNK_TOKENS));
         let mut tokens = vec![0; (stop - start) as usize];
         let mut mask = vec![0; if self.source.has_mask() { tokens.len() } else { 0 }];
         self.source.read(start, &mut tokens)?;
-        self.source.read_mask(start, &mut mask, &mut self.scratch)?;
+        TokenAccess::of(&self.source).read_mask(start, &mut mask, &mut self.scratch)?;
         let mut entries = self.entries(stop);
         self.is_done = stop == self.end;
-        if self.is_done && self.closes && self.in_document {
+        if self.is_done && self.is_last_part && self.in_document {
             entries.push(Entry::Document(0));
         }
-        if self.unpads {
+        if self.removes_padding {
             unpad(&mut tokens, &mut mask, &mut entries);
         }
-        Ok(Some(Chunk::Ids(Batch { tokens: Tokens::Wide(tokens), mask, entries, lines: 0 })))
+        Ok(Some(Chunk::Ids(Encoded { tokens: Tokens::Wide(tokens), mask, entries, lines: 0 })))
     }
 
     fn bytes_read(&self) -> u64 {
@@ -213,10 +221,10 @@ fn unpad(tokens: &mut Vec<i64>, mask: &mut Vec<u8>, entries: &mut [Entry]) {
         if let Entry::Document(len) | Entry::Piece(len) = entry {
             let row;
             (row, rest) = rest.split_at(*len);
-            *len = row.iter().filter(|&&token| token != PAD).count();
+            *len = row.iter().filter(|&&token| token != PADDING).count();
         }
     }
     let mut flagged = tokens.iter();
-    mask.retain(|_| flagged.next() != Some(&PAD));
-    tokens.retain(|&token| token != PAD);
+    mask.retain(|_| flagged.next() != Some(&PADDING));
+    tokens.retain(|&token| token != PADDING);
 }

@@ -3,24 +3,23 @@
 use std::io::{self, Write};
 
 use shard_reader::Dtype;
-use shard_reader::manifest::llmc_header;
+use shard_reader::manifest::{ShardFormat, llmc_header};
 
-use crate::ShardFormat;
-use crate::plan::{Plan, range_of};
+use crate::recipe::Recipe;
 
 /// The longest Megatron sequence, whose length is an `i32`.
 const MAX_SEQUENCE: u64 = i32::MAX as u64;
 
 /// The bytes before `count` tokens.
-pub(super) fn header(plan: &Plan, count: u64) -> Vec<u8> {
-    let size = plan.shard_format.header_bytes() as usize;
+pub(super) fn header(recipe: &Recipe, count: u64) -> Vec<u8> {
+    let size = recipe.shard_format.header_bytes() as usize;
     let mut header = Vec::with_capacity(size);
-    match plan.shard_format {
+    match recipe.shard_format {
         ShardFormat::Npy => {
-            let order = if plan.dtype.size() == 1 { '|' } else { '<' };
-            let kind = if *range_of(plan.dtype).start() < 0 { 'i' } else { 'u' };
-            let shape = plan.row_len.map_or(format!("{count},"), |row| format!("{}, {row}", count / row));
-            let width = plan.dtype.size();
+            let order = if recipe.dtype.size() == 1 { '|' } else { '<' };
+            let kind = if *recipe.dtype.value_range().start() < 0 { 'i' } else { 'u' };
+            let shape = recipe.row_len.map_or(format!("{count},"), |row| format!("{}, {row}", count / row));
+            let width = recipe.dtype.size();
             let fields =
                 format!("{{'descr': '{order}{kind}{width}', 'fortran_order': False, 'shape': ({shape}), }}");
             header.extend(b"\x93NUMPY\x01\x00");
@@ -30,7 +29,7 @@ pub(super) fn header(plan: &Plan, count: u64) -> Vec<u8> {
             header.push(b'\n');
         }
         ShardFormat::Llmc => {
-            header.extend(llmc_header(plan.dtype, count).into_iter().flat_map(i32::to_le_bytes));
+            header.extend(llmc_header(recipe.dtype, count).into_iter().flat_map(i32::to_le_bytes));
             header.resize(size, 0);
         }
         _ => {}
@@ -80,11 +79,11 @@ pub(super) fn write_megatron_index<E: Iterator<Item = io::Result<u64>>>(
     out.write_all(&(documents + 1).to_le_bytes())?;
     each_sequence(&mut |_, length, _| out.write_all(&(length as u32).to_le_bytes()))?;
     each_sequence(&mut |start, _, _| out.write_all(&(start * dtype.size() as u64).to_le_bytes()))?;
-    let mut edge = 0u64;
-    out.write_all(&edge.to_le_bytes())?;
+    let mut boundary = 0u64;
+    out.write_all(&boundary.to_le_bytes())?;
     each_sequence(&mut |_, _, last| {
-        edge += 1;
-        if last { out.write_all(&edge.to_le_bytes()) } else { Ok(()) }
+        boundary += 1;
+        if last { out.write_all(&boundary.to_le_bytes()) } else { Ok(()) }
     })
 }
 

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use crossbeam_channel::Sender;
 use shard_reader::Dtype;
-use shard_reader::manifest::{self, FileEntry, Hash, IndexEntry, MaskEntry, ShardEntry};
+use shard_reader::internal::fingerprint_of_bytes;
+use shard_reader::manifest::{FileEntry, Hash, IndexEntry, MaskEntry, ShardEntry, ShardFormat};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Task, headers};
-use crate::error::Writing;
-use crate::plan::Plan;
-use crate::{Error, Result, ShardFormat};
+use crate::error::{Error, Result, Writing};
+use crate::recipe::Recipe;
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// Bytes after which writing to the disk is started, so that little is left to wait for at the end.
@@ -24,39 +24,40 @@ impl Token for u32 {}
 impl Token for i64 {}
 
 /// A token outside the output type.
-pub(super) struct Misfit(pub i64);
+pub(super) struct DoesNotFit(pub i64);
 
 pub(super) struct ShardFiles<'a> {
-    plan: &'a Plan,
-    tokens: Hashed,
-    ends: Option<Hashed>,
-    mask: Option<Hashed>,
+    recipe: &'a Recipe,
+    tokens: ChecksummedFile,
+    ends: Option<ChecksummedFile>,
+    mask: Option<ChecksummedFile>,
     documents: u64,
 }
 
 impl<'a> ShardFiles<'a> {
-    pub fn create(plan: &'a Plan, folder: &Path, number: u64, syncer: Sender<Task>) -> Result<Self> {
+    pub fn create(recipe: &'a Recipe, folder: &Path, number: u64, syncer: Sender<Task>) -> Result<Self> {
         // No staged name looks like a shard's, whatever glob a user tries.
-        let create =
-            |kind: &str, skip| Hashed::create(folder.join(format!("{number:05}.{kind}.tmp")), skip, &syncer);
+        let create = |kind: &str, skip| {
+            ChecksummedFile::create(folder.join(format!("{number:05}.{kind}.tmp")), skip, &syncer)
+        };
         Ok(Self {
-            plan,
-            tokens: create("tokens", plan.shard_format.header_bytes())?,
-            ends: plan.indexed.then(|| create("ends", 0)).transpose()?,
-            mask: plan.masked.then(|| create("mask", 0)).transpose()?,
+            recipe,
+            tokens: create("tokens", recipe.shard_format.header_bytes())?,
+            ends: recipe.indexed.then(|| create("ends", 0)).transpose()?,
+            mask: recipe.masked.then(|| create("mask", 0)).transpose()?,
             documents: 0,
         })
     }
 
-    pub fn push<T: Token>(&mut self, tokens: &[T], flags: &[u8]) -> Result<Result<(), Misfit>> {
-        if let Err(misfit) = narrow(tokens, self.plan.dtype, &mut self.tokens.buffer) {
-            return Ok(Err(misfit));
+    pub fn push<T: Token>(&mut self, tokens: &[T], flags: &[u8]) -> Result<Result<(), DoesNotFit>> {
+        if let Err(error) = narrow(tokens, self.recipe.dtype, &mut self.tokens.buffer) {
+            return Ok(Err(error));
         }
-        self.tokens.spill()?;
+        self.tokens.flush_if_full()?;
         if let Some(mask) = &mut self.mask {
             mask.buffer.extend_from_slice(flags);
             mask.buffer.extend(std::iter::repeat_n(1, tokens.len() - flags.len()));
-            mask.spill()?;
+            mask.flush_if_full()?;
         }
         Ok(Ok(()))
     }
@@ -65,21 +66,21 @@ impl<'a> ShardFiles<'a> {
         let Some(ends) = &mut self.ends else { return Ok(()) };
         self.documents += 1;
         ends.buffer.extend_from_slice(&end.to_le_bytes());
-        ends.spill()
+        ends.flush_if_full()
     }
 
     pub fn finish(mut self, count: u64) -> Result<ShardEntry> {
-        let (plan, documents) = (self.plan, self.documents);
+        let (recipe, documents) = (self.recipe, self.documents);
         for file in [Some(&mut self.tokens), self.ends.as_mut(), self.mask.as_mut()].into_iter().flatten() {
             file.flush().writing(&file.path)?;
         }
-        let header = headers::header(plan, count);
+        let header = headers::header(recipe, count);
         let tokens = &mut self.tokens;
         tokens.file.rewind().and_then(|()| tokens.file.write_all(&header)).writing(&tokens.path)?;
-        let fingerprint = tokens.fingerprint(header.len() as u64, Some(plan.dtype), count)?;
-        let is_megatron = plan.shard_format == ShardFormat::Megatron;
+        let fingerprint = tokens.fingerprint(header.len() as u64, Some(recipe.dtype), count)?;
+        let is_megatron = recipe.shard_format == ShardFormat::Megatron;
         let megatron_index = is_megatron.then(|| self.write_megatron_index(count)).transpose()?.map(Box::new);
-        let index = self.ends.map(Hashed::close).transpose()?;
+        let index = self.ends.map(ChecksummedFile::close).transpose()?;
         let mask = match self.mask {
             Some(mut mask) => Some((mask.fingerprint(0, None, count)?, mask.close()?)),
             None => None,
@@ -101,8 +102,8 @@ impl<'a> ShardFiles<'a> {
         let path = self.tokens.path.with_extension("idx.tmp");
         let ends = || -> io::Result<Box<dyn Iterator<Item = io::Result<u64>>>> {
             let Some(ends) = &self.ends else {
-                // Each row is a document, and tokens with no edges are one.
-                let step = self.plan.row_len.unwrap_or(count).max(1);
+                // Each row is a document, and tokens with no boundaries are one.
+                let step = self.recipe.row_len.unwrap_or(count).max(1);
                 return Ok(Box::new((1..=count / step).map(move |row| Ok(row * step))));
             };
             let mut reader = BufReader::new(File::open(&ends.path)?);
@@ -111,18 +112,22 @@ impl<'a> ShardFiles<'a> {
                 reader.read_exact(&mut end).map(|()| u64::from_le_bytes(end))
             })))
         };
-        let mut out = Hashed::create(path.clone(), 0, &self.tokens.syncer)?;
+        let mut out = ChecksummedFile::create(path.clone(), 0, &self.tokens.syncer)?;
         let written =
-            headers::write_megatron_index(&mut out, self.plan.dtype, ends).and_then(|()| out.flush());
+            headers::write_megatron_index(&mut out, self.recipe.dtype, ends).and_then(|()| out.flush());
         let bytes = written.and_then(|()| out.file.stream_position()).writing(&path)?;
         out.close().map(|(file, checksum)| FileEntry { file, bytes, checksum })
     }
 }
 
 /// Appends tokens as little-endian `dtype`.
-fn narrow<T: Token>(tokens: &[T], dtype: Dtype, out: &mut Vec<u8>) -> Result<(), Misfit> {
-    fn run<T: Token, const WIDTH: usize>(tokens: &[T], low: i64, out: &mut Vec<u8>) -> Result<(), Misfit> {
-        // Without a branch, so that both loops vectorise: the bits that a token has above the range.
+fn narrow<T: Token>(tokens: &[T], dtype: Dtype, out: &mut Vec<u8>) -> Result<(), DoesNotFit> {
+    fn run<T: Token, const WIDTH: usize>(
+        tokens: &[T],
+        low: i64,
+        out: &mut Vec<u8>,
+    ) -> Result<(), DoesNotFit> {
+        // Non-zero for a token outside the range of the type. It has no branch, so that the loop vectorises.
         let beyond = |token: i64| match WIDTH {
             8 => u64::from(token < low),
             _ => (token.wrapping_sub(low) as u64) >> (WIDTH * 8 % 64),
@@ -132,7 +137,7 @@ fn narrow<T: Token>(tokens: &[T], dtype: Dtype, out: &mut Vec<u8>) -> Result<(),
                 .iter()
                 .map(|&token| token.into())
                 .find(|&token| beyond(token) != 0)
-                .map_or(Ok(()), |token| Err(Misfit(token)));
+                .map_or(Ok(()), |token| Err(DoesNotFit(token)));
         }
         let start = out.len();
         out.resize(start + tokens.len() * WIDTH, 0);
@@ -141,7 +146,7 @@ fn narrow<T: Token>(tokens: &[T], dtype: Dtype, out: &mut Vec<u8>) -> Result<(),
         }
         Ok(())
     }
-    let low = *crate::plan::range_of(dtype).start();
+    let low = *dtype.value_range().start();
     match dtype.size() {
         1 => run::<T, 1>(tokens, low, out),
         2 => run::<T, 2>(tokens, low, out),
@@ -152,7 +157,7 @@ fn narrow<T: Token>(tokens: &[T], dtype: Dtype, out: &mut Vec<u8>) -> Result<(),
 
 /// A file whose data is checksummed as it is written. Dropped before `close`, it is deleted, which
 /// gives a full disk its space back.
-struct Hashed {
+struct ChecksummedFile {
     file: File,
     path: PathBuf,
     buffer: Vec<u8>,
@@ -162,7 +167,7 @@ struct Hashed {
     closed: bool,
 }
 
-impl Hashed {
+impl ChecksummedFile {
     fn create(path: PathBuf, skip: u64, syncer: &Sender<Task>) -> Result<Self> {
         let mut file =
             File::options().read(true).write(true).create(true).truncate(true).open(&path).writing(&path)?;
@@ -171,7 +176,8 @@ impl Hashed {
         Ok(Self { file, path, buffer: Vec::new(), hash: Xxh3::new(), unsynced: 0, syncer, closed: false })
     }
 
-    fn spill(&mut self) -> Result<()> {
+    /// Writes the buffer out once it is large.
+    fn flush_if_full(&mut self) -> Result<()> {
         if self.buffer.len() >= BUFFER_BYTES {
             self.flush().writing(&self.path)?;
             if self.unsynced >= SYNC_BYTES && self.syncer.is_empty() {
@@ -192,7 +198,7 @@ impl Hashed {
             self.file.seek(SeekFrom::Start(start + offset))?;
             self.file.read_exact(bytes)
         };
-        manifest::fingerprint(dtype, count, read).writing(&self.path)
+        fingerprint_of_bytes(dtype, count, read).map(Hash).writing(&self.path)
     }
 
     /// Returns the file's name and checksum.
@@ -204,7 +210,7 @@ impl Hashed {
     }
 }
 
-impl Write for Hashed {
+impl Write for ChecksummedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.buffer.len() >= BUFFER_BYTES {
             self.flush()?;
@@ -221,7 +227,7 @@ impl Write for Hashed {
     }
 }
 
-impl Drop for Hashed {
+impl Drop for ChecksummedFile {
     fn drop(&mut self) {
         if !self.closed {
             // A file that stays is harmless: the next run writes over it.

@@ -1,46 +1,54 @@
-//! Checks the options against what the input holds, and settles every default.
+//! The options of a build, checked against what the input holds and with every default filled in.
+
+mod compare;
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 use shard_reader::Dtype;
-use shard_reader::manifest::{self, Manifest, TokenizerEntry};
+use shard_reader::internal::TokenizerId;
+use shard_reader::manifest::{Manifest, ShardFormat};
 
-use crate::input::Content;
-use crate::{BuildOptions, Error, Result, ShardFormat, Split, Tokenizer};
+use crate::error::{Error, Result, list};
+use crate::options::BuildOptions;
+use crate::record::Content;
+use crate::tokenizer::Tokenizer;
 
 const DEFAULT_SHARD_TOKENS: u64 = 100_000_000;
 const MAX_EOS_COUNT: u32 = 1024;
 const MAX_ROW_LEN: u64 = 1 << 30;
 const MAX_THREADS: usize = 1024;
 
-/// What a build will write. Equal plans give equal bytes from equal input.
+/// What a build will write. Equal recipes give equal bytes from equal input.
+///
+/// The journal stores it under these field names.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Plan {
+pub(crate) struct Recipe {
     pub shard_format: ShardFormat,
-    #[serde(with = "manifest::dtype_name")]
     pub dtype: Dtype,
     pub row_len: Option<u64>,
-    pub tokenizer: Option<TokenizerEntry>,
+    pub tokenizer: Option<TokenizerId>,
     pub eos_id: Option<u64>,
     pub bos_id: Option<u64>,
+    /// Whether the ends of documents are stored.
     pub indexed: bool,
     pub masked: bool,
-    /// Tokens added around each document.
+    /// Tokens added before each document.
     pub before: Vec<u32>,
+    /// Tokens added after each document.
     pub after: Vec<u32>,
+    /// Whether documents of no tokens are stored, so that a converted source keeps its document numbers.
     pub keeps_empty: bool,
     /// Whether a shard may only end where a document or row does.
     pub whole_documents: bool,
     pub shard_tokens: u64,
     pub token_limit: u64,
-    /// The options that act before tokens are shaped, by their flags.
+    /// The options that act before tokens are shaped.
     reading: BTreeMap<String, String>,
 }
 
 /// Refuses what is wrong whatever the input is.
-pub(crate) fn check(options: &BuildOptions) -> Result<()> {
+pub(crate) fn check_options(options: &BuildOptions) -> Result<()> {
     let within = |option, value: Option<u64>, most: u64| match value {
         Some(0) => Err(Error::option(option, "it must be at least 1")),
         Some(value) if value > most => {
@@ -50,22 +58,25 @@ pub(crate) fn check(options: &BuildOptions) -> Result<()> {
     };
     // llm.c's header counts tokens in an `i32`.
     let largest_shard = if options.out_format == ShardFormat::Llmc { i32::MAX as u64 } else { u64::MAX };
-    within("--shard-tokens", options.shard_tokens, largest_shard)?;
-    within("--token-limit", options.token_limit, u64::MAX)?;
-    within("--row-len", options.row_len, MAX_ROW_LEN)?;
-    within("--threads", options.threads.map(|threads| threads as u64), MAX_THREADS as u64)?;
-    within("--eos-count", options.eos_count.filter(|&count| count > 0).map(u64::from), MAX_EOS_COUNT.into())?;
+    within("shard_tokens", options.shard_tokens, largest_shard)?;
+    within("token_limit", options.token_limit, u64::MAX)?;
+    within("row_len", options.row_len, MAX_ROW_LEN)?;
+    within("threads", options.threads.map(|threads| threads as u64), MAX_THREADS as u64)?;
+    within("eos_count", options.eos_count.filter(|&count| count > 0).map(u64::from), MAX_EOS_COUNT.into())?;
     if options.eos_id.is_some() && options.eos_count == Some(0) {
-        return Err(Error::option("--eos-id", "is set, but --eos-count is 0; remove one of them"));
+        let problem = format!("is set, but {} is 0; remove one of them", options.spelling.name("eos_count"));
+        return Err(Error::option("eos_id", problem));
     }
     if options.part.is_some() && options.token_limit.is_some() {
-        let problem = "parts do not know each other's tokens; drop --part, or limit the loader with `range`";
-        return Err(Error::option("--token-limit", problem));
+        let part = options.spelling.name("part");
+        let problem =
+            format!("parts do not know each other's tokens; drop {part}, or limit the loader with `range`");
+        return Err(Error::option("token_limit", problem));
     }
     Ok(())
 }
 
-impl Plan {
+impl Recipe {
     pub fn new(options: &BuildOptions, content: &Content, tokenizer: &Tokenizer) -> Result<Self> {
         let row_len = options.row_len.or(content.row_len);
         let indexed = row_len.is_none() && !content.is_flat;
@@ -79,14 +90,15 @@ impl Plan {
         {
             let problem =
                 format!("the input holds ids of {}, not of {}; leave the option out", own.name, given.name);
-            return Err(Error::option("--tokenizer", problem));
+            return Err(Error::option("tokenizer", problem));
         }
         if content.is_masked && options.out_format != ShardFormat::Npy {
             let problem = format!(
-                "the input has a loss mask, which {} files cannot hold; write npy, or drop it with --mask none",
-                options.out_format
+                "the input has a loss mask, which {} files cannot hold; write npy, or drop it with {}",
+                options.out_format,
+                options.spelling.set("mask", "none")
             );
-            return Err(Error::option("--out-format", problem));
+            return Err(Error::option("out_format", problem));
         }
         let bos_id = options.bos_id.map(u64::from).or(content.bos_id);
         let largest = (tokenizer.vocab_size() - 1).max(eos_id.max(bos_id).unwrap_or(0));
@@ -94,7 +106,7 @@ impl Plan {
         if let Some(limit) = options.token_limit.filter(|&limit| whole_rows(limit) == 0) {
             let row = row_len.unwrap_or_default();
             return Err(Error::option(
-                "--token-limit",
+                "token_limit",
                 format!("{limit} is less than one row of {row} tokens"),
             ));
         }
@@ -118,7 +130,7 @@ impl Plan {
             whole_documents: whole_documents(options, content),
             shard_tokens: whole_rows(options.shard_tokens.unwrap_or(default_shard)).max(row_len.unwrap_or(1)),
             token_limit: whole_rows(options.token_limit.unwrap_or(u64::MAX)),
-            reading: reading(options),
+            reading: compare::reading_options(options),
         })
     }
 
@@ -132,34 +144,11 @@ impl Plan {
         manifest
     }
 
-    /// What keeps this plan's shards from joining a dataset.
-    pub fn differences_from(&self, dataset: &Manifest) -> Vec<String> {
-        let masked = dataset.shards.iter().any(|shard| shard.mask.is_some());
-        differences(
-            describe(dataset, masked),
-            describe(&self.manifest(), self.masked),
-            "in the dataset",
-            "now",
-        )
-    }
-
-    /// What makes this plan's bytes differ from another's.
-    pub fn differences(&self, other: &Self, there: &str, here: &str) -> Vec<String> {
-        let all = |plan: &Self| {
-            let limit = |tokens: u64| shown(Some(tokens).filter(|&tokens| tokens < u64::MAX - MAX_ROW_LEN));
-            let mut settings = describe(&plan.manifest(), plan.masked);
-            settings.push(setting("--eos-count", plan.after.len().to_string()));
-            settings.push(setting("--shard-tokens", limit(plan.shard_tokens)));
-            settings.push(setting("--token-limit", limit(plan.token_limit)));
-            settings.extend(plan.reading.iter().map(|(name, value)| setting(name, value.clone())));
-            settings
-        };
-        differences(all(other), all(self), there, here)
-    }
-
+    /// The error for a token that `dtype` cannot hold.
     pub fn does_not_fit(&self, input: &str, token: i64) -> Error {
-        let wider =
-            [Dtype::U16, Dtype::I32, Dtype::U32].into_iter().find(|&dtype| range_of(dtype).contains(&token));
+        let wider = [Dtype::U16, Dtype::I32, Dtype::U32]
+            .into_iter()
+            .find(|&dtype| dtype.value_range().contains(&token));
         Error::DoesNotFit {
             input: input.to_owned(),
             token,
@@ -186,18 +175,23 @@ fn end_tokens(
         return Ok((content.eos_id, Vec::new()));
     }
     if content.holds_ids && count > 1 {
-        return Err(Error::option("--eos-count", "the input holds ids, which are stored as they are"));
+        return Err(Error::option("eos_count", "the input holds ids, which are stored as they are"));
     }
     if content.holds_ids {
         return Ok((id.map(u64::from).or(content.eos_id), Vec::new()));
     }
     let id = id.or(tokenizer.eos_id()).ok_or_else(|| Error::Tokenizer {
         name: tokenizer.name().to_owned(),
-        problem: "it names no end-of-text token; give one with --eos-id, or pass --no-eos".into(),
+        problem: format!(
+            "it names no end-of-text token; give one with {}, or pass {}",
+            options.spelling.name("eos_id"),
+            options.spelling.set("eos_count", "0")
+        ),
     })?;
     Ok((Some(id.into()), vec![id; count as usize]))
 }
 
+/// The type to store. `largest` is the largest id that the tokenizer or a special token can give.
 fn dtype(options: &BuildOptions, content: &Content, largest: u64) -> Result<Dtype> {
     use Dtype::{I8, I16, I32, I64, U8, U16, U32, U64};
     let format = options.out_format;
@@ -207,14 +201,14 @@ fn dtype(options: &BuildOptions, content: &Content, largest: u64) -> Result<Dtyp
         _ => &[U8, U16, U32, I32, I64, I8, I16, U64],
     };
     if format == ShardFormat::Llmc && options.row_len.or(content.row_len).is_some() {
-        return Err(Error::option("--out-format", "llmc files cannot hold rows; write npy"));
+        return Err(Error::option("out_format", "llmc files cannot hold rows; write npy"));
     }
-    let holds = |dtype: &Dtype| *range_of(*dtype).end() as u64 >= largest;
+    let holds = |dtype: &Dtype| *dtype.value_range().end() as u64 >= largest;
     let natural = match options.out_dtype {
         Some(dtype) if offered.contains(&dtype) => return Ok(dtype),
         Some(dtype) => {
-            let problem = format!("{format} files cannot hold {dtype}, only {}", crate::error::list(offered));
-            return Err(Error::option("--out-dtype", problem));
+            let problem = format!("{format} files cannot hold {dtype}, only {}", list(offered));
+            return Err(Error::option("out_dtype", problem));
         }
         None if options.row_len.is_some() => I32,
         None if content.holds_ids => content.dtype.unwrap_or(I32),
@@ -227,71 +221,4 @@ fn dtype(options: &BuildOptions, content: &Content, largest: u64) -> Result<Dtyp
         U32 => I32,
         _ => I64,
     })
-}
-
-/// The tokens that a type holds.
-pub(crate) fn range_of(dtype: Dtype) -> RangeInclusive<i64> {
-    let high = i64::MAX >> (64 - 8 * dtype.size());
-    match dtype {
-        Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => !high..=high,
-        _ => 0..=high.saturating_mul(2).saturating_add(1),
-    }
-}
-
-fn reading(options: &BuildOptions) -> BTreeMap<String, String> {
-    let split = match options.split {
-        Split::File => "file",
-        Split::Line => "line",
-        Split::Block => "block",
-    };
-    let source = &options.source;
-    let settings = [
-        ("--column", shown(options.column.as_ref())),
-        ("--split", split.to_owned()),
-        ("--strip", options.strip.to_string()),
-        ("--input-format", shown(options.input_format.map(|format| format!("{format:?}").to_lowercase()))),
-        ("--mask", format!("{:?}", source.mask)),
-        ("--range", source.range.to_string()),
-        ("--exclude", format!("{:?}", source.exclude)),
-        // Another version may cut chunks elsewhere, and could not go on from this one's journal.
-        ("tokenfeed's version", env!("CARGO_PKG_VERSION").to_owned()),
-    ];
-    settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
-}
-
-/// A setting's name, what is compared, and what is shown.
-type Setting = (String, String, String);
-
-fn setting(name: &str, value: String) -> Setting {
-    (name.to_owned(), value.clone(), value)
-}
-
-fn shown(value: Option<impl ToString>) -> String {
-    value.map_or("none".into(), |value| value.to_string())
-}
-
-fn describe(manifest: &Manifest, masked: bool) -> Vec<Setting> {
-    let tokenizer = manifest.tokenizer.as_ref();
-    let name = tokenizer.map(|entry| match entry.name == entry.digest {
-        true => entry.name.clone(),
-        false => format!("{} ({})", entry.name, entry.digest),
-    });
-    let kept = |kept: bool| if kept { "kept" } else { "none" }.to_owned();
-    vec![
-        ("the tokenizer".into(), shown(tokenizer.map(|entry| &entry.digest)), shown(name)),
-        setting("the type (--out-dtype)", manifest.dtype.to_string()),
-        setting("the row length (--row-len)", shown(manifest.row_len)),
-        setting("--out-format", manifest.shard_format.to_string()),
-        setting("--eos-id", shown(manifest.eos_id)),
-        setting("--bos-id", shown(manifest.bos_id)),
-        setting("the loss mask", kept(masked)),
-        setting("document structure", kept(manifest.documents.is_some() || manifest.row_len.is_some())),
-    ]
-}
-
-fn differences(old: Vec<Setting>, new: Vec<Setting>, there: &str, here: &str) -> Vec<String> {
-    let differing = old.into_iter().zip(new).filter(|(old, new)| old.1 != new.1);
-    differing
-        .map(|((name, _, old), (_, _, new))| format!("{name} is {old} {there} and {new} {here}"))
-        .collect()
 }

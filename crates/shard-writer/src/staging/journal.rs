@@ -1,9 +1,10 @@
-//! A build's own folder in the staging area, with the record of the shards that it has finished.
+//! The record of the shards that a build has finished.
 //!
-//! The journal has a checksum and a JSON object a line: the plan, a record for each shard once that
-//! is on the disk, and a last line when all are. It counts up to the first torn or damaged line.
+//! Each line of the journal is a checksum and a JSON object: first the [`Header`], then a [`FinishedShard`] for
+//! each shard once that is on the disk, and [`Done`] when all are. Only the lines before the first torn or damaged
+//! one count.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
@@ -12,45 +13,39 @@ use serde_json::Value;
 use shard_reader::manifest::ShardEntry;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::error::Writing;
-use crate::input::Position;
-use crate::output::Filling;
-use crate::plan::Plan;
-use crate::shape::{Counts, Shaping};
-use crate::{Error, Result};
+use super::{ResumePoint, replace, sync_folder};
+use crate::error::{Error, Result, Writing};
+use crate::recipe::Recipe;
+use crate::report::Counts;
 
 const FILE_NAME: &str = "journal.log";
-/// Past any build, and small enough that a count can be added to, or turned into bytes.
+/// No real build counts this high. Counts below it can be added up, or turned into bytes, without overflow.
 const MAX_COUNT: u64 = 1 << 50;
 
-/// The start of a chunk, with all that is needed to go on from there.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Mark {
-    pub position: Position,
-    /// Lines of this input before the chunk, where workers count them.
-    pub lines: u64,
-    pub shaping: Shaping,
-    pub filling: Filling,
-}
-
+/// A shard that is on the disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Record {
+pub(crate) struct FinishedShard {
     pub entry: ShardEntry,
-    /// The chunk in which the shard ended.
-    pub mark: Mark,
+    /// The start of the chunk in which the shard ended.
+    #[serde(rename = "mark")]
+    pub resume_point: ResumePoint,
 }
 
+/// What is being built.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Header {
-    pub plan: Plan,
+    #[serde(rename = "plan")]
+    pub recipe: Recipe,
     /// For a part, a digest of the names and sizes of all parts' inputs, which decide its share.
     pub listing: u64,
 }
 
+/// Says that the whole input is stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Done {
-    /// The shard that the input's end closed. With more input it would have gone on.
-    pub last: Option<Record>,
+    /// The shard that the end of the input closed. It is kept apart from the others because, if the input has
+    /// grown by the next run, it must be written again.
+    pub last: Option<FinishedShard>,
     pub counts: Counts,
     /// The identity of the input files; `None` for a stream.
     pub inputs: Option<u64>,
@@ -60,19 +55,20 @@ pub(crate) struct Done {
 #[serde(rename_all = "lowercase")]
 enum Line {
     Header(Header),
-    Shard(Record),
+    Shard(FinishedShard),
     Done(Done),
 }
 
-/// What a journal says, as far as its shards are really there.
-pub(crate) struct Work {
+/// A build's folder and what its journal says, as far as the shards are really there.
+pub(crate) struct StagedBuild {
     pub folder: PathBuf,
     pub header: Header,
-    pub records: Vec<Record>,
+    /// The finished shards, but for the one in `done`.
+    pub records: Vec<FinishedShard>,
     pub done: Option<Done>,
 }
 
-impl Work {
+impl StagedBuild {
     /// Reads the journal in `folder`, if there is one.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(FILE_NAME);
@@ -85,37 +81,37 @@ impl Work {
         let mut next =
             || Ok::<_, Error>(lines.next().transpose().map_err(unreadable)?.and_then(|line| parse(&line)));
         let Some(Line::Header(header)) = next()? else { return Ok(None) };
-        let mut work = Self { folder: folder.to_owned(), header, records: Vec::new(), done: None };
+        let mut staged = Self { folder: folder.to_owned(), header, records: Vec::new(), done: None };
         loop {
             match next()? {
-                Some(Line::Shard(record)) if work.holds(&record) => work.records.push(record),
+                Some(Line::Shard(record)) if staged.holds(&record) => staged.records.push(record),
                 Some(Line::Done(done))
-                    if are_counts(done.counts) && done.last.iter().all(|last| work.holds(last)) =>
+                    if are_counts(done.counts) && done.last.iter().all(|last| staged.holds(last)) =>
                 {
-                    work.done = Some(done)
+                    staged.done = Some(done)
                 }
-                _ => return Ok(Some(work)),
+                _ => return Ok(Some(staged)),
             }
         }
     }
 
     /// Its shards in order.
-    pub fn shards(&self) -> impl Iterator<Item = &Record> {
+    pub fn shards(&self) -> impl Iterator<Item = &FinishedShard> {
         self.records.iter().chain(self.done.iter().flat_map(|done| &done.last))
     }
 
-    /// Whether the record is possible under the plan, and its files are in the folder.
-    fn holds(&self, Record { entry, mark }: &Record) -> bool {
-        let plan = &self.header.plan;
+    /// Whether the record is possible under the recipe, and its files are in the folder.
+    fn holds(&self, FinishedShard { entry, resume_point }: &FinishedShard) -> bool {
+        let recipe = &self.header.recipe;
         let has = |(file, size): (&str, u64)| {
             !file.contains('/')
                 && fs::metadata(self.folder.join(file))
                     .is_ok_and(|found| found.is_file() && found.len() == size)
         };
-        are_counts((entry, mark.lines, mark.shaping, mark.filling))
-            && mark.shaping.counts.tokens <= plan.token_limit
-            && (entry.index.is_some(), entry.mask.is_some()) == (plan.indexed, plan.masked)
-            && entry.files(plan.shard_format, plan.dtype).all(has)
+        are_counts((entry, resume_point.lines, resume_point.shaper, resume_point.shard))
+            && resume_point.shaper.counts.tokens <= recipe.token_limit
+            && (entry.index.is_some(), entry.mask.is_some()) == (recipe.indexed, recipe.masked)
+            && entry.files(recipe.shard_format, recipe.dtype).all(has)
     }
 }
 
@@ -133,36 +129,36 @@ fn are_counts(fields: impl Serialize) -> bool {
 
 /// A journal that is being added to.
 pub(crate) struct Journal {
-    work: Work,
+    staged: StagedBuild,
     file: File,
 }
 
 impl Journal {
-    /// Starts from `work`, whatever the journal said before.
-    pub fn start(mut work: Work) -> Result<Self> {
-        work.done = None;
-        let mut text = line(&Line::Header(work.header.clone()));
-        text.extend(work.records.iter().flat_map(|record| line(&Line::Shard(record.clone()))));
-        let path = work.folder.join(FILE_NAME);
-        replace(&path, &work.folder, &text)?;
-        Ok(Self { work, file: File::options().append(true).open(&path).writing(&path)? })
+    /// Starts from `staged`, whatever the journal said before.
+    pub fn start(mut staged: StagedBuild) -> Result<Self> {
+        staged.done = None;
+        let mut text = line(&Line::Header(staged.header.clone()));
+        text.extend(staged.records.iter().flat_map(|record| line(&Line::Shard(record.clone()))));
+        let path = staged.folder.join(FILE_NAME);
+        replace(&path, &staged.folder, &text)?;
+        Ok(Self { staged, file: File::options().append(true).open(&path).writing(&path)? })
     }
 
-    /// Not synced: a record that a power cut takes only costs its shard's time.
-    pub fn add(&mut self, record: Record) -> Result<()> {
+    /// The line is not synced. If a power cut loses it, that shard is merely built again.
+    pub fn add(&mut self, record: FinishedShard) -> Result<()> {
         self.file
             .write_all(&line(&Line::Shard(record.clone())))
-            .writing(&self.work.folder.join(FILE_NAME))?;
-        self.work.records.push(record);
+            .writing(&self.staged.folder.join(FILE_NAME))?;
+        self.staged.records.push(record);
         Ok(())
     }
 
-    pub fn finish(mut self, done: Done) -> Result<Work> {
-        sync_folder(&self.work.folder)?;
+    pub fn finish(mut self, done: Done) -> Result<StagedBuild> {
+        sync_folder(&self.staged.folder)?;
         let written = self.file.write_all(&line(&Line::Done(done.clone())));
-        written.and_then(|()| self.file.sync_data()).writing(&self.work.folder.join(FILE_NAME))?;
-        self.work.done = Some(done);
-        Ok(self.work)
+        written.and_then(|()| self.file.sync_data()).writing(&self.staged.folder.join(FILE_NAME))?;
+        self.staged.done = Some(done);
+        Ok(self.staged)
     }
 }
 
@@ -176,51 +172,4 @@ fn parse(line: &[u8]) -> Option<Line> {
     serde_json::from_str(json)
         .ok()
         .filter(|_| u64::from_str_radix(checksum, 16) == Ok(xxh3_64(json.as_bytes())))
-}
-
-/// Gives `path` its new contents all at once, by way of a file in `scratch`.
-pub(crate) fn replace(path: &Path, scratch: &Path, bytes: &[u8]) -> Result<()> {
-    let temporary = scratch.join("next.tmp");
-    let mut file = File::create(&temporary).writing(path)?;
-    file.write_all(bytes).and_then(|()| file.sync_data()).writing(path)?;
-    fs::rename(&temporary, path).writing(path)?;
-    sync_folder(path.parent().unwrap_or(scratch))
-}
-
-/// Makes a folder's names last, where the system can.
-pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
-    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => Ok(()),
-        result => result.writing(folder),
-    }
-}
-
-/// Keeps other builds out of a folder until it is dropped or its process dies.
-pub(crate) struct Lock {
-    _file: File,
-    folder: PathBuf,
-}
-
-impl Lock {
-    pub fn take(folder: &Path) -> Result<Self> {
-        let path = folder.join("build.lock");
-        fs::create_dir_all(folder)
-            .map_err(|error| Error::output(folder, format!("cannot create it: {error}")))?;
-        let file = File::options().create(true).append(true).open(&path).writing(&path)?;
-        // Some cluster file systems have no locks, and their schedulers run a task once.
-        let is_held = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-        // A build that ended just now has deleted the file that was opened.
-        if is_held || !path.exists() {
-            return Err(Error::output(folder, "another build is running here; wait for it, or stop it"));
-        }
-        Ok(Self { _file: file, folder: folder.to_owned() })
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(self.folder.join("next.tmp"));
-        let _ = fs::remove_file(self.folder.join("build.lock"));
-    }
 }

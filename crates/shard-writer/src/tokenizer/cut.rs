@@ -6,7 +6,8 @@
 //! ids are dropped, so whatever a tokenizer does at the start of a text (such as SentencePiece's
 //! leading space) happens to ids that are not kept.
 
-use crate::{Result, Tokenizer};
+use super::Tokenizer;
+use crate::error::Result;
 
 /// Bytes on each side of a cut that are encoded to check it.
 const CONTEXT: usize = 512;

@@ -15,6 +15,8 @@ use tk_encode::pipeline::{
 };
 use tk_encode::utils::byte_level::BYTES_CHAR_LOOKUP;
 
+use crate::error::Result;
+
 pub(super) struct Engine {
     parts: PipelineTokenizer,
     pre_tokenizer: PipelinePreTokenizer,
@@ -47,11 +49,11 @@ impl Engine {
         }
         let adds_prefix_space = take_prefix_space(&mut config["pre_tokenizer"]);
         avoid_inexact_grammars(&mut config["pre_tokenizer"]);
-        guarded(|| tk_convert::canonicalize_value(&mut config))?;
+        catch_panic(|| tk_convert::canonicalize_value(&mut config))?;
         let spells_bytes = take_partial_alphabet(&mut config["model"]);
-        let parts = guarded(|| tk_serialize::from_json(&config.to_string()))?;
+        let parts = catch_panic(|| tk_serialize::from_json(&config.to_string()))?;
         // Cloning is what compiles the patterns.
-        let pre_tokenizer = guarded(|| Ok::<_, String>(parts.get_pre_tokenizer().clone()))?;
+        let pre_tokenizer = catch_panic(|| Ok::<_, String>(parts.get_pre_tokenizer().clone()))?;
         Ok(Self { parts, pre_tokenizer, adds_prefix_space, spells_bytes, idle: Mutex::default() })
     }
 
@@ -60,7 +62,7 @@ impl Engine {
     }
 
     pub fn decode(&self, ids: &[u32]) -> Result<String, String> {
-        guarded(|| self.parts.decode(ids, false))
+        catch_panic(|| self.parts.decode(ids, false))
     }
 
     /// Added tokens are matched twice: in the text as it is, and in what lies between, normalized.
@@ -122,7 +124,7 @@ impl Session<'_> {
             Scratch { model: engine.parts.get_model().init_scratch(), splitting, words, spelt, tokens }
         });
         scratch.tokens.clear();
-        guarded(|| engine.encode(text, scratch))?;
+        catch_panic(|| engine.encode(text, scratch))?;
         Ok(PipelineToken::cast_slice(&scratch.tokens))
     }
 }
@@ -136,7 +138,7 @@ impl Drop for Session<'_> {
 }
 
 /// The library trusts its tables, so a file that is valid JSON but makes no sense can panic it.
-fn guarded<T, E: ToString>(run: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+fn catch_panic<T, E: ToString>(run: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
     match catch_unwind(AssertUnwindSafe(run)) {
         Ok(result) => result.map_err(|error| error.to_string()),
         Err(_) => Err("the tokenizer engine failed; is the file damaged?".into()),

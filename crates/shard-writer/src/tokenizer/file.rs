@@ -4,11 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use shard_reader::manifest::TokenizerEntry;
+use shard_reader::internal::TokenizerId;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Loaded;
 use super::engine::Engine;
+use crate::error::Result;
 
 /// The largest tokenizer file that is read. Those of 250,000 tokens are about 35 MB.
 pub(super) const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -36,7 +37,7 @@ pub(super) fn load(spec: &str) -> Result<Loaded, String> {
         .or_else(|| id_of(&config, config["role_to_token"]["eos_token"].as_str()?))
         .or_else(|| USUAL_EOS.iter().find_map(|token| id_of(&config, token)));
     let engine = Engine::new(config)?;
-    let identity = TokenizerEntry { name: spec.to_owned(), digest };
+    let identity = TokenizerId { name: spec.to_owned(), digest };
     Ok(Loaded { identity, vocab_size, eos_id, engine: Some(engine) })
 }
 

@@ -7,15 +7,19 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs, io, thread};
+use std::{env, fs, io};
 
+use backon::{BlockingRetryable, ExponentialBuilder};
+use shard_reader::internal::user_cache_home;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::file::MAX_FILE_BYTES;
+use crate::error::Result;
 
 const TOKENIZER: &str = "tokenizer.json";
 const SETTINGS: &str = "tokenizer_config.json";
-const ATTEMPTS: u32 = 4;
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(3);
 const MAX_REDIRECTS: usize = 5;
 
 /// Where the hub and its cache are, by the variables that Hugging Face's own clients read.
@@ -40,10 +44,8 @@ impl Hub {
     pub fn from_env() -> Self {
         let var = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let path = |name| var(name).map(PathBuf::from);
-        let home = path("HF_HOME").unwrap_or_else(|| {
-            let user = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
-            path("XDG_CACHE_HOME").unwrap_or_else(user).join("huggingface")
-        });
+        let default_home = || user_cache_home().unwrap_or_else(env::temp_dir).join("huggingface");
+        let home = path("HF_HOME").unwrap_or_else(default_home);
         let saved_token = || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
         Self {
             endpoint: var("HF_ENDPOINT")
@@ -57,7 +59,7 @@ impl Hub {
         }
     }
 
-    /// The file at `url`, or `None` if there is none. Faults that may pass are tried again.
+    /// The file at `url`, or `None` if there is none. A busy server or a broken connection is tried again.
     fn get(&self, url: &str) -> Result<Option<Download>, String> {
         #[allow(deprecated, reason = "the provider that replaces ring takes minutes to compile")]
         let tls = TlsConfig::builder()
@@ -70,31 +72,18 @@ impl Hub {
             .timeout_connect(Some(Duration::from_secs(15)))
             .timeout_global(Some(Duration::from_secs(300)));
         let agent = config.build().new_agent();
-        let mut attempt = 1;
-        loop {
-            let error = match self.follow(&agent, url) {
-                Ok(download) => return Ok(Some(download)),
-                Err(error) => error,
-            };
-            match error {
-                ureq::Error::StatusCode(404) => return Ok(None),
-                ureq::Error::StatusCode(code @ (401 | 403)) => {
-                    return Err(format!(
-                        "it is no file here, and the hub answered {code}; check the name, and for a \
-                         private or gated model set HF_TOKEN to a token that has access"
-                    ));
-                }
-                ureq::Error::StatusCode(429 | 500..) | ureq::Error::Io(_) if attempt < ATTEMPTS => {
-                    thread::sleep(Duration::from_millis(125 << attempt));
-                    attempt += 1;
-                }
-                _ => {
-                    return Err(format!(
-                        "it is no file here, and downloading it failed ({error}); check the network \
-                         and HF_ENDPOINT, or give the path of a tokenizer.json"
-                    ));
-                }
-            }
+        let may_pass = |error: &_| matches!(error, ureq::Error::StatusCode(429 | 500..) | ureq::Error::Io(_));
+        match (|| self.follow(&agent, url)).retry(RETRIES).sleep(std::thread::sleep).when(may_pass).call() {
+            Ok(download) => Ok(Some(download)),
+            Err(ureq::Error::StatusCode(404)) => Ok(None),
+            Err(ureq::Error::StatusCode(code @ (401 | 403))) => Err(format!(
+                "it is not a local file, and the hub answered {code}; check the name, and for a private or gated \
+                 model set HF_TOKEN to a token that has access"
+            )),
+            Err(error) => Err(format!(
+                "it is not a local file, and downloading it failed ({error}); check the network and HF_ENDPOINT, \
+                 or give the path of a tokenizer.json"
+            )),
         }
     }
 
@@ -155,13 +144,13 @@ impl<'a> Model<'a> {
         if !in_cache("snapshots", &commit, TOKENIZER).exists() {
             if hub.offline {
                 return Err(format!(
-                    "it is no file here and is not in {}, and HF_HUB_OFFLINE forbids a download; unset that, \
+                    "it is not a local file and is not in {}, and HF_HUB_OFFLINE forbids a download; unset that, \
                      or give the path of a tokenizer.json",
                     hub.cache.display()
                 ));
             }
             let missing =
-                "it is no file here, and the hub has no such model with a tokenizer.json; check the name";
+                "it is not a local file, and the hub has no such model with a tokenizer.json; check the name";
             let tokenizer = hub.get(&url(TOKENIZER))?.ok_or(missing)?;
             if serde_json::from_slice::<serde::de::IgnoredAny>(&tokenizer.bytes).is_err() {
                 return Err("the hub's answer is not JSON; is a proxy or a login page in the way?".into());
@@ -210,6 +199,7 @@ fn store(path: &Path, bytes: &[u8]) -> io::Result<()> {
 mod tests {
     use std::io::{BufRead, BufReader};
     use std::net::TcpListener;
+    use std::thread;
 
     use super::*;
 

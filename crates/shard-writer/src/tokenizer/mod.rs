@@ -11,9 +11,9 @@ mod hub;
 use std::fmt;
 use std::sync::Arc;
 
-use shard_reader::manifest::TokenizerEntry;
+use shard_reader::internal::TokenizerId;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The `bytes` tokenizer's end of text.
 const BYTES_EOS: u32 = 256;
@@ -23,7 +23,7 @@ const BYTES_EOS: u32 = 256;
 pub struct Tokenizer(Arc<Loaded>);
 
 struct Loaded {
-    identity: TokenizerEntry,
+    identity: TokenizerId,
     vocab_size: u64,
     eos_id: Option<u32>,
     /// `None` for bytes.
@@ -34,7 +34,7 @@ struct Loaded {
 impl Tokenizer {
     /// Each byte of UTF-8 is its own id, and 256 ends a text.
     pub fn bytes() -> Self {
-        let identity = TokenizerEntry { name: "bytes".into(), digest: "bytes".into() };
+        let identity = TokenizerId { name: "bytes".into(), digest: "bytes".into() };
         Self(Arc::new(Loaded {
             identity,
             vocab_size: u64::from(BYTES_EOS) + 1,
@@ -106,7 +106,7 @@ impl Tokenizer {
         Ok(texts.collect::<Vec<_>>().join("<|endoftext|>"))
     }
 
-    pub(crate) fn identity(&self) -> &TokenizerEntry {
+    pub(crate) fn identity(&self) -> &TokenizerId {
         &self.0.identity
     }
 

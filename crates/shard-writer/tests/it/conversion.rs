@@ -88,5 +88,5 @@ fn token_files_can_be_resharded_cut_into_documents_or_fitted_to_rows() {
     assert_eq!(convert("rows", "rows kept", |_| ()).unwrap(), place.read("rows"));
     let wider = convert("rows", "wider", |o| o.row_len = Some(3)).unwrap();
     assert_eq!(wider.tokens, [1, 2, -100, 3, 4, -100, 5, -100, -100]);
-    assert_names(convert("in", "more", |o| (o.eos_id, o.eos_count) = (Some(9), Some(2))), &["--eos-count"]);
+    assert_names(convert("in", "more", |o| (o.eos_id, o.eos_count) = (Some(9), Some(2))), &["eos_count"]);
 }

@@ -15,7 +15,7 @@ fn a_dataset_is_never_overwritten_unasked() {
     let place = Place::new();
     build(&place, &["old"], Existing::Refuse).unwrap();
     let before = place.files("out");
-    assert_names(build(&place, &["new"], Existing::Refuse), &["--append", "--overwrite"]);
+    assert_names(build(&place, &["new"], Existing::Refuse), &["Existing::Append", "Existing::Overwrite"]);
     assert_names(build(&place, &[""], Existing::Overwrite), &["no tokens"]);
     assert_eq!(place.files("out"), before);
 }
@@ -74,7 +74,7 @@ fn another_tools_shards_are_not_built_over_unasked() {
     let place = Place::new();
     place.write("out/shard-00000.npy", "theirs");
     for existing in [Existing::Refuse, Existing::Append] {
-        assert_names(build(&place, &["a"], existing), &["shard-00000.npy", "--overwrite"]);
+        assert_names(build(&place, &["a"], existing), &["shard-00000.npy", "Existing::Overwrite"]);
     }
 }
 

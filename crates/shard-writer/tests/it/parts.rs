@@ -65,7 +65,7 @@ fn joining_is_refused_until_every_part_is_finished_with_the_same_command() {
 
     part(&place, "in.jsonl", &options(|options| options.bos_id = Some(1)), 2, 4).unwrap();
     part(&place, "other.jsonl", &plain, 4, 4).unwrap();
-    assert_names(join(&place, Existing::Refuse), &["--bos-id is none in part 1 and 1 in part 2"]);
+    assert_names(join(&place, Existing::Refuse), &["bos_id is none in part 1 and 1 in part 2"]);
     part(&place, "in.jsonl", &options(|options| options.existing = Existing::Overwrite), 2, 4).unwrap();
     assert_names(join(&place, Existing::Refuse), &["part 4 was given other input"]);
     part(&place, "in.jsonl", &plain, 4, 4).unwrap();
@@ -88,6 +88,6 @@ fn a_part_gives_a_bad_lines_number_in_the_whole_file() {
 #[test]
 fn parts_count_from_one() {
     for wrong in ["0/4", "5/4", "4", "1/0", "a/b"] {
-        assert_names(wrong.parse::<Part>(), &["--part", "K/N"]);
+        assert_names(wrong.parse::<Part>(), &["part", "K/N"]);
     }
 }

@@ -92,7 +92,7 @@ fn unfinished_work_is_not_lost_to_a_command_with_other_settings() {
     other.strip = true;
     assert_names(
         place.build("in.jsonl", "out", &other),
-        &["--strip is false there and true now", "--overwrite"],
+        &["strip is false there and true now", "Existing::Overwrite"],
     );
     other.existing = Existing::Overwrite;
     assert_eq!(place.build("in.jsonl", "out", &other).unwrap().resumed_shards, 0);

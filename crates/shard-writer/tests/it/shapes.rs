@@ -119,7 +119,7 @@ fn each_type_holds_exactly_its_range_and_an_error_gives_the_token_past_it() {
         let (place, options) = (Place::new(), options(|options| options.out_dtype = Some(dtype)));
         for token in [low.checked_sub(1), high.checked_add(1)].into_iter().flatten() {
             let result = Builder::new(place.at("out"), &options).documents([vec![1, token]]);
-            assert_names(result, &[&format!("token {token} "), &dtype.to_string(), "--out-dtype"]);
+            assert_names(result, &[&format!("token {token} "), &dtype.to_string(), "out_dtype"]);
             assert!(!place.at("out").exists());
         }
         let low = if low < 0 { -100 } else { 0 };
@@ -153,15 +153,15 @@ fn options_that_cannot_work_are_refused_by_name_and_leave_nothing() {
         assert_names(Builder::new(place.at("out"), &options(change)).documents(["text"]), &[word]);
         assert!(!place.at("out").exists());
     };
-    refuses(&|o| o.row_len = Some(0), "--row-len");
-    refuses(&|o| o.row_len = Some(u64::MAX), "--row-len");
-    refuses(&|o| o.shard_tokens = Some(0), "--shard-tokens");
-    refuses(&|o| o.threads = Some(1 << 20), "--threads");
-    refuses(&|o| o.eos_count = Some(u32::MAX), "--eos-count");
-    refuses(&|o| (o.eos_id, o.eos_count) = (Some(1), Some(0)), "--eos-id");
-    refuses(&|o| (o.row_len, o.token_limit) = (Some(8), Some(7)), "--token-limit");
-    refuses(&|o| (o.row_len, o.out_format) = (Some(8), ShardFormat::Llmc), "--out-format");
-    refuses(&|o| (o.out_dtype, o.out_format) = (Some(Dtype::U32), ShardFormat::Megatron), "--out-dtype");
+    refuses(&|o| o.row_len = Some(0), "row_len");
+    refuses(&|o| o.row_len = Some(u64::MAX), "row_len");
+    refuses(&|o| o.shard_tokens = Some(0), "shard_tokens");
+    refuses(&|o| o.threads = Some(1 << 20), "threads");
+    refuses(&|o| o.eos_count = Some(u32::MAX), "eos_count");
+    refuses(&|o| (o.eos_id, o.eos_count) = (Some(1), Some(0)), "eos_id");
+    refuses(&|o| (o.row_len, o.token_limit) = (Some(8), Some(7)), "token_limit");
+    refuses(&|o| (o.row_len, o.out_format) = (Some(8), ShardFormat::Llmc), "out_format");
+    refuses(&|o| (o.out_dtype, o.out_format) = (Some(Dtype::U32), ShardFormat::Megatron), "out_dtype");
     refuses(&|o| (o.row_len, o.out_dtype) = (Some(8), Some(Dtype::U16)), "-100");
     let mixed = [Document::from("text"), vec![1].into()];
     assert_names(Builder::new(place.at("out"), &options(|_| ())).documents(mixed), &["document 2", "ids"]);

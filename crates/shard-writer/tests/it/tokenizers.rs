@@ -116,7 +116,7 @@ fn the_end_token_comes_from_the_settings_beside_the_file_and_is_never_guessed_bl
     let (place, mut config) = (Place::new(), gpt2(false));
     config = serde_json::from_str(&config.to_string().replace("</s>", "<stop>")).unwrap();
     let unknown = options(|options| options.tokenizer = Some(load(&place, &config).unwrap()));
-    assert_names(Builder::new(place.at("out"), &unknown).documents(["the"]), &["--eos-id", "--no-eos"]);
+    assert_names(Builder::new(place.at("out"), &unknown).documents(["the"]), &["eos_id", "eos_count = 0"]);
     place.write("model/tokenizer_config.json", r#"{"eos_token": {"content": "the"}}"#);
     assert_eq!(Tokenizer::load(place.at("model").to_str().unwrap()).unwrap().eos_id(), Some(258));
 }
