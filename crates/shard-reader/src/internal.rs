@@ -32,13 +32,15 @@
 //! globs, compression, encodings, JSON Lines and masks.
 
 pub use crate::column::{Piece, Scratch};
+pub use crate::formats::{IdLines, WantedColumns, WantedMask};
 pub use crate::os::user_cache_home;
-pub use crate::shard::{Boundaries, fingerprint_of_bytes};
+pub use crate::shard::{Boundaries, MaskKind, fingerprint_of_bytes};
 pub use crate::source::{
     Documents, KnownShard, ListedSource, Place, ShardFingerprint, TokenAccess, check_excludes, fingerprints,
     tokenizer,
 };
 pub use crate::storage::CachedArray;
+pub use crate::text::{HEAD_BYTES, Peeked, json_lines, without_bom};
 pub use crate::types::{
     MANIFEST, PADDING, TokenizerId, extension_of, is_inside_folder, mixed_splits, natural_order, parse_choice,
 };

@@ -55,6 +55,7 @@ mod remote;
 mod shard;
 mod source;
 mod storage;
+mod text;
 mod types;
 
 #[doc(hidden)]

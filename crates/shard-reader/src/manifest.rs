@@ -12,6 +12,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::storage::{Location, OpenFile};
+use crate::text::without_bom;
 use crate::types::{Dtype, Error, Result, TokenizerId, is_inside_folder, parse_choice};
 
 /// The folder beside the manifest in which builds work.
@@ -174,8 +175,8 @@ impl Manifest {
             ));
         }
         // Streamed, so that the text of 100,000 entries is never in memory beside them.
-        let start = if file.head(3)? == b"\xEF\xBB\xBF" { 3 } else { 0 };
-        let text = || BufReader::with_capacity(file.size().min(4 << 20) as usize, file.reader(start));
+        let text =
+            || BufReader::with_capacity(file.size().min(4 << 20) as usize, without_bom(file.reader(0)));
         let parsed = serde_json::from_reader::<_, Self>(text());
         let version = match &parsed {
             Ok(manifest) => Some(manifest.version),

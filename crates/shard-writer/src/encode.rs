@@ -1,17 +1,22 @@
 //! A worker's job: one chunk of input to tokens.
 
-use std::borrow::Cow;
+use shard_reader::internal::{IdLines, json_lines};
 
 use crate::error::Result;
 use crate::input::jsonl;
 use crate::record::{Chunk, Encoded, Entry, JsonColumns, Texts, Tokens};
+use crate::spelling::Spelling;
 use crate::tokenizer::{Encoder, Tokenizer};
 
 pub(crate) fn encode(chunk: Chunk, tokenizer: &Tokenizer, strip: bool) -> Result<Encoded> {
     match chunk {
         Chunk::Texts(texts) => encode_texts(texts, tokenizer.encoder(), strip),
-        Chunk::JsonLines { bytes, columns } if columns.holds_ids => Ok(parse_ids(&bytes, &columns)),
-        Chunk::JsonLines { bytes, columns } => encode_lines(&bytes, &columns, tokenizer.encoder(), strip),
+        Chunk::JsonLines { bytes, columns } => match &*columns {
+            JsonColumns::Ids(parser) => Ok(parse_ids(&bytes, parser)),
+            JsonColumns::Text { key, spelling, .. } => {
+                encode_lines(&bytes, key, *spelling, tokenizer.encoder(), strip)
+            }
+        },
         Chunk::Ids(encoded) => Ok(encoded),
     }
 }
@@ -38,16 +43,16 @@ fn encode_texts(texts: Texts, mut encoder: Encoder<'_>, strip: bool) -> Result<E
 
 fn encode_lines(
     bytes: &[u8],
-    columns: &JsonColumns,
+    key: &str,
+    spelling: Spelling,
     mut encoder: Encoder<'_>,
     strip: bool,
 ) -> Result<Encoded> {
     let mut encoded = Encoded::default();
-    for line in jsonl::lines(bytes) {
+    for line in json_lines::lines(bytes) {
         encoded.lines += 1;
         let Some(line) = line else { continue };
-        let text: Result<Cow<'_, str>, String> = jsonl::text(line, columns);
-        encoded.entries.push(match text {
+        encoded.entries.push(match jsonl::text(line, key, spelling) {
             Ok(text) => Entry::Document(encoder.push(if strip { text.trim() } else { &text }, 0)?),
             Err(problem) => Entry::Bad { number: encoded.lines, problem },
         });
@@ -56,14 +61,23 @@ fn encode_lines(
     Ok(encoded)
 }
 
-fn parse_ids(bytes: &[u8], columns: &JsonColumns) -> Encoded {
+fn parse_ids(bytes: &[u8], parser: &IdLines) -> Encoded {
     let mut encoded = Encoded::default();
     let mut tokens = Vec::new();
-    for line in jsonl::lines(bytes) {
+    let (mut ids, mut values) = (Vec::new(), Vec::new());
+    for line in json_lines::lines(bytes) {
         encoded.lines += 1;
         let Some(line) = line else { continue };
-        encoded.entries.push(match jsonl::ids(line, columns) {
-            Ok((ids, mask)) => {
+        let mask = parser.parse(line, &mut ids, &mut values).and_then(|()| match parser.mask_kind() {
+            Some(kind) => crate::input::mask_flags(
+                &ids,
+                &values,
+                if kind == shard_reader::internal::MaskKind::Labels { "labels" } else { "mask" },
+            ),
+            None => Ok(Vec::new()),
+        });
+        encoded.entries.push(match mask {
+            Ok(mask) => {
                 tokens.extend_from_slice(&ids);
                 encoded.mask.extend(mask);
                 Entry::Document(ids.len())

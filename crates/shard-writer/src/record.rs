@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use shard_reader::Dtype;
-use shard_reader::internal::TokenizerId;
+use shard_reader::internal::{IdLines, TokenizerId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::spelling::Spelling;
@@ -66,22 +66,23 @@ pub(crate) enum Chunk {
     Ids(Encoded),
 }
 
-/// The keys to take from each JSON line.
-pub(crate) struct JsonColumns {
-    pub value: String,
-    pub holds_ids: bool,
-    /// Whether there is `input_ids` beside the text.
-    pub has_ids_too: bool,
-    pub mask: Option<String>,
-    pub spelling: Spelling,
+/// What to take from each line of a JSON Lines file.
+pub(crate) enum JsonColumns {
+    Text {
+        key: String,
+        /// Whether there is `input_ids` beside the text.
+        has_ids_too: bool,
+        spelling: Spelling,
+    },
+    Ids(IdLines),
 }
 
 impl JsonColumns {
     pub fn kind(&self) -> RecordKind {
-        match (self.holds_ids, &self.mask) {
-            (false, _) => RecordKind::Text,
-            (true, None) => RecordKind::Ids,
-            (true, Some(_)) => RecordKind::MaskedIds,
+        match self {
+            Self::Text { .. } => RecordKind::Text,
+            Self::Ids(lines) if lines.mask_kind().is_some() => RecordKind::MaskedIds,
+            Self::Ids(_) => RecordKind::Ids,
         }
     }
 }

@@ -8,11 +8,12 @@ use arrow_ipc::CompressionType;
 
 use super::arrow_layout::{Batch, Ipc, List, Span};
 use super::decode::{self, Sink};
-use super::stream::{self, Codec};
+use super::stream;
 use super::{Context, columns};
 use crate::column::{Column, OffsetTable, records_fit};
 use crate::shard::{DocumentIndex, Mask, MaskKind, Rule, ShardSpec};
 use crate::storage::{CachedArray, DataFile, OpenFile, cache_key};
+use crate::text::Codec;
 use crate::types::{Dtype, Error, Format, Result};
 
 /// The layout of a file of this size or more is kept in the cache. A smaller one is parsed each time.
@@ -244,7 +245,7 @@ impl Table<'_> {
                 ));
             }
             CompressionType::LZ4_FRAME => Box::new(lz4_flex::frame::FrameDecoder::new(packed)),
-            _ => Codec::Zstd.decoder(self.file, packed)?,
+            _ => Codec::Zstd.decoder(packed).map_err(|cause| stream::failure(self.file, cause))?,
         };
         let mut bytes = Vec::new();
         decoder.take(len).read_to_end(&mut bytes).map_err(|cause| stream::failure(self.file, cause))?;

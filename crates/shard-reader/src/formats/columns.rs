@@ -39,26 +39,56 @@ pub(super) struct Chosen {
     pub mask: Option<(usize, MaskKind)>,
 }
 
-/// The mask column that the settings ask for, and whether a file must have it.
-fn wanted_mask<'a>(context: &'a Context<'_>) -> Option<(&'a str, bool)> {
-    match &context.options.mask[..] {
-        [] => Some((LABELS, false)),
-        [name] if name != "none" && !context.names_mask_files() => Some((name, true)),
-        _ => None,
+/// The columns that the settings ask for.
+#[derive(Clone, Copy, Debug)]
+pub struct WantedColumns<'a> {
+    /// The column of ids. By default `input_ids`, or the only column of integers.
+    pub ids: Option<&'a str>,
+    /// The column of the mask.
+    pub mask: WantedMask<'a>,
+}
+
+/// Which column holds the loss mask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WantedMask<'a> {
+    /// `labels`, if there is one.
+    Default,
+    /// This one, which must exist.
+    Named(&'a str),
+    /// None: masks are turned off, or lie in files of their own.
+    Off,
+}
+
+impl<'a> WantedMask<'a> {
+    /// What the `mask` setting asks for, if it names no files.
+    pub fn of(setting: &'a [String]) -> Self {
+        match setting.first() {
+            None => Self::Default,
+            Some(name) if name == "none" => Self::Off,
+            Some(name) => Self::Named(name),
+        }
     }
 }
 
-/// All that [`choose`] depends on besides the file, for cache keys.
-pub(super) fn settings(context: &Context<'_>) -> String {
-    format!("{:?} {:?}", context.options.column, wanted_mask(context))
+impl<'a> WantedColumns<'a> {
+    pub(super) fn of(context: &'a Context<'_>) -> Self {
+        let options = context.options;
+        let mask = if context.names_mask_files() { WantedMask::Off } else { WantedMask::of(&options.mask) };
+        Self { ids: options.column.as_deref(), mask }
+    }
+
+    pub(super) fn ids_name(self) -> &'a str {
+        self.ids.unwrap_or(IDS)
+    }
 }
 
-pub(super) fn ids_name<'a>(context: &'a Context<'_>) -> &'a str {
-    context.options.column.as_deref().unwrap_or(IDS)
-}
-
-/// Chooses among `columns`, by their names and what they hold.
+/// Chooses among the `columns` of the file at `path`, by their names and what they hold.
 pub(super) fn choose(path: impl Display, columns: &[(&str, Holds)], context: &Context<'_>) -> Result<Chosen> {
+    choose_wanted(columns, WantedColumns::of(context)).map_err(|problem| Error::unusable(path, problem))
+}
+
+/// The error says what is wrong and what to set.
+pub(super) fn choose_wanted(columns: &[(&str, Holds)], wanted: WantedColumns<'_>) -> Result<Chosen, String> {
     let position = |name: &str| columns.iter().position(|column| *column == (name, Holds::Integers));
     let refuse = |problem: String, setting: &str| {
         let names = |usable: bool| {
@@ -71,26 +101,25 @@ pub(super) fn choose(path: impl Display, columns: &[(&str, Holds)], context: &Co
             }
             usable => format!("set {setting} to one of {usable}"),
         };
-        Error::unusable(&path, format!("{problem}; {fix}"))
+        format!("{problem}; {fix}")
     };
     let lacks =
         |name: &str, setting| refuse(format!("has no column {name:?} that holds lists of integers"), setting);
 
-    let mask = match wanted_mask(context) {
-        Some((name, true)) => Some(position(name).ok_or_else(|| lacks(name, "mask"))?),
-        Some((name, false)) if columns.contains(&(name, Holds::List)) => {
-            let problem = format!(
-                "its column {name:?} holds lists, but not of integers; correct it, or set mask = \"none\""
-            );
-            return Err(Error::unusable(&path, problem));
+    let mask = match wanted.mask {
+        WantedMask::Named(name) => Some(position(name).ok_or_else(|| lacks(name, "mask"))?),
+        WantedMask::Default if columns.contains(&(LABELS, Holds::List)) => {
+            return Err(format!(
+                "its column {LABELS:?} holds lists, but not of integers; correct it, or set mask = \"none\""
+            ));
         }
-        Some((name, false)) => position(name),
-        None => None,
+        WantedMask::Default => position(LABELS),
+        WantedMask::Off => None,
     };
     let mut others =
         (0..columns.len()).filter(|&column| columns[column].1 == Holds::Integers && Some(column) != mask);
-    let name = ids_name(context);
-    let is_named = context.options.column.is_some() || columns.iter().any(|column| column.0 == IDS);
+    let name = wanted.ids_name();
+    let is_named = wanted.ids.is_some() || columns.iter().any(|column| column.0 == IDS);
     let ids = match (position(name), others.next(), others.next()) {
         (Some(named), ..) => named,
         (None, Some(only), None) if !is_named && !columns[only].0.ends_with("mask") => only,

@@ -2,13 +2,14 @@
 
 use std::io::Read;
 
-use super::stream::{self, Codec};
+use super::stream;
 use super::{
-    Context, columns, datatrove, dolma, framed, json, jsonl, llmc, mds, megatron, npy, open, raw, sidecar,
-    text,
+    Context, WantedColumns, datatrove, dolma, framed, json, jsonl, llmc, mds, megatron, npy, open, raw,
+    sidecar, text,
 };
 use crate::shard::ShardSpec;
 use crate::storage::{Location, Neighbours, OpenFile};
+use crate::text::{Codec, HEAD_BYTES, Peeked, json_lines};
 use crate::types::{Dtype, Error, Format, Result, extension_of, stem, without_compression_suffix};
 
 const TEXT_EXTENSIONS: [&str; 3] = ["txt", "csv", "tsv"];
@@ -21,18 +22,17 @@ fn by_magic(head: &[u8]) -> Option<Format> {
 }
 
 /// Text or JSON Lines, by content unless a `dtype` suggests that those bytes are tokens, else by name.
-fn as_text(file: &OpenFile, head: &[u8], extension: &str, context: &Context<'_>) -> Option<Format> {
+fn as_text(head: &[u8], extension: &str, context: &Context<'_>) -> Option<Format> {
     if context.dtype().is_none() || !["bin", "npy", "ds"].contains(&extension) {
         let is_named_text = TEXT_EXTENSIONS.contains(&extension);
         // Byte tokens stored in 16 bits look just like UTF-16, so that needs the name to agree.
-        let decoded = stream::head(file, stream::as_utf8(head.into(), std::io::empty())).ok();
-        let head = decoded.as_deref().filter(|_| is_named_text || !head.contains(&0)).unwrap_or(head);
-        if head
-            .trim_ascii_start()
-            .strip_prefix(b"{")
-            .is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""))
-            && !head.contains(&0)
-        {
+        let decoded = Peeked::new(head, HEAD_BYTES).and_then(Peeked::into_text).ok();
+        let head = decoded
+            .as_ref()
+            .map(Peeked::head)
+            .filter(|_| is_named_text || !head.contains(&0))
+            .unwrap_or(head);
+        if json_lines::is_json_lines(head) && !head.contains(&0) {
             return Some(Format::Jsonl);
         } else if is_named_text || text::is_numbers(head) {
             return Some(Format::Text);
@@ -59,21 +59,21 @@ pub(super) fn describe(
     let extension = extension_of(&name);
     let is_named_compressed = without_compression_suffix(&name) != name;
     let inner = Codec::of(&head).filter(|_| is_named_compressed || given != Some(Format::Raw));
-    let inner = inner.map(|_| stream::head(&file, stream::bytes(&file, None, 16 << 10)?));
+    let inner = inner.map(|_| stream::decompressed_head(&file));
     // Two raw tokens can spell gzip's magic number by chance, but what follows then fails to decode.
     if let Some(inner) =
         inner.filter(|inner| is_named_compressed || !matches!(inner, Err(Error::Damaged { .. })))
     {
         head = inner?;
         // Text is decompressed as it is parsed. Anything else is addressed in a decompressed copy.
-        let format = given.or(by_magic(&head)).or_else(|| as_text(&file, &head, &extension, context));
+        let format = given.or(by_magic(&head)).or_else(|| as_text(&head, &extension, context));
         if !matches!(format, Some(Format::Text | Format::Jsonl)) {
             file = stream::inflate(&file, location, u64::MAX, context)?;
         }
     } else if is_named_compressed
         && given.is_none()
         && by_magic(&head).is_none()
-        && as_text(&file, &head, &extension, context).is_none()
+        && as_text(&head, &extension, context).is_none()
     {
         return Err(Error::damaged(&file, "is named like a compressed file, but does not begin like one"));
     }
@@ -89,16 +89,14 @@ pub(super) fn describe(
         None if extension == "parquet" => Format::Parquet,
         None if extension == "arrow" || is_arrow_stream(&file, &head) => Format::Arrow,
         None if extension == "mds" => Format::Mds,
-        None => {
-            match as_text(&file, &head, &extension, context).or_else(|| framed::recognise(&file, &head)) {
-                Some(format) => format,
-                None => match sidecar::describe(&file, location, neighbours, context)? {
-                    Some(shard) => return Ok(shard),
-                    None if extension == "npy" => Format::Dolma,
-                    None => Format::Raw,
-                },
-            }
-        }
+        None => match as_text(&head, &extension, context).or_else(|| framed::recognise(&file, &head)) {
+            Some(format) => format,
+            None => match sidecar::describe(&file, location, neighbours, context)? {
+                Some(shard) => return Ok(shard),
+                None if extension == "npy" => Format::Dolma,
+                None => Format::Raw,
+            },
+        },
     };
     let lacks = |what: &str| {
         Error::unusable(
@@ -168,5 +166,5 @@ pub(crate) fn shows_tokens(location: &Location, context: &Context<'_>) -> bool {
     let is_text = stream::text(&file, None)
         .is_ok_and(|text| text.take(stream::CHUNK as u64).read_to_end(&mut start).is_ok());
     let line = start.trim_ascii_start().split(|&byte| byte == b'\n').next();
-    is_text && line.is_some_and(|line| json::mentions(line, columns::ids_name(context)))
+    is_text && line.is_some_and(|line| json::mentions(line, WantedColumns::of(context).ids_name()))
 }

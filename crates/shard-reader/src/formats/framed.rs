@@ -1,8 +1,9 @@
 //! The frame that MDS shards and litdata chunks share: a count `n`, `n + 1` offsets, then records.
 
-use super::stream::{self, Codec};
+use super::stream;
 use super::{Context, integer_at, read_integer};
 use crate::storage::{Location, OpenFile};
+use crate::text::Codec;
 use crate::types::{Error, Format, Result};
 
 /// The offsets have 32 bits.

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::stream;
 use crate::storage::{Folder, Location, OpenFile};
+use crate::text::{HEAD_BYTES, Peeked};
 use crate::types::{Error, Result, is_inside_folder};
 
 /// Room for the index of a million shards.
@@ -16,12 +17,10 @@ pub(super) fn read(file: &OpenFile) -> Result<Vec<u8>> {
     if file.size() > MAX_SIZE {
         return Err(Error::damaged(file, format!("has {} bytes, past the limit of {MAX_SIZE}", file.size())));
     }
-    let (bytes, mut text) = (file.head(MAX_SIZE)?, Vec::new());
-    if bytes.starts_with(b"{\"") {
-        return Ok(bytes);
-    }
-    stream::as_utf8(bytes, std::io::empty())
-        .read_to_end(&mut text)
+    let mut text = Vec::new();
+    Peeked::new(&*file.head(MAX_SIZE)?, HEAD_BYTES)
+        .and_then(Peeked::into_text)
+        .and_then(|mut input| input.read_to_end(&mut text))
         .map_err(|cause| stream::failure(file, cause))?;
     Ok(text)
 }

@@ -23,6 +23,7 @@ mod detect;
 mod dolma;
 mod file_types;
 mod framed;
+mod id_lines;
 mod json;
 mod jsonl;
 mod litdata;
@@ -39,9 +40,11 @@ mod stream;
 mod text;
 
 pub(crate) use built::check_not_publishing;
+pub use columns::{WantedColumns, WantedMask};
 pub(crate) use context::Context;
 pub(crate) use detect::{is_megatron_index, mask_file, shows_tokens};
 pub(crate) use file_types::{Role, role};
+pub use id_lines::IdLines;
 
 use crate::shard::ShardSpec;
 use crate::storage::{Folder, Location, Neighbours, OpenFile};

@@ -7,13 +7,13 @@ use super::decode::{self, Sink};
 use super::stream::{self, CHUNK};
 use crate::shard::ShardSpec;
 use crate::storage::OpenFile;
+use crate::text::BOM;
 use crate::types::{Error, Format, Result};
 
 /// The most digits in a number, so that any fits `i64`.
 const MAX_DIGITS: usize = 18;
 /// How much of a bad word an error shows.
 const SHOWN: usize = 40;
-const BOM: &[u8] = b"\xef\xbb\xbf";
 
 fn is_separator(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b',' | b'\r' | b'\n')

@@ -8,7 +8,7 @@ use crate::types::{Error, PADDING, Result};
 
 /// How a mask's values are to be understood. In all of them -100 means "not trained on".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum MaskKind {
+pub enum MaskKind {
     /// Zeros and ones.
     Flags,
     /// The ids themselves.

@@ -12,7 +12,8 @@ pub use boundaries::Boundaries;
 pub(crate) use document_index::{DocumentIndex, Rule, are_document_ends};
 pub use fingerprint::fingerprint_of_bytes;
 pub(crate) use fingerprint::{fingerprint, probe};
-pub(crate) use mask::{Mask, MaskKind, settle};
+pub use mask::MaskKind;
+pub(crate) use mask::{Mask, settle};
 
 use crate::column::{Backing, Column};
 use crate::storage::{DataFile, OpenFile};

@@ -51,6 +51,17 @@ fn json_lines_read_the_same_however_they_were_saved() {
 }
 
 #[test]
+#[cfg(feature = "zstd")]
+fn zstandard_with_a_long_window_is_read() {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    encoder.window_log(28).unwrap();
+    std::io::Write::write_all(&mut encoder, b"{\"input_ids\": [1, 2, 3]}\n").unwrap();
+    let site = Site::new();
+    site.write("a.jsonl.zst", encoder.finish().unwrap());
+    assert_eq!(site.tokens(), [1, 2, 3]);
+}
+
+#[test]
 fn numbers_of_every_length_survive_chunk_edges_and_widening() {
     let mut random = Random(10);
     let digits = |at: usize| [4, 9, 18][at / 40_000];

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use shard_reader::internal::json_lines;
+
 use super::csv::CsvReader;
 use super::feed::{Feed, Item, Origin};
 use super::jsonl::{self, JsonlReader};
@@ -76,7 +78,9 @@ pub(crate) fn open<'a>(
     };
     check_source_options(options, kind)?;
     let has_ids_too = match inspected.last() {
-        Some(Inspected::JsonLines(_, columns)) => columns.has_ids_too,
+        Some(Inspected::JsonLines(_, columns)) => {
+            matches!(**columns, JsonColumns::Text { has_ids_too: true, .. })
+        }
         Some(Inspected::Table(reader, _)) => reader.has_ids_too(),
         _ => false,
     };
@@ -200,7 +204,7 @@ fn inspect(file: &InputFile, options: &BuildOptions) -> Result<Inspected> {
     let format = match options.input_format.or(by_magic).or(named.filter(|&named| named != InputFormat::Text))
     {
         Some(format) => format,
-        None if (named.is_none() || options.column.is_some()) && jsonl::looks_like(head) => {
+        None if (named.is_none() || options.column.is_some()) && json_lines::is_json_lines(head) => {
             InputFormat::Jsonl
         }
         None if named.is_none() && head.contains(&0) => InputFormat::Tokens,

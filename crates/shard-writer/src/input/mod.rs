@@ -61,7 +61,7 @@ fn unreadable(name: &str, error: &io::Error) -> Error {
 }
 
 /// Reads one document's mask: zeros and ones, or labels that are each the id or -100.
-fn mask_flags(ids: &[i64], values: &[i64], name: &str) -> Result<Vec<u8>, String> {
+pub(crate) fn mask_flags(ids: &[i64], values: &[i64], name: &str) -> Result<Vec<u8>, String> {
     if ids.len() != values.len() {
         return Err(format!("{name:?} has {} values for {} ids", values.len(), ids.len()));
     }

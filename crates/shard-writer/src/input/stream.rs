@@ -1,4 +1,4 @@
-//! Opens a file or stdin as clean UTF-8: decompressed, without a BOM, and decoded from UTF-16.
+//! Opens a file or stdin as text, through the same decoding as the loader.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::Result;
 
-/// Bytes at the start that are looked at to tell the format.
-const HEAD_BYTES: u64 = 64 << 10;
+use shard_reader::internal::{HEAD_BYTES, Peeked};
 
 type Bytes = Box<dyn Read>;
 
+/// An input as text, with what a build needs besides: how much of the file has been read, and a way to put bytes back.
 pub(crate) struct Stream {
     reader: BufReader<Bytes>,
     head: Vec<u8>,
@@ -28,42 +28,14 @@ impl Stream {
         if path == Path::new("-") { Self::decode(io::stdin()) } else { Self::decode(File::open(path)?) }
     }
 
-    pub fn decode(stored: impl Read + 'static) -> io::Result<Self> {
+    fn decode(stored: impl Read + 'static) -> io::Result<Self> {
         let count = Arc::default();
-        let (mut head, mut rest) = peek(Box::new(Counted { inner: stored, count: Arc::clone(&count) }))?;
-        let mut is_plain = true;
-        let mut wrap = |head, rest, layer: &dyn Fn(Bytes) -> io::Result<Bytes>| {
-            is_plain = false;
-            peek(layer(Box::new(Cursor::new(head).chain(rest)))?)
-        };
-        match head[..] {
-            [0x1F, 0x8B, ..] => {
-                (head, rest) = wrap(head, rest, &|raw| Ok(Box::new(flate2::read::MultiGzDecoder::new(raw))))?;
-            }
-            // The second is a skippable frame, with which parallel compressors start.
-            [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
-                (head, rest) = wrap(head, rest, &|raw| {
-                    let mut decoder = zstd::Decoder::new(raw)?;
-                    // Corpora made with `zstd --long=31` need the largest window.
-                    decoder.window_log_max(if cfg!(target_pointer_width = "64") { 31 } else { 30 })?;
-                    Ok(Box::new(decoder))
-                })?;
-            }
-            _ => {}
-        }
-        refuse_unsupported(&head)?;
-        if let Some(big_endian) = utf16_order(&head) {
-            (head, rest) = wrap(head, rest, &|raw| Ok(Box::new(Utf16::new(raw, big_endian))))?;
-        }
-        if has_cr_lines(&head) {
-            (head, rest) = wrap(head, rest, &|raw| Ok(Box::new(CrLines(raw))))?;
-        }
-        if head.starts_with(BOM) {
-            head.drain(..BOM.len());
-        }
-        let reader =
-            BufReader::with_capacity(64 << 10, Box::new(Cursor::new(head.clone()).chain(rest)) as Bytes);
-        Ok(Self { reader, head, stored: count, is_plain })
+        let content =
+            Peeked::new(Counted { inner: stored, count: Arc::clone(&count) }, HEAD_BYTES)?.decompressed()?;
+        refuse_unsupported(content.head())?;
+        let text = content.into_text()?;
+        let (head, is_plain) = (text.head().to_vec(), text.is_verbatim());
+        Ok(Self { reader: BufReader::with_capacity(64 << 10, Box::new(text)), head, stored: count, is_plain })
     }
 
     /// The lines of a plain file that start inside `bytes`, and the offset of the first.
@@ -102,26 +74,6 @@ impl Stream {
     }
 }
 
-pub(crate) const BOM: &[u8] = b"\xEF\xBB\xBF";
-
-fn is_short(head: &[u8]) -> bool {
-    (head.len() as u64) < HEAD_BYTES
-}
-
-fn has_cr_lines(head: &[u8]) -> bool {
-    // A CR at the very end of a longer file's head may be half of a CRLF.
-    let sure = if is_short(head) { head } else { &head[..head.len() - 1] };
-    sure.contains(&b'\r') && !head.contains(&b'\n') && !head.contains(&0)
-}
-
-fn peek(mut reader: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
-    let mut head = Vec::new();
-    reader.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-    // A terminal would wait for a second end of input.
-    let rest = if is_short(&head) { Box::new(io::empty()) } else { reader };
-    Ok((head, rest))
-}
-
 /// The first offset from `at` on where a line starts, or the file ends.
 fn line_start(file: &mut File, at: u64) -> io::Result<u64> {
     let Some(before) = at.checked_sub(1) else { return Ok(0) };
@@ -151,24 +103,7 @@ fn refuse_unsupported(head: &[u8]) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::Unsupported, format!("it {problem}")))
 }
 
-/// Whether text is big- or little-endian UTF-16: by its BOM, or else by being mostly ASCII with
-/// every other byte zero.
-fn utf16_order(head: &[u8]) -> Option<bool> {
-    let pairs = head.as_chunks::<2>().0;
-    let mostly_ascii = |unit: fn([u8; 2]) -> u16| {
-        let is_text = |&&pair: &&[u8; 2]| matches!(unit(pair), 9 | 10 | 13 | 32..127);
-        let is_control = |&pair: &[u8; 2]| matches!(unit(pair), 0..9 | 14..27);
-        pairs.iter().filter(is_text).count() * 2 > pairs.len() && !pairs.iter().any(is_control)
-    };
-    match head {
-        [0xFF, 0xFE, ..] => Some(false),
-        [0xFE, 0xFF, ..] => Some(true),
-        _ if !head.contains(&0) => None,
-        _ if mostly_ascii(u16::from_le_bytes) => Some(false),
-        _ => mostly_ascii(u16::from_be_bytes).then_some(true),
-    }
-}
-
+/// Counts the bytes that are taken from a file, under any layers of decoding.
 struct Counted<R> {
     inner: R,
     count: Arc<AtomicU64>,
@@ -179,64 +114,6 @@ impl<R: Read> Read for Counted<R> {
         let read = self.inner.read(out)?;
         self.count.fetch_add(read as u64, Ordering::Relaxed);
         Ok(read)
-    }
-}
-
-/// A file whose lines end in a lone CR, as old Mac programs write them.
-struct CrLines(Bytes);
-
-impl Read for CrLines {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(out)?;
-        out[..read].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
-        Ok(read)
-    }
-}
-
-/// UTF-16 as UTF-8. What does not decode becomes a byte that is never valid UTF-8, so that its line
-/// is reported like any other bad line.
-struct Utf16 {
-    inner: Bytes,
-    big_endian: bool,
-    undecoded: Vec<u8>,
-    decoded: Cursor<Vec<u8>>,
-}
-
-impl Utf16 {
-    fn new(inner: Bytes, big_endian: bool) -> Self {
-        Self { inner, big_endian, undecoded: Vec::new(), decoded: Cursor::default() }
-    }
-
-    fn refill(&mut self) -> io::Result<()> {
-        let at_end =
-            self.inner.by_ref().take(HEAD_BYTES).read_to_end(&mut self.undecoded)? < HEAD_BYTES as usize;
-        let unit = if self.big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
-        let (mut pairs, odd) = self.undecoded.as_chunks::<2>();
-        // The first half of a surrogate pair waits for its second.
-        if !at_end && pairs.last().is_some_and(|&pair| (0xD800..0xDC00).contains(&unit(pair))) {
-            pairs = &pairs[..pairs.len() - 1];
-        }
-        let mut text = Vec::with_capacity(self.undecoded.len());
-        for character in char::decode_utf16(pairs.iter().map(|&pair| unit(pair))) {
-            match character {
-                Ok(character) => text.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
-                Err(_) => text.push(0xFF),
-            }
-        }
-        text.extend(odd.iter().map(|_| 0xFF));
-        let used = pairs.len() * 2 + odd.len();
-        self.undecoded.drain(..used);
-        self.decoded = Cursor::new(text);
-        Ok(())
-    }
-}
-
-impl Read for Utf16 {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.decoded.fill_buf()?.is_empty() {
-            self.refill()?;
-        }
-        self.decoded.read(out)
     }
 }
 

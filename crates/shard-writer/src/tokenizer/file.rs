@@ -1,10 +1,11 @@
 //! Finds and reads a `tokenizer.json`, with what a manifest records about it.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use shard_reader::internal::TokenizerId;
+use shard_reader::internal::{TokenizerId, without_bom};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Loaded;
@@ -64,8 +65,9 @@ fn read_json(path: &Path) -> Result<Value, String> {
     if size > MAX_FILE_BYTES {
         return Err(format!("{} has {size} bytes, and the limit is {MAX_FILE_BYTES}", path.display()));
     }
-    let bytes = fs::read(path).map_err(cannot)?;
-    serde_json::from_slice(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes)).map_err(|error| {
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| without_bom(file).read_to_end(&mut bytes)).map_err(cannot)?;
+    serde_json::from_slice(&bytes).map_err(|error| {
         format!(
             "{} is not JSON ({error}); give the model's tokenizer.json, not a SentencePiece or tiktoken file",
             path.display()

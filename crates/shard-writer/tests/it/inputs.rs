@@ -180,6 +180,31 @@ fn a_folder_is_read_in_natural_order_without_its_clutter_or_the_output() {
 }
 
 #[test]
+fn json_lines_are_read_as_the_loader_reads_them() {
+    let texts = |bytes: &str, name| texts_of(name, bytes, &options(|_| ())).unwrap();
+    let with_nan = "{\"text\": \"a NaN\", \"score\": NaN}\n{\"loss\": -Infinity, \"text\": \"b\"}\n";
+    for name in ["a.jsonl", "no extension"] {
+        assert_eq!(texts(with_nan, name), ["a NaN", "b"]);
+        assert_eq!(texts("{\"text\":\r\"a\"}\r{\"text\": \"b\"}\n", name), ["a", "b"]);
+    }
+    for prose in ["{\"a\": 1} is JSON.\nThis is not.\n", "{\n\"a\": 1\n}\n"] {
+        assert_eq!(texts(prose, "no extension"), [prose]);
+    }
+    let chinese = "字".repeat(50);
+    let saved = utf16(&jsonl(&[&chinese]), u16::to_le_bytes);
+    assert_eq!(texts_of("a.jsonl", saved, &options(|_| ())).unwrap(), [chinese]);
+
+    let place = Place::new();
+    place.write("class.jsonl", "{\"tokens\": [4, 5], \"labels\": 1}\n");
+    place.build("class.jsonl", "class", &options(|_| ())).unwrap();
+    assert_eq!((place.read("class").tokens, place.read("class").mask), (vec![4, 5], None));
+    place.write("late.jsonl", "{\"input_ids\": [4]}\n{\"input_ids\": [5], \"labels\": [-100]}\n");
+    assert_names(place.build("late.jsonl", "late", &options(|_| ())), &["line 2", "earlier lines do not"]);
+    place.write("tags.jsonl", "{\"body\": \"words\", \"tags\": [1]}\n");
+    assert_names(place.build("tags.jsonl", "tags", &options(|_| ())), &["no column \"text\""]);
+}
+
+#[test]
 fn json_lines_of_ids_keep_their_labels_as_the_mask() {
     let place = Place::new();
     place.write(
