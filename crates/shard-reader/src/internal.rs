@@ -34,7 +34,7 @@
 pub use crate::column::{Piece, Scratch};
 pub use crate::formats::{IdLines, WantedColumns, WantedMask};
 pub use crate::os::user_cache_home;
-pub use crate::shard::{Boundaries, MaskKind, fingerprint_of_bytes};
+pub use crate::shard::{Boundaries, MaskEvidence, MaskKind, fingerprint_of_bytes};
 pub use crate::source::{
     Documents, KnownShard, ListedSource, Place, ShardFingerprint, TokenAccess, check_excludes, fingerprints,
     tokenizer,

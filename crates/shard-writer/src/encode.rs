@@ -63,28 +63,15 @@ fn encode_lines(
 
 fn parse_ids(bytes: &[u8], parser: &IdLines) -> Encoded {
     let mut encoded = Encoded::default();
-    let mut tokens = Vec::new();
     let (mut ids, mut values) = (Vec::new(), Vec::new());
     for line in json_lines::lines(bytes) {
         encoded.lines += 1;
         let Some(line) = line else { continue };
-        let mask = parser.parse(line, &mut ids, &mut values).and_then(|()| match parser.mask_kind() {
-            Some(kind) => crate::input::mask_flags(
-                &ids,
-                &values,
-                if kind == shard_reader::internal::MaskKind::Labels { "labels" } else { "mask" },
-            ),
-            None => Ok(Vec::new()),
-        });
-        encoded.entries.push(match mask {
-            Ok(mask) => {
-                tokens.extend_from_slice(&ids);
-                encoded.mask.extend(mask);
-                Entry::Document(ids.len())
-            }
-            Err(problem) => Entry::Bad { number: encoded.lines, problem },
-        });
+        let parsed = parser.parse(line, &mut ids, &mut values);
+        let mask = parser.mask_kind().map(|kind| (kind, &values[..]));
+        if let Err(problem) = parsed.and_then(|()| encoded.push_ids(&ids, mask)) {
+            encoded.entries.push(Entry::Bad { number: encoded.lines, problem });
+        }
     }
-    encoded.tokens = Tokens::Wide(tokens);
     encoded
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use shard_reader::Dtype;
-use shard_reader::internal::{IdLines, TokenizerId};
+use shard_reader::internal::{IdLines, MaskKind, TokenizerId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::spelling::Spelling;
@@ -117,6 +117,15 @@ pub(crate) enum Tokens {
     Wide(Vec<i64>),
 }
 
+impl Tokens {
+    pub fn memory_size(&self) -> usize {
+        match self {
+            Self::Narrow(ids) => size_of_val(&ids[..]),
+            Self::Wide(ids) => size_of_val(&ids[..]),
+        }
+    }
+}
+
 impl Default for Tokens {
     fn default() -> Self {
         Self::Wide(Vec::new())
@@ -136,12 +145,33 @@ pub(crate) enum Entry {
     Bad { number: u64, problem: String },
 }
 
+const _: () =
+    assert!(size_of::<Entry>() == 32, "chunks would end elsewhere, and stopped builds could not resume");
+
+impl Encoded {
+    /// Adds a document of ids. With a mask, which has one value for each id, the error says what is wrong with it.
+    pub fn push_ids(&mut self, ids: &[i64], mask: Option<(MaskKind, &[i64])>) -> Result<(), String> {
+        if let Some((kind, values)) = mask {
+            let mut flags = vec![0; values.len()];
+            kind.to_flags(values, ids, 0, &mut flags)?;
+            self.mask.extend(flags);
+        }
+        let Tokens::Wide(tokens) = &mut self.tokens else {
+            unreachable!("ids and a tokenizer's output never mix")
+        };
+        tokens.extend_from_slice(ids);
+        self.entries.push(Entry::Document(ids.len()));
+        Ok(())
+    }
+}
+
 impl Texts {
     pub fn push(&mut self, document: &str) {
         self.text.push_str(document);
         self.entries.push(Entry::Document(document.len()));
     }
 
+    /// Where chunks end is part of the stored format of a stopped build, and so is the size of an `Entry`.
     pub fn is_full(&self) -> bool {
         self.text.len() + self.entries.len() * size_of::<Entry>() >= CHUNK_BYTES
     }
@@ -157,10 +187,7 @@ impl Chunk {
         match self {
             Self::Texts(texts) => texts.text.len(),
             Self::JsonLines { bytes, .. } => bytes.len(),
-            Self::Ids(encoded) => match &encoded.tokens {
-                Tokens::Narrow(ids) => size_of_val(&ids[..]),
-                Tokens::Wide(ids) => size_of_val(&ids[..]),
-            },
+            Self::Ids(encoded) => encoded.tokens.memory_size(),
         }
     }
 

@@ -125,7 +125,7 @@ pub(super) fn choose_wanted(columns: &[(&str, Holds)], wanted: WantedColumns<'_>
         (None, Some(only), None) if !is_named && !columns[only].0.ends_with("mask") => only,
         _ => return Err(lacks(name, "column")),
     };
-    let kind = |mask: usize| if columns[mask].0 == LABELS { MaskKind::Labels } else { MaskKind::Unknown };
+    let kind = |mask: usize| if columns[mask].0 == LABELS { MaskKind::Labels } else { MaskKind::NAMED };
     Ok(Chosen { ids, mask: mask.filter(|&mask| mask != ids).map(|mask| (mask, kind(mask))) })
 }
 

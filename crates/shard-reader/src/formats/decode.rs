@@ -10,7 +10,7 @@ use std::io::{self, BufWriter, Seek, Write};
 use super::Context;
 use crate::column::Column;
 use crate::os::percent;
-use crate::shard::{DocumentIndex, Mask, MaskKind, ShardSpec};
+use crate::shard::{DocumentIndex, Mask, MaskEvidence, MaskKind, ShardSpec};
 use crate::storage::{CacheWriter, DataFile, OpenFile, cache_key};
 use crate::types::{Dtype, Error, Format, Result};
 
@@ -19,8 +19,8 @@ use crate::types::{Dtype, Error, Format, Result};
 #[derive(Clone, Copy)]
 struct Guess {
     dtype: Dtype,
-    /// Stands for [`MaskKind::Unknown`].
-    mask: MaskKind,
+    /// What to take a mask for that the user named.
+    named_mask: MaskKind,
 }
 
 /// Where a decoder puts what it finds.
@@ -31,6 +31,8 @@ pub(super) struct Sink<'a> {
     guess: Guess,
     /// Set when the data proves `guess` wrong.
     better: Option<Guess>,
+    /// What a named mask has shown so far.
+    evidence: MaskEvidence,
     count: u64,
     narrowed: Vec<u8>,
     /// The mask and the ends wait in temporary files, since they follow all the tokens in the entry.
@@ -77,20 +79,32 @@ impl Sink<'_> {
     }
 
     /// The mask of `ids`, which are given to [`tokens`](Self::tokens) next.
-    pub fn mask(&mut self, path: impl Display, kind: MaskKind, values: &[i64], ids: &[i64]) -> Result<()> {
-        let is_unknown = kind == MaskKind::Unknown;
-        if is_unknown && self.guess.mask == MaskKind::Flags && values.iter().any(|&value| value as u64 > 1) {
-            return Err(self.start_again(Guess { mask: MaskKind::Marks, ..self.guess }));
+    pub fn mask(
+        &mut self,
+        path: impl Display,
+        mut kind: MaskKind,
+        values: &[i64],
+        ids: &[i64],
+    ) -> Result<()> {
+        if kind == MaskKind::NAMED {
+            self.evidence.observe(values, ids);
+            if self.evidence.is_conclusive() {
+                self.check_mask_guess()?;
+            }
+            kind = self.guess.named_mask;
         }
         self.narrowed.resize(values.len(), 0);
-        if is_unknown { self.guess.mask } else { kind }.flags(
-            path,
-            self.count,
-            values,
-            ids,
-            &mut self.narrowed,
-        )?;
+        kind.to_flags(values, ids, self.count, &mut self.narrowed)
+            .map_err(|problem| Error::unusable(path, problem))?;
         spill(&mut self.mask, &self.narrowed, self.context)
+    }
+
+    fn check_mask_guess(&mut self) -> Result<()> {
+        let named_mask = MaskKind::NAMED.given(self.evidence);
+        if named_mask == self.guess.named_mask {
+            return Ok(());
+        }
+        Err(self.start_again(Guess { named_mask, ..self.guess }))
     }
 
     /// Ends a document after the tokens given so far.
@@ -154,7 +168,7 @@ fn spill(part: &mut Option<BufWriter<File>>, bytes: &[u8], context: &Context<'_>
 /// The shard that `decode` finds in `file`, which it is asked for only if the cache lacks it.
 ///
 /// `settings` are all that shape the result besides the file. `decode` starts again, at most three
-/// times, when a token needs a wider type or a mask turns out not to be zeros and ones.
+/// times, when a token needs a wider type or a named mask turns out to hold labels.
 pub(super) fn cached(
     file: &OpenFile,
     format: Format,
@@ -165,7 +179,7 @@ pub(super) fn cached(
     let key = cache_key(file.content_key(), (format, settings));
     let parse = |entry| Some((footer(&entry)?, entry));
     let (footer, entry) = context.store.cache.entry("tokens", key, parse, |out| {
-        let mut guess = Guess { dtype: Dtype::U16, mask: MaskKind::Flags };
+        let mut guess = Guess { dtype: Dtype::U16, named_mask: MaskKind::NAMED };
         loop {
             let mut sink = Sink {
                 out,
@@ -173,12 +187,13 @@ pub(super) fn cached(
                 context,
                 guess,
                 better: None,
+                evidence: MaskEvidence::default(),
                 count: 0,
                 narrowed: Vec::new(),
                 mask: None,
                 ends: None,
             };
-            let decoded = decode(&mut sink);
+            let decoded = decode(&mut sink).and_then(|()| sink.check_mask_guess());
             let Some(better) = sink.better else {
                 file.check_unchanged().and(decoded)?;
                 return sink.finish().map_err(|cause| sink.failed(cause));

@@ -9,7 +9,7 @@ use serde_json::de::SliceRead;
 use serde_json::value::RawValue;
 
 use super::columns::{self, Holds, LABELS, WantedColumns, WantedMask};
-use crate::shard::MaskKind;
+use crate::shard::{MaskEvidence, MaskKind};
 use crate::text::json_lines::{self, Fields};
 
 /// The keys to read from each line of one file. Its first line decides them.
@@ -43,6 +43,13 @@ impl IdLines {
     /// What the mask's values mean, if there is a mask.
     pub fn mask_kind(&self) -> Option<MaskKind> {
         self.mask.as_ref().map(|(_, kind)| *kind)
+    }
+
+    /// Settles the form of a named mask, for a caller that turns each line into flags by itself.
+    pub fn decide_mask_kind(&mut self, evidence: MaskEvidence) {
+        if let Some((_, kind)) = &mut self.mask {
+            *kind = kind.given(evidence);
+        }
     }
 
     /// Reads a line's ids and, if there is a mask, one value for each. The error says what is wrong with the line.

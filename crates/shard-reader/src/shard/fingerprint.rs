@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::types::{Dtype, Result};
 
 /// The first, middle and last 64 values of `part`. In a shorter part, each of the three is all of it.
-pub(crate) fn probe<T: Clone + Default, E>(
+fn probe<T: Clone + Default, E>(
     part: Range<u64>,
     mut read: impl FnMut(u64, &mut [T]) -> Result<(), E>,
 ) -> Result<Vec<T>, E> {

@@ -1,24 +1,123 @@
-//! Which tokens of a shard are trained on.
+//! What a stored loss mask means: which tokens are trained on.
+//!
+//! Masks come in two forms. *Flags* are ones and zeros. *Labels* repeat the token's id where it is trained on,
+//! and are -100 where it is not. A mask that the user names may be either, so each value is read by itself:
+//!
+//! | Value | Trained on |
+//! |---|---|
+//! | 1, or the token's own id | yes |
+//! | 0 or -100 | no |
+//! | anything else | an error |
+//!
+//! That leaves one case open: a 0 under the token 0 is "no" as a flag and "yes" as a label. It is decided by the
+//! first value in the file that can only be one of the two.
 
-use std::fmt::Display;
-
-use super::{ShardSpec, probe};
 use crate::column::Column;
-use crate::types::{Error, PADDING, Result};
+use crate::types::{PADDING, Result};
 
 /// How a mask's values are to be understood. In all of them -100 means "not trained on".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MaskKind {
-    /// Zeros and ones.
+    /// Only flags, as in a format's own mask file.
     Flags,
-    /// The ids themselves.
+    /// Only labels, as in a column named `labels`.
     Labels,
-    /// A column or file that the user named: [`settle`] decides between `Flags` and `Marks`.
-    Unknown,
-    /// The ids themselves, or 0 or 1, all of which are trained on.
-    Marks,
+    /// Flags or labels, as in a column or file that the user named.
+    Either {
+        /// Whether a 0 under the token 0 is a label. [`MaskKind::given`] decides it.
+        zero_is_label: bool,
+    },
 }
 
+impl MaskKind {
+    /// A mask that the user named, before any of it has been looked at.
+    pub const NAMED: Self = Self::Either { zero_is_label: false };
+
+    /// The kind, given what the start of the mask has shown.
+    #[must_use]
+    pub fn given(self, evidence: MaskEvidence) -> Self {
+        match self {
+            // With no telling value at all, -100 speaks for labels.
+            Self::Either { .. } => {
+                Self::Either { zero_is_label: evidence.holds_labels.unwrap_or(evidence.has_padding) }
+            }
+            known => known,
+        }
+    }
+
+    /// Whether a 0 or a 1 is a flag whatever the token is.
+    pub(crate) fn takes_flags(self) -> bool {
+        matches!(self, Self::Flags | Self::NAMED)
+    }
+
+    /// Whether [`to_flags`](Self::to_flags) needs the ids to understand these values.
+    pub(crate) fn needs_ids(self, values: &[i64]) -> bool {
+        let are_flags =
+            || values.iter().fold(true, |all, &value| all & (value as u64 <= 1 || value == PADDING));
+        self != Self::Flags && !(self.takes_flags() && are_flags())
+    }
+
+    /// Turns stored `values` into 1 for each token that is trained on, and 0 for the rest.
+    ///
+    /// `ids` may be empty where they are not needed. The error says which value is wrong, counting from `offset`.
+    pub fn to_flags(self, values: &[i64], ids: &[i64], offset: u64, out: &mut [u8]) -> Result<(), String> {
+        let (allows_flags, allows_labels) = (self != Self::Labels, self != Self::Flags && !ids.is_empty());
+        let zero_is_label = !self.takes_flags();
+        // No branches, so that the loops vectorise.
+        let is_trained =
+            |value: i64, id: i64| (value != PADDING) & ((value != 0) | (zero_is_label & (id == 0)));
+        let is_valid = |value: i64, id: i64| {
+            (value == PADDING) | (allows_flags & (value as u64 <= 1)) | (allows_labels & (value == id))
+        };
+        let ids = if allows_labels { ids } else { values };
+        let pairs = || values.iter().copied().zip(ids.iter().copied());
+        for (flag, (value, id)) in out.iter_mut().zip(pairs()) {
+            *flag = u8::from(is_trained(value, id));
+        }
+        if pairs().fold(true, |all, (value, id)| all & is_valid(value, id)) {
+            return Ok(());
+        }
+        let wrong = (offset..).zip(pairs()).find(|&(_, (value, id))| !is_valid(value, id));
+        wrong.map_or(Ok(()), |(offset, (value, id))| {
+            Err(match allows_labels {
+                true => format!(
+                    "the label at offset {offset} is {value}, but the id there is {id}; labels must be unshifted, \
+                     each the id or -100, so correct them or set mask = \"none\""
+                ),
+                false => format!("its mask holds zeros and ones, but has {value} at offset {offset}; correct the mask"),
+            })
+        })
+    }
+}
+
+/// What the values at the start of a mask have shown about its form.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MaskEvidence {
+    holds_labels: Option<bool>,
+    has_padding: bool,
+}
+
+impl MaskEvidence {
+    /// Looks at the next values of the mask, with their ids.
+    pub fn observe(&mut self, values: &[i64], ids: &[i64]) {
+        if self.is_conclusive() {
+            return;
+        }
+        self.has_padding |= values.contains(&PADDING);
+        self.holds_labels = values.iter().zip(ids).find_map(|(&value, &id)| match value {
+            0 | 1 => (value != id).then_some(false),
+            PADDING => None,
+            _ => Some(true),
+        });
+    }
+
+    /// Whether no later value can change the answer.
+    pub fn is_conclusive(self) -> bool {
+        self.holds_labels.is_some()
+    }
+}
+
+/// A shard's mask.
 pub(crate) struct Mask {
     /// One for each token.
     pub values: Column,
@@ -31,72 +130,23 @@ impl Mask {
     pub fn boxed(values: Column, kind: MaskKind) -> Box<Self> {
         Box::new(Self { values, kind, fingerprint: None })
     }
-}
 
-impl MaskKind {
-    /// Whether [`flags`](Self::flags) looks at the ids.
-    pub fn needs_ids(self) -> bool {
-        self != Self::Flags
-    }
-
-    /// Turns the stored `values` from offset `at` on into flags.
-    pub fn flags(
-        self,
-        path: impl Display,
-        at: u64,
-        values: &[i64],
-        ids: &[i64],
-        out: &mut [u8],
-    ) -> Result<()> {
-        let ignored = if self.needs_ids() { PADDING } else { 0 };
-        for (flag, &value) in out.iter_mut().zip(values) {
-            *flag = u8::from(value != PADDING && value != ignored);
+    /// Reads the start of a named mask for `count` `tokens`, until it shows its form. That is usually at once.
+    pub fn decide_kind(&mut self, tokens: &Column, count: u64) -> Result<()> {
+        if self.kind != MaskKind::NAMED {
+            return Ok(());
         }
-        let takes_flags = self != Self::Labels;
-        let is_wrong = |(&value, &id): (&i64, &i64)| {
-            (value != PADDING) & (value != id) & !(takes_flags & (value as u64 <= 1))
-        };
-        let wrong = if !self.needs_ids() {
-            values.iter().position(|value| is_wrong((value, &0)))
-        } else if values.iter().zip(ids).fold(false, |any, pair| any | is_wrong(pair)) {
-            values.iter().zip(ids).position(is_wrong)
-        } else {
-            None
-        };
-        let Some(wrong) = wrong else { return Ok(()) };
-        let (offset, value) = (at + wrong as u64, values[wrong]);
-        let problem = match ids.get(wrong).filter(|_| self.needs_ids()) {
-            Some(id) => format!(
-                "the label at offset {offset} is {value}, but the id there is {id}; labels must be \
-                 unshifted, each the id or -100, so correct them or set mask = \"none\""
-            ),
-            None => {
-                format!("its mask holds zeros and ones, but has {value} at offset {offset}; correct the mask")
-            }
-        };
-        Err(Error::unusable(path, problem))
-    }
-}
-
-/// Decides, for a whole source, whether the masks that the user named are zeros and ones.
-pub(crate) fn settle(shards: &mut [ShardSpec]) -> Result<()> {
-    let mut kind = MaskKind::Flags;
-    let unknown = shards.iter().filter_map(|shard| Some((shard.mask.as_ref()?, shard.count)));
-    for (mask, count) in unknown.filter(|(mask, count)| mask.kind == MaskKind::Unknown && *count > 0).take(16)
-    {
-        let reader = mask.values.reader()?;
-        let mut values = probe(0..count, |at, out| reader.read(at, out))?;
-        let mut head = vec![0; count.min(16 << 10) as usize];
-        reader.read(0, &mut head)?;
-        values.append(&mut head);
-        if values.iter().any(|&value| value as u64 > 1) {
-            kind = MaskKind::Marks;
+        let (values, tokens) = (self.values.reader()?, tokens.reader()?);
+        let (mut evidence, mut at) = (MaskEvidence::default(), 0);
+        while at < count && !evidence.is_conclusive() {
+            let len = at.clamp(64, 32 << 10).min(count - at) as usize;
+            let (mut some_values, mut ids) = (vec![0; len], vec![0; len]);
+            values.read(at, &mut some_values)?;
+            tokens.read(at, &mut ids)?;
+            evidence.observe(&some_values, &ids);
+            at += len as u64;
         }
+        self.kind = self.kind.given(evidence);
+        Ok(())
     }
-    for mask in shards.iter_mut().filter_map(|shard| shard.mask.as_mut()) {
-        if mask.kind == MaskKind::Unknown {
-            mask.kind = kind;
-        }
-    }
-    Ok(())
 }

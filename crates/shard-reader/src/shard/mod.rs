@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 pub use boundaries::Boundaries;
 pub(crate) use document_index::{DocumentIndex, Rule, are_document_ends};
+pub(crate) use fingerprint::fingerprint;
 pub use fingerprint::fingerprint_of_bytes;
-pub(crate) use fingerprint::{fingerprint, probe};
-pub use mask::MaskKind;
-pub(crate) use mask::{Mask, settle};
+pub(crate) use mask::Mask;
+pub use mask::{MaskEvidence, MaskKind};
 
 use crate::column::{Backing, Column};
 use crate::storage::{DataFile, OpenFile};

@@ -107,13 +107,13 @@ impl<'a> TokenAccess<'a> {
                 Ok(())
             };
         };
-        if !mask.kind.needs_ids() && mask.values.dtype == Dtype::U8 {
+        if mask.kind.takes_flags() && mask.values.dtype.size() == 1 {
             let mut done = 0;
             mask.values.visit(files, at, len, scratch, &mut |piece| {
                 out[done..][..piece.bytes.len()].copy_from_slice(piece.bytes);
                 done += piece.bytes.len();
             })?;
-            // Anything but zeros and ones takes the long way, to its error.
+            // A mask of bytes that are all 0 or 1 is the answer as it is.
             if out.iter().fold(0, |all, flag| all | flag) <= 1 {
                 return Ok(());
             }
@@ -121,14 +121,14 @@ impl<'a> TokenAccess<'a> {
         let (mut values, mut ids) =
             (std::mem::take(&mut scratch.mask_values), std::mem::take(&mut scratch.mask_ids));
         values.resize(len, 0);
-        ids.resize(if mask.kind.needs_ids() { len } else { 0 }, 0);
         mask.values.read(files, at, &mut values, scratch)?;
-        if mask.kind.needs_ids() {
+        ids.resize(if mask.kind.needs_ids(&values) { len } else { 0 }, 0);
+        if !ids.is_empty() {
             spec.tokens.read(files, at, &mut ids, scratch)?;
         }
-        let result = mask.kind.flags(&self.source.shards[shard], at, &values, &ids, out);
+        let result = mask.kind.to_flags(&values, &ids, at, out);
         (scratch.mask_values, scratch.mask_ids) = (values, ids);
-        result
+        result.map_err(|problem| Error::unusable(&self.source.shards[shard], problem))
     }
 
     /// Whether reading that token would wait for a disk or a network.

@@ -15,7 +15,7 @@ const MAX_TOKENS: u64 = 1 << 60;
 impl Source {
     pub(super) fn join(
         mut shards: Vec<ShardInfo>,
-        mut specs: Vec<ShardSpec>,
+        specs: Vec<ShardSpec>,
         dataset: DatasetInfo,
         store: &Store,
     ) -> Result<Self> {
@@ -31,7 +31,6 @@ impl Source {
             }
         }
         check_alike(&shards, &specs)?;
-        crate::shard::settle(&mut specs)?;
         let present = || shards.iter().zip(&specs).filter(|(_, spec)| !spec.is_hole());
         let filled = || present().filter(|(_, spec)| spec.count > 0);
         let first = filled().next().or(present().next());

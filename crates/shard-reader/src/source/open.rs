@@ -93,13 +93,16 @@ impl Pending {
                 );
                 return Err(Error::unusable(location, problem));
             }
-            spec.mask = Some(Mask::boxed(values.tokens, MaskKind::Unknown));
+            spec.mask = Some(Mask::boxed(values.tokens, MaskKind::NAMED));
         } else if options.mask == ["none"] {
             spec.mask = None;
         } else if let (Some(column), None, 1..) = (options.mask.first(), &spec.mask, spec.count) {
             let problem =
                 format!("mask is {column:?}, but there is no such column or file; correct mask or remove it");
             return Err(Error::unusable(&info, problem));
+        }
+        if let Some(mask) = &mut spec.mask {
+            mask.decide_kind(&spec.tokens, spec.count)?;
         }
         Ok((info, spec))
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Source;
 use crate::os::{self, Progress, percent};
+use crate::shard::MaskKind;
 use crate::types::{Error, PADDING, Result};
 
 impl Source {
@@ -14,7 +15,7 @@ impl Source {
             spec.mask.as_ref().map(|mask| Ok::<_, Error>((mask, mask.values.reader()?))).transpose()?;
         let tokens = mask
             .as_ref()
-            .filter(|(mask, _)| mask.kind.needs_ids())
+            .filter(|(mask, _)| mask.kind != MaskKind::Flags)
             .map(|_| spec.tokens.reader())
             .transpose()?;
         Ok(move |at, out: &mut [u8]| {
@@ -23,7 +24,9 @@ impl Source {
             let (mut values, mut ids) = (vec![0; out.len()], vec![0; out.len()]);
             reader.read(at, &mut values)?;
             tokens.as_ref().map_or(Ok(()), |tokens| tokens.read(at, &mut ids))?;
-            mask.kind.flags(&self.shards[shard], at, &values, &ids, out)
+            mask.kind
+                .to_flags(&values, &ids, at, out)
+                .map_err(|problem| Error::unusable(&self.shards[shard], problem))
         })
     }
 

@@ -87,7 +87,7 @@ fn a_mask_column_may_hold_labels_numbers_or_flags() {
     for mut site in sites(columns) {
         assert_eq!(mask(&site.open()).unwrap(), [0, 1, 1]);
         for (column, expected) in
-            [("answer", [1, 1, 0]), ("flags", [1, 0, 0]), ("late", [1, 1, 0]), ("none", [1, 1, 1])]
+            [("answer", [1, 1, 0]), ("flags", [1, 0, 0]), ("late", [0, 0, 0]), ("none", [1, 1, 1])]
         {
             site.options.mask = vec![column.into()];
             assert_eq!(

@@ -1,5 +1,7 @@
 //! Masks in files beside the shards.
 
+use shard_reader::{Dtype, Format};
+
 use crate::files;
 use crate::support::{Site, mask, says};
 
@@ -33,6 +35,43 @@ fn a_mask_file_may_hold_flags_or_labels_of_any_width() {
         prints.push(site.open().fingerprint(0..5).unwrap());
     }
     assert!(prints.iter().all(|print| *print == prints[0] && print[0].mask_hash.is_some()));
+}
+
+/// The flags that a named mask gives, which must be the same from a file beside raw tokens and from JSON Lines,
+/// as one shard and as two.
+fn flags_of(ids: &[i32], values: &[i32]) -> Vec<u8> {
+    let mut results = Vec::new();
+    for shard_len in [ids.len(), ids.len().div_ceil(2)] {
+        let (mut raw, mut lines) = (Site::new(), Site::new());
+        (raw.options.dtype, raw.options.format) = (Some(Dtype::I32), Some(Format::Raw));
+        (raw.options.mask, lines.options.mask) = (vec!["masks".into()], vec!["m".into()]);
+        for (number, (ids, values)) in ids.chunks(shard_len).zip(values.chunks(shard_len)).enumerate() {
+            raw.write(&format!("s{number}.bin"), ints(ids));
+            raw.write(&format!("masks/m{number}.bin"), ints(values));
+            let line = |(id, value)| format!("{{\"input_ids\": [{id}], \"m\": [{value}]}}\n");
+            lines.write(&format!("s{number}.jsonl"), ids.iter().zip(values).map(line).collect::<String>());
+        }
+        results.extend([raw, lines].map(|site| mask(&site.open()).unwrap()));
+    }
+    assert!(results.iter().all(|flags| *flags == results[0]), "{results:?}");
+    results.remove(0)
+}
+
+#[test]
+fn a_named_mask_means_the_same_at_any_offset_in_any_format_and_sharding() {
+    assert_eq!(flags_of(&[5, 6, 7, 8, 9, 10], &[0, 1, -100, 0, 9, 1]), [0, 1, 0, 0, 1, 1]);
+    let ids = vec![7; 40_000];
+    for (at, value, flag) in [(17_000, 0, 0), (17_000, -100, 0), (39_000, 7, 1)] {
+        let (mut values, mut flags) = (vec![1; ids.len()], vec![1; ids.len()]);
+        (values[0], flags[0], values[at], flags[at]) = (-100, 0, value, flag);
+        assert!(flags_of(&ids, &values) == flags);
+    }
+}
+
+#[test]
+fn a_zero_under_the_token_zero_is_a_label_among_labels_and_a_flag_among_flags() {
+    assert_eq!(flags_of(&[0, 5, 0, 0, 6, 0], &[0, 5, 0, 0, -100, 0]), [1, 1, 1, 1, 0, 1]);
+    assert_eq!(flags_of(&[0, 5, 0, 0, 6, 0], &[0, 1, 0, 0, 0, 1]), [0, 1, 0, 0, 0, 1]);
 }
 
 #[test]

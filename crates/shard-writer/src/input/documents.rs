@@ -2,9 +2,11 @@
 
 use std::iter::Peekable;
 
-use super::{Reader, mask_flags};
+use shard_reader::internal::{MaskEvidence, MaskKind};
+
+use super::Reader;
 use crate::error::{Error, Result};
-use crate::record::{CHUNK_BYTES, Chunk, Content, Encoded, Entry, RecordKind, Texts, Tokens};
+use crate::record::{CHUNK_BYTES, Chunk, Content, Encoded, Entry, RecordKind, Texts};
 
 /// One document. All those of a build are of the same kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,48 +75,68 @@ impl<I: Iterator<Item = Result<Document>>> DocumentReader<I> {
         let content = Content::of(first.kind());
         Ok((Self { kind: first.kind(), documents, number: 0, bytes: 0 }, content))
     }
+
+    fn next_document(&mut self) -> Result<Option<Document>> {
+        self.number += 1;
+        // Peeking keeps the end, so an iterator is never asked again after it.
+        self.documents.next_if(|_| true).transpose()
+    }
+
+    fn wrong_kind(&self, document: &Document) -> String {
+        format!("it is {}, and the first was {}", document.kind(), self.kind)
+    }
+
+    fn next_texts(&mut self) -> Result<Option<Chunk>> {
+        let mut texts = Texts::default();
+        while !texts.is_full()
+            && let Some(document) = self.next_document()?
+        {
+            match document {
+                Document::Text(text) => texts.push(&text),
+                other => {
+                    texts.entries.push(Entry::Bad { number: self.number, problem: self.wrong_kind(&other) })
+                }
+            }
+        }
+        Ok(texts.into_chunk())
+    }
+
+    fn next_ids(&mut self) -> Result<Option<Chunk>> {
+        let mut encoded = Encoded::default();
+        while encoded.tokens.memory_size() < CHUNK_BYTES
+            && size_of_val(&encoded.entries[..]) < CHUNK_BYTES
+            && let Some(document) = self.next_document()?
+        {
+            let pushed = match (&document, self.kind) {
+                (Document::Ids(ids), RecordKind::Ids) => encoded.push_ids(ids, None),
+                (Document::Masked { ids, mask }, RecordKind::MaskedIds) => {
+                    push_masked(&mut encoded, ids, mask)
+                }
+                _ => Err(self.wrong_kind(&document)),
+            };
+            if let Err(problem) = pushed {
+                encoded.entries.push(Entry::Bad { number: self.number, problem });
+            }
+        }
+        Ok((!encoded.entries.is_empty()).then_some(Chunk::Ids(encoded)))
+    }
+}
+
+/// An iterator has no files, so each document shows by itself whether its mask holds flags or labels.
+fn push_masked(encoded: &mut Encoded, ids: &[i64], mask: &[i64]) -> Result<(), String> {
+    if mask.len() != ids.len() {
+        return Err(format!("its mask has {} values for {} ids", mask.len(), ids.len()));
+    }
+    let mut evidence = MaskEvidence::default();
+    evidence.observe(mask, ids);
+    encoded.push_ids(ids, Some((MaskKind::NAMED.given(evidence), mask)))
 }
 
 impl<I: Iterator<Item = Result<Document>>> Reader for DocumentReader<I> {
     fn next(&mut self) -> Result<Option<Chunk>> {
-        let (mut texts, mut tokens, mut flags) = (Texts::default(), Vec::<i64>::new(), Vec::new());
-        while !texts.is_full() && size_of_val(&tokens[..]) < CHUNK_BYTES {
-            // Peeking keeps the end, so an iterator is never asked again after it.
-            let Some(document) = self.documents.next_if(|_| true).transpose()? else { break };
-            self.number += 1;
-            let (ids, mask) = match document {
-                _ if document.kind() != self.kind => {
-                    (Vec::new(), Err(format!("it is {}, and the first was {}", document.kind(), self.kind)))
-                }
-                Document::Text(text) => {
-                    texts.push(&text);
-                    continue;
-                }
-                Document::Ids(ids) => (ids, Ok(Vec::new())),
-                Document::Masked { ids, mask } => {
-                    let mask = mask_flags(&ids, &mask, "mask");
-                    (ids, mask)
-                }
-            };
-            texts.entries.push(match mask {
-                Ok(mask) => {
-                    tokens.extend_from_slice(&ids);
-                    flags.extend(mask);
-                    Entry::Document(ids.len())
-                }
-                Err(problem) => Entry::Bad { number: self.number, problem },
-            });
-        }
-        self.bytes += (texts.text.len() + size_of_val(&tokens[..])) as u64;
-        if self.kind == RecordKind::Text || texts.entries.is_empty() {
-            return Ok(texts.into_chunk());
-        }
-        Ok(Some(Chunk::Ids(Encoded {
-            tokens: Tokens::Wide(tokens),
-            mask: flags,
-            entries: texts.entries,
-            lines: 0,
-        })))
+        let chunk = if self.kind == RecordKind::Text { self.next_texts()? } else { self.next_ids()? };
+        self.bytes += chunk.as_ref().map_or(0, Chunk::memory_size) as u64;
+        Ok(chunk)
     }
 
     fn bytes_read(&self) -> u64 {

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use serde::de::MapAccess;
 use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 use shard_reader::internal::json_lines::{self, Block, Fields};
-use shard_reader::internal::{IdLines, WantedColumns, WantedMask};
+use shard_reader::internal::{IdLines, MaskEvidence, MaskKind, WantedColumns, WantedMask};
 
 use super::stream::{Stream, utf8};
 use super::{Reader, unreadable};
@@ -79,6 +79,16 @@ pub(crate) fn columns(
             json_lines::lines(&seen[start..]).flatten().next().and_then(|line| json_lines::keys(line).ok());
         found = keys.and_then(|keys| choose(&keys, options));
     }
+    if let Some(Ok(JsonColumns::Ids(parser))) = &mut found
+        && parser.mask_kind() == Some(MaskKind::NAMED)
+    {
+        stream
+            .reader()
+            .take(CHUNK_BYTES as u64)
+            .read_to_end(&mut seen)
+            .map_err(|error| unreadable(name, &error))?;
+        parser.decide_mask_kind(mask_evidence(parser, &seen));
+    }
     let is_empty = seen.trim_ascii().is_empty() && seen.len() < CHUNK_BYTES;
     stream.unread(seen);
     match found {
@@ -87,6 +97,17 @@ pub(crate) fn columns(
         // With no good line in sight, the lines are reported one by one as they are read.
         None => Ok(Some(text_column(options, false))),
     }
+}
+
+/// What the first lines show about the form of a named mask. Workers must know it before they start.
+fn mask_evidence(parser: &IdLines, first_lines: &[u8]) -> MaskEvidence {
+    let (mut evidence, mut ids, mut values) = (MaskEvidence::default(), Vec::new(), Vec::new());
+    for line in json_lines::lines(first_lines).flatten() {
+        if !evidence.is_conclusive() && parser.parse(line, &mut ids, &mut values).is_ok() {
+            evidence.observe(&values, &ids);
+        }
+    }
+    evidence
 }
 
 /// What to read, if a line has text or ids under its `keys`.

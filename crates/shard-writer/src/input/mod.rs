@@ -23,7 +23,6 @@ pub(crate) use feed::{Feed, Label};
 use feed::{Item, Origin};
 pub(crate) use files::open;
 pub(crate) use listing::is_token_file;
-use shard_reader::internal::PADDING;
 
 use crate::error::{Error, Result};
 use crate::record::{Chunk, Content};
@@ -57,25 +56,5 @@ fn unreadable(name: &str, error: &io::Error) -> Error {
             Error::input(name, format!("it is damaged or cut short ({error}); copy it again"))
         }
         _ => Error::input(name, format!("cannot read it: {error}")),
-    }
-}
-
-/// Reads one document's mask: zeros and ones, or labels that are each the id or -100.
-pub(crate) fn mask_flags(ids: &[i64], values: &[i64], name: &str) -> Result<Vec<u8>, String> {
-    if ids.len() != values.len() {
-        return Err(format!("{name:?} has {} values for {} ids", values.len(), ids.len()));
-    }
-    if name != "labels" && values.iter().all(|&value| value == 0 || value == 1) {
-        return Ok(values.iter().map(|&value| value as u8).collect());
-    }
-    let is_wrong =
-        |(&value, &id): (&i64, &i64)| value != id && value != PADDING && (name == "labels" || value != 1);
-    match values.iter().zip(ids).position(is_wrong) {
-        None => Ok(values.iter().map(|&value| u8::from(value != PADDING)).collect()),
-        Some(at) => Err(format!(
-            "{name:?} has {} at place {at}, where the id is {}; labels must be unshifted, each the id or -100 \
-             (--mask none ignores them)",
-            values[at], ids[at]
-        )),
     }
 }

@@ -205,6 +205,26 @@ fn json_lines_are_read_as_the_loader_reads_them() {
 }
 
 #[test]
+fn a_named_mask_is_stored_as_the_loader_reads_it() {
+    let cases: [(&[i64], &[i64], &[u8]); 3] = [
+        (&[5, 6, 7, 8, 9], &[0, 1, -100, 0, 9], &[0, 1, 0, 0, 1]),
+        (&[0, 5, 0, 6], &[0, 5, 0, -100], &[1, 1, 1, 0]),
+        (&[0, 5, 0, 6], &[0, 1, 0, 0], &[0, 1, 0, 0]),
+    ];
+    for (ids, values, flags) in cases {
+        let place = Place::new();
+        let line = |(id, value)| format!("{{\"input_ids\": [{id}], \"m\": [{value}]}}\n");
+        place.write("a.jsonl", ids.iter().zip(values).map(line).collect::<String>());
+        place.build("a.jsonl", "lines", &options(|options| options.source.mask = vec!["m".into()])).unwrap();
+        let document = shard_writer::Document::Masked { ids: ids.into(), mask: values.into() };
+        shard_writer::Builder::new(place.at("document"), &options(|_| ())).documents([document]).unwrap();
+        for out in ["lines", "document"] {
+            assert_eq!(place.read(out).mask.as_deref(), Some(flags), "{out}: {values:?}");
+        }
+    }
+}
+
+#[test]
 fn json_lines_of_ids_keep_their_labels_as_the_mask() {
     let place = Place::new();
     place.write(
