@@ -32,7 +32,8 @@
 //! globs, compression, encodings, JSON Lines and masks.
 
 pub use crate::column::{Piece, Scratch};
-pub use crate::formats::{IdLines, WantedColumns, WantedMask};
+pub use crate::formats::{FileType, IdLines, WantedColumns, WantedMask, unsupported_kind};
+pub use crate::listing::{expand_glob, saved_dataset_files};
 pub use crate::os::user_cache_home;
 pub use crate::shard::{Boundaries, MaskEvidence, MaskKind, fingerprint_of_bytes};
 pub use crate::source::{
@@ -42,5 +43,6 @@ pub use crate::source::{
 pub use crate::storage::CachedArray;
 pub use crate::text::{HEAD_BYTES, Peeked, json_lines, without_bom};
 pub use crate::types::{
-    MANIFEST, PADDING, TokenizerId, extension_of, is_inside_folder, mixed_splits, natural_order, parse_choice,
+    MANIFEST, PADDING, TokenizerId, extension_of, has_glob_syntax, is_inside_folder, mixed_splits,
+    natural_order, parse_choice,
 };

@@ -9,11 +9,10 @@ use std::path::Path;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use shard_reader::internal::{MANIFEST, is_inside_folder};
+use shard_reader::internal::{FileType, MANIFEST, is_inside_folder};
 use shard_reader::manifest::{Manifest, PUBLISHING, STAGING, ShardEntry, ShardFormat};
 
 use crate::error::{Error, Result, Writing, list};
-use crate::input::is_token_file;
 use crate::options::{BuildOptions, Existing};
 use crate::recipe::Recipe;
 use crate::report::{Counts, Summary};
@@ -56,7 +55,9 @@ pub(crate) fn check_existing(
         return Ok(None);
     }
     if !out.join(MANIFEST).exists() {
-        let shards: Vec<_> = names_in(out)?.into_iter().filter(|name| is_token_file(name)).collect();
+        let is_shard =
+            |name: &String| !name.starts_with('.') && FileType::by_name(name) == Some(FileType::Tokens);
+        let shards: Vec<_> = names_in(out)?.into_iter().filter(is_shard).collect();
         let problem = format!(
             "it holds shards ({}) but no {MANIFEST}, which {} needs; build into another folder, or \
              pass {} to build here all the same",

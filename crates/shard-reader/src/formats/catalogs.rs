@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Candidate, Catalog, Context, DatasetInfo, Opener, json, litdata, mds};
-use crate::storage::{Folder, Neighbours, OpenFile};
+use crate::storage::{Folder, Location, Neighbours, OpenFile};
 use crate::types::{Format, HUGGING_FACE_STATE, Result, STREAMING_INDEX};
 
 /// What Hugging Face's `save_to_disk` writes. Other Arrow files in the folder hold other data.
@@ -25,29 +25,34 @@ pub(super) fn read(
     context: &Context<'_>,
 ) -> Result<Option<Catalog>> {
     let allows = |format| context.options.format.is_none_or(|given| given == format);
-    let load = |name, wanted: bool| -> Result<Option<(OpenFile, Vec<u8>)>> {
-        let Some(location) = (if wanted { neighbours.find(folder, name)? } else { None }) else {
-            return Ok(None);
-        };
-        let (file, _) = super::open(&location)?;
-        json::read(&file).map(|text| Some((file, text)))
-    };
     let catalog = |shards| Ok(Some(Catalog { shards, info: DatasetInfo::default() }));
-    if let Some((index, text)) = load(STREAMING_INDEX, allows(Format::Mds) || allows(Format::Litdata))? {
+    if (allows(Format::Mds) || allows(Format::Litdata))
+        && let Some((index, text)) = load(folder, neighbours, STREAMING_INDEX)?
+    {
         if allows(Format::Mds) && json::mentions(&text, "column_encodings") {
             return catalog(mds::shards(folder, neighbours, &index, &text)?);
         } else if allows(Format::Litdata) && json::mentions(&text, "chunk_bytes") {
             return catalog(litdata::shards(folder, &index, &text)?);
         }
     }
-    match load(HUGGING_FACE_STATE, allows(Format::Arrow))? {
-        Some((index, text)) if json::mentions(&text, "_data_files") => {
-            let candidate = |file: &DataFile| {
-                let location = json::listed(&index, folder, &file.filename)?;
-                Ok(Candidate { location, opener: Opener::Detect(neighbours.clone()) })
-            };
-            catalog(json::parse::<State>(&index, &text)?.files.iter().map(candidate).collect::<Result<_>>()?)
-        }
-        _ => Ok(None),
-    }
+    let files = if allows(Format::Arrow) { saved_dataset_files(folder, neighbours)? } else { None };
+    let candidate = |location| Candidate { location, opener: Opener::Detect(neighbours.clone()) };
+    files.map_or(Ok(None), |files| catalog(files.into_iter().map(candidate).collect()))
+}
+
+/// The data files of a folder that Hugging Face's `save_to_disk` wrote. `None` for any other folder.
+pub(crate) fn saved_dataset_files(folder: &Folder, neighbours: &Neighbours) -> Result<Option<Vec<Location>>> {
+    let state = load(folder, neighbours, HUGGING_FACE_STATE)?;
+    let Some((index, text)) = state.filter(|(_, text)| json::mentions(text, "_data_files")) else {
+        return Ok(None);
+    };
+    let State { files } = json::parse(&index, &text)?;
+    files.iter().map(|file| json::listed(&index, folder, &file.filename)).collect::<Result<_>>().map(Some)
+}
+
+/// The JSON file of that name with its text, if the folder has one.
+fn load(folder: &Folder, neighbours: &Neighbours, name: &str) -> Result<Option<(OpenFile, Vec<u8>)>> {
+    let Some(location) = neighbours.find(folder, name)? else { return Ok(None) };
+    let (file, _) = super::open(&location)?;
+    json::read(&file).map(|text| Some((file, text)))
 }

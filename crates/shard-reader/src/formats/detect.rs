@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use super::file_types::{FileType, begins_like_arrow_stream, format_by_magic};
 use super::stream;
 use super::{
     Context, WantedColumns, datatrove, dolma, framed, json, jsonl, llmc, mds, megatron, npy, open, raw,
@@ -12,84 +13,88 @@ use crate::storage::{Location, Neighbours, OpenFile};
 use crate::text::{Codec, HEAD_BYTES, Peeked, json_lines};
 use crate::types::{Dtype, Error, Format, Result, extension_of, stem, without_compression_suffix};
 
-const TEXT_EXTENSIONS: [&str; 3] = ["txt", "csv", "tsv"];
-
-/// The format that a magic number shows.
-fn by_magic(head: &[u8]) -> Option<Format> {
-    let magics = [(npy::MAGIC, Format::Npy), (b"PAR1\x15", Format::Parquet), (b"ARROW1\0\0", Format::Arrow)];
-    let found = magics.into_iter().find(|(magic, _)| head.starts_with(magic));
-    found.map(|(_, format)| format).or(llmc::has_magic(head).then_some(Format::Llmc))
+fn is_named_text(name: &str) -> bool {
+    matches!(FileType::by_name(name), Some(FileType::Text | FileType::Csv))
 }
 
-/// Text or JSON Lines, by content unless a `dtype` suggests that those bytes are tokens, else by name.
-fn as_text(head: &[u8], extension: &str, context: &Context<'_>) -> Option<Format> {
-    if context.dtype().is_none() || !["bin", "npy", "ds"].contains(&extension) {
-        let is_named_text = TEXT_EXTENSIONS.contains(&extension);
-        // Byte tokens stored in 16 bits look just like UTF-16, so that needs the name to agree.
-        let decoded = Peeked::new(head, HEAD_BYTES).and_then(Peeked::into_text).ok();
-        let head = decoded
-            .as_ref()
-            .map(Peeked::head)
-            .filter(|_| is_named_text || !head.contains(&0))
-            .unwrap_or(head);
-        if json_lines::is_json_lines(head) && !head.contains(&0) {
-            return Some(Format::Jsonl);
-        } else if is_named_text || text::is_numbers(head) {
-            return Some(Format::Text);
-        }
+/// Whether a file is decimal text or JSON Lines. Its content decides, and failing that its name. But a file that
+/// is named like tokens, where a `dtype` is set, holds tokens whatever its bytes look like.
+fn as_text(head: &[u8], name: &str, context: &Context<'_>) -> Option<Format> {
+    let by_name = FileType::by_name(name);
+    if context.dtype().is_some() && by_name == Some(FileType::Tokens) {
+        return None;
     }
-    ["jsonl", "ndjson", "json"].contains(&extension).then_some(Format::Jsonl)
+    // Byte tokens stored in 16 bits look just like UTF-16, so that is decoded only if the name says text.
+    let decoded = Peeked::new(head, HEAD_BYTES).and_then(Peeked::into_text).ok();
+    let decoded = decoded.as_ref().map(Peeked::head).filter(|_| is_named_text(name) || !head.contains(&0));
+    let head = decoded.unwrap_or(head);
+    if json_lines::is_json_lines(head) && !head.contains(&0) {
+        Some(Format::Jsonl)
+    } else if is_named_text(name) || text::is_numbers(head) {
+        Some(Format::Text)
+    } else {
+        (by_name == Some(FileType::Json)).then_some(Format::Jsonl)
+    }
 }
 
 fn is_arrow_stream(file: &OpenFile, head: &[u8]) -> bool {
     const END: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
-    head.starts_with(&END[..4])
-        && !head[4..].starts_with(&END[..4])
+    begins_like_arrow_stream(head)
         && file.size() >= 64
         && file.bytes_at(file.size() - 8, 8).is_ok_and(|end| end == END)
 }
 
+/// Opens a file, and gives the first bytes of its content. Compressed text is left for its parser to decompress.
+/// Any other compressed file is replaced by a decompressed copy in the cache, which can be read at an offset.
+fn open_content(location: &Location, context: &Context<'_>) -> Result<(OpenFile, Vec<u8>)> {
+    let (file, head) = open(location)?;
+    let (name, given) = (location.name(), context.options.format);
+    let is_named_compressed = without_compression_suffix(&name) != name;
+    let format_of = |head: &[u8]| given.or(format_by_magic(head)).or_else(|| as_text(head, &name, context));
+    if Codec::of(&head).is_none() {
+        if is_named_compressed && format_of(&head).is_none() {
+            return Err(Error::damaged(
+                &file,
+                "is named like a compressed file, but does not begin like one",
+            ));
+        }
+        return Ok((file, head));
+    }
+    if given == Some(Format::Raw) && !is_named_compressed {
+        return Ok((file, head));
+    }
+    let head = match stream::decompressed_head(&file) {
+        // Two raw tokens can spell gzip's magic number by chance, but what follows then fails to decode.
+        Err(Error::Damaged { .. }) if !is_named_compressed => return Ok((file, head)),
+        decompressed => decompressed?,
+    };
+    match format_of(&head) {
+        Some(Format::Text | Format::Jsonl) => Ok((file, head)),
+        _ => Ok((stream::inflate(&file, location, u64::MAX, context)?, head)),
+    }
+}
+
+/// Describes one file, in the format that the settings give or that it is recognised to have.
 pub(super) fn describe(
     location: &Location,
     neighbours: &Neighbours,
     context: &Context<'_>,
 ) -> Result<ShardSpec> {
-    let (mut file, mut head) = open(location)?;
+    let (file, head) = open_content(location, context)?;
     let (name, given) = (location.name(), context.options.format);
     let extension = extension_of(&name);
-    let is_named_compressed = without_compression_suffix(&name) != name;
-    let inner = Codec::of(&head).filter(|_| is_named_compressed || given != Some(Format::Raw));
-    let inner = inner.map(|_| stream::decompressed_head(&file));
-    // Two raw tokens can spell gzip's magic number by chance, but what follows then fails to decode.
-    if let Some(inner) =
-        inner.filter(|inner| is_named_compressed || !matches!(inner, Err(Error::Damaged { .. })))
-    {
-        head = inner?;
-        // Text is decompressed as it is parsed. Anything else is addressed in a decompressed copy.
-        let format = given.or(by_magic(&head)).or_else(|| as_text(&head, &extension, context));
-        if !matches!(format, Some(Format::Text | Format::Jsonl)) {
-            file = stream::inflate(&file, location, u64::MAX, context)?;
-        }
-    } else if is_named_compressed
-        && given.is_none()
-        && by_magic(&head).is_none()
-        && as_text(&head, &extension, context).is_none()
-    {
-        return Err(Error::damaged(&file, "is named like a compressed file, but does not begin like one"));
-    }
-
     let beside = |name: String| neighbours.find(location.folder(), &name);
     let megatron_index = || {
         if extension == "bin" || given.is_some() { beside(format!("{}.idx", stem(&name))) } else { Ok(None) }
     };
-    let format = match given.or(by_magic(&head)) {
+    let format = match given.or(format_by_magic(&head)) {
         Some(format) => format,
         None if megatron_index()?.is_some() => Format::Megatron,
         None if extension == "ds" => Format::Datatrove,
         None if extension == "parquet" => Format::Parquet,
         None if extension == "arrow" || is_arrow_stream(&file, &head) => Format::Arrow,
         None if extension == "mds" => Format::Mds,
-        None => match as_text(&head, &extension, context).or_else(|| framed::recognise(&file, &head)) {
+        None => match as_text(&head, &name, context).or_else(|| framed::recognise(&file, &head)) {
             Some(format) => format,
             None => match sidecar::describe(&file, location, neighbours, context)? {
                 Some(shard) => return Ok(shard),
@@ -142,7 +147,7 @@ pub(crate) fn mask_file(location: &Location, count: u64, context: &Context<'_>) 
     if head.starts_with(npy::MAGIC) {
         return npy::describe_array(&file, &npy::Header::read(&file, &head)?, context);
     }
-    if TEXT_EXTENSIONS.contains(&&*extension_of(&location.name())) {
+    if is_named_text(&location.name()) {
         return text::describe(&file, context);
     }
     // The shard's count gives a raw mask its width.
@@ -159,7 +164,7 @@ pub(crate) fn is_megatron_index(location: &Location) -> bool {
 pub(crate) fn shows_tokens(location: &Location, context: &Context<'_>) -> bool {
     let Ok((file, head)) = open(location) else { return false };
     if extension_of(&location.name()) != "json" {
-        return by_magic(&head).is_some() || is_arrow_stream(&file, &head);
+        return format_by_magic(&head).is_some() || is_arrow_stream(&file, &head);
     }
     // Settings are written over many lines, and JSON Lines has its ids on the first.
     let mut start = Vec::new();

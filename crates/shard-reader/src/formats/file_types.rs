@@ -1,39 +1,127 @@
-//! What a file is, by its name.
+//! What a file holds, going by its extension or its first bytes. The loader and `build` share these tables.
 
-use crate::types::extension_of;
+use super::{llmc, npy};
+use crate::types::{Format, extension_of};
 
-/// What a file in a folder is, by its name alone.
+/// What a file holds, broadly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileType {
+    /// Binary tokens, or their index.
+    Tokens,
+    /// Arrow IPC.
+    Arrow,
+    /// Parquet.
+    Parquet,
+    /// JSON Lines, or perhaps other JSON.
+    Json,
+    /// A table in text.
+    Csv,
+    /// Plain text.
+    Text,
+}
+
+/// How sure the loader is that a file in a folder is a shard, by its name alone. The surest comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
     Shard,
-    /// A shard if its content says so, or if nothing else is.
+    /// A shard if its content says so, or if nothing else in the folder is.
     Doubtful,
-    /// Settings, or else JSON Lines.
+    /// Usually settings, but perhaps JSON Lines.
     Json,
     Clutter,
 }
 
+const EXTENSIONS: [(&[&str], FileType, Role); 11] = [
+    (&["bin", "npy", "ds", "mds"], FileType::Tokens, Role::Shard),
+    (&["idx"], FileType::Tokens, Role::Clutter),
+    (&["arrow"], FileType::Arrow, Role::Shard),
+    (&["feather", "ipc"], FileType::Arrow, Role::Doubtful),
+    (&["parquet"], FileType::Parquet, Role::Shard),
+    (&["pq"], FileType::Parquet, Role::Doubtful),
+    (&["jsonl", "ndjson"], FileType::Json, Role::Shard),
+    (&["json"], FileType::Json, Role::Json),
+    (&["csv", "tsv"], FileType::Csv, Role::Doubtful),
+    (&["txt", "text"], FileType::Text, Role::Doubtful),
+    (&["md"], FileType::Text, Role::Clutter),
+];
+
+fn by_extension(name: &str) -> Option<(FileType, Role)> {
+    let extension = extension_of(name);
+    let known = EXTENSIONS.iter().find(|(extensions, ..)| extensions.contains(&&*extension));
+    known.map(|&(_, file_type, role)| (file_type, role))
+}
+
+impl FileType {
+    /// What a file's extension says, ignoring that of a compressed file.
+    pub fn by_name(name: &str) -> Option<Self> {
+        by_extension(name).map(|(file_type, _)| file_type)
+    }
+
+    /// What a file's first bytes say.
+    pub fn by_head(head: &[u8]) -> Option<Self> {
+        match format_by_magic(head) {
+            Some(Format::Arrow) => Some(Self::Arrow),
+            Some(Format::Parquet) => Some(Self::Parquet),
+            Some(_) => Some(Self::Tokens),
+            None => begins_like_arrow_stream(head).then_some(Self::Arrow),
+        }
+    }
+}
+
+/// The format that a magic number shows beyond doubt.
+pub(super) fn format_by_magic(head: &[u8]) -> Option<Format> {
+    // In Parquet, the first field of a Thrift structure follows the magic number.
+    let magics = [(npy::MAGIC, Format::Npy), (b"PAR1\x15", Format::Parquet), (b"ARROW1\0\0", Format::Arrow)];
+    let found = magics.into_iter().find(|(magic, _)| head.starts_with(magic));
+    found.map(|(_, format)| format).or(llmc::has_magic(head).then_some(Format::Llmc))
+}
+
+/// An Arrow stream begins with -1 and the length of its schema. Raw tokens may begin so too.
+pub(super) fn begins_like_arrow_stream(head: &[u8]) -> bool {
+    matches!(head, [0xff, 0xff, 0xff, 0xff, _, _, _, 0, ..])
+}
+
+/// Whether a file only stands in for data that Git LFS has not fetched.
+pub(super) fn is_lfs_pointer(head: &[u8]) -> bool {
+    head.starts_with(b"version https://git-lfs.github.com/spec/")
+}
+
+/// If a file is of a well-known kind that cannot be read: what it is, and what to do. The words follow "it".
+pub fn unsupported_kind(head: &[u8]) -> Option<&'static str> {
+    let is_tar = matches!(head.get(256..263), Some(b"\0ustar\0" | b"\0ustar "));
+    Some(match head {
+        [b'B', b'Z', b'h', _, 0x31, 0x41, 0x59, 0x26, ..] => {
+            "is compressed with bzip2; pipe it in: bzcat FILE |"
+        }
+        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => "is compressed with xz; pipe it in: xzcat FILE |",
+        [0x04, 0x22, 0x4D, 0x18, ..] => "is compressed with lz4; pipe it in: lz4cat FILE |",
+        [b'P', b'K', 3, 4, ..] => "is a zip archive or a spreadsheet; unpack it, or save it as CSV",
+        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => "is UTF-32; save it as UTF-8",
+        _ if is_tar => "is a tar archive; unpack it",
+        _ if is_lfs_pointer(head) => "is a Git LFS pointer, not the data; run `git lfs pull`",
+        _ => return None,
+    })
+}
+
+/// What a file in a folder is to the loader. `build` has a list of clutter of its own, since source code and
+/// Markdown are data to it.
 pub(crate) fn role(name: &str) -> Role {
-    const SHARDS: &str = "bin npy ds mds arrow parquet jsonl ndjson";
-    const CLUTTER: &str = "idx index metadata loss tmp temp part partial incomplete crdownload swp bak orig lock \
-        log md rst html pdf png svg pkl pickle py pyc ipynb sh yaml yml toml ini cfg db crc md5 sha1 sha256 \
+    const CLUTTER: &str = "index metadata loss tmp temp part partial incomplete crdownload swp bak orig lock \
+        log rst html pdf png svg pkl pickle py pyc ipynb sh yaml yml toml ini cfg db crc md5 sha1 sha256 \
         model vocab ckpt done";
-    const DOCUMENTS: &str = "readme license licence notice changelog md5sums sha256sums checksums";
+    const NOT_DATA: &str = "readme license licence notice changelog md5sums sha256sums checksums";
     let among = |list: &str, word: &str| list.split(' ').any(|known| known.eq_ignore_ascii_case(word));
     let extension = extension_of(name);
     // What Hugging Face's `map` leaves beside a dataset.
     let is_map_cache = extension == "arrow" && name.starts_with("cache-");
     if name.starts_with('.') || name.ends_with('~') || among(CLUTTER, &extension) || is_map_cache {
-        Role::Clutter
-    } else if among(SHARDS, &extension) {
-        Role::Shard
-    } else if among(DOCUMENTS, name.split('.').next().unwrap_or(name))
-        || name.starts_with('_') && extension.is_empty()
-    {
-        Role::Clutter
-    } else if extension == "json" {
-        Role::Json
-    } else {
-        Role::Doubtful
+        return Role::Clutter;
+    }
+    match by_extension(name).map_or(Role::Doubtful, |(_, role)| role) {
+        Role::Shard => Role::Shard,
+        _ if among(NOT_DATA, name.split('.').next().unwrap_or(name)) => Role::Clutter,
+        // Such as Spark's `_SUCCESS`.
+        _ if name.starts_with('_') && extension.is_empty() => Role::Clutter,
+        role => role,
     }
 }

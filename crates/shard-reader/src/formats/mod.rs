@@ -40,9 +40,11 @@ mod stream;
 mod text;
 
 pub(crate) use built::check_not_publishing;
+pub(crate) use catalogs::saved_dataset_files;
 pub use columns::{WantedColumns, WantedMask};
 pub(crate) use context::Context;
 pub(crate) use detect::{is_megatron_index, mask_file, shows_tokens};
+pub use file_types::{FileType, unsupported_kind};
 pub(crate) use file_types::{Role, role};
 pub use id_lines::IdLines;
 
@@ -52,7 +54,6 @@ use crate::types::{Error, Result, TokenizerId};
 
 /// The first read of a file. It holds every magic number, and most headers whole.
 const HEAD: u64 = 1024;
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/v1";
 
 /// What a dataset says about itself.
 #[derive(Clone, Default)]
@@ -121,7 +122,7 @@ pub(crate) fn open(location: &Location) -> Result<(OpenFile, Vec<u8>)> {
     let file = location.open()?;
     file.expect_probes();
     let head = file.head(HEAD)?;
-    if head.starts_with(LFS_POINTER) {
+    if file_types::is_lfs_pointer(&head) {
         return Err(Error::LfsPointer { path: file.to_string() });
     }
     Ok((file, head))

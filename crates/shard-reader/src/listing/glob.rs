@@ -22,9 +22,7 @@ pub(super) struct Match {
 /// All that `pattern` matches below `root`, each once, in natural order.
 pub(super) fn expand(root: &Folder, pattern: &Path) -> Result<Vec<Match>> {
     let mut found = HashMap::new();
-    for pattern in alternatives(&pattern.to_string_lossy())? {
-        walk(root, &components(&pattern), 0, &mut found)?;
-    }
+    walk(root, &components(&pattern.to_string_lossy()), 0, &mut found)?;
     let mut found: Vec<_> = found
         .into_iter()
         .map(|(location, (kind, neighbours))| (location.to_string(), Match { location, kind, neighbours }))
@@ -76,9 +74,17 @@ fn walk(
         }
         Ok::<_, Error>(())
     };
-    // A name that exists is never a pattern, whatever brackets it has.
+    // A name that exists is never a pattern, whatever brackets or braces it has.
     if let Some(kind) = folder.join(part).kind()? {
         return enter(folder.join(part), kind, &Neighbours::default());
+    }
+    if part.contains('{') {
+        // Braces may span folders, as in `{a/b,c}`, so they are expanded in all the rest of the pattern.
+        let pattern = parts.join("/");
+        let choices = alternatives(&pattern)?;
+        if choices != [pattern] {
+            return choices.iter().try_for_each(|choice| walk(folder, &components(choice), depth, found));
+        }
     }
     if !part.contains(['*', '?', '[']) {
         return Ok(());

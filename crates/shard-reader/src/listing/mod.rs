@@ -1,9 +1,12 @@
 //! Turns a file, folder, glob or prefix into the shards that it means, in natural order.
 
 mod glob;
+mod local;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
+
+pub use local::{expand_glob, saved_dataset_files};
 
 use crate::formats::{self, Candidate, Context, DatasetInfo, Opener, Role};
 use crate::storage::{Folder, Location, Neighbours};

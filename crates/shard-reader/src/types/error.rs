@@ -38,7 +38,7 @@ pub enum Error {
     #[error("{path}: is a Git LFS pointer, not the data; run `git lfs pull`")]
     LfsPointer { path: String },
     /// A file does not state the type of its tokens, and no setting does.
-    #[error("{path}: does not state the type of its tokens; set dtype (u8, u16, u32, i32 or i64){}",
+    #[error("{path}: does not state the type of its tokens; set dtype (such as u16, u32 or i32){}",
         looks_like.map(|dtype| format!(": it looks like {dtype}")).unwrap_or_default())]
     DtypeNeeded { path: String, looks_like: Option<Dtype> },
     /// The data is plainly not of the type that was given.

@@ -81,7 +81,7 @@ pub fn is_inside_folder(path: &str) -> bool {
 }
 
 /// Whether `text` has a character that means something in a glob.
-pub(crate) fn has_glob_syntax(text: &str) -> bool {
+pub fn has_glob_syntax(text: &str) -> bool {
     text.contains(['*', '?', '[', '{'])
 }
 

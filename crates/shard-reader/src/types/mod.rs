@@ -14,10 +14,12 @@ pub use choice::parse_choice;
 pub use dtype::{Dtype, PADDING};
 pub use error::{Error, Result};
 pub(crate) use file_names::{
-    EntryKind, HUGGING_FACE_STATE, STREAMING_INDEX, as_url, has_glob_syntax, path_ends_with, stem,
-    without_compression_suffix, without_secrets,
+    EntryKind, HUGGING_FACE_STATE, STREAMING_INDEX, as_url, path_ends_with, stem, without_compression_suffix,
+    without_secrets,
 };
-pub use file_names::{MANIFEST, extension_of, is_inside_folder, mixed_splits, natural_order};
+pub use file_names::{
+    MANIFEST, extension_of, has_glob_syntax, is_inside_folder, mixed_splits, natural_order,
+};
 pub use format::{Format, Io};
 pub(crate) use input::SharedBytes;
 pub use input::{Input, Shard, Tokens};

@@ -111,6 +111,25 @@ fn paths_with_no_shards_say_what_to_do() {
 }
 
 #[test]
+fn a_name_that_exists_is_no_pattern() {
+    let mut site = Site::new();
+    for (name, token) in
+        [("x{1,2}/a.bin", 1), ("x{1,2}/b.bin", 2), ("x1/a.bin", 3), ("r[12]/a.bin", 4), ("r1/a.bin", 5)]
+    {
+        site.write(name, [token, 0]);
+    }
+    for (pattern, tokens) in [
+        ("x{1,2}/*.bin", &[1, 2][..]),
+        ("x{1,2}/{b,c}*", &[2]),
+        ("r[12]/*", &[4]),
+        ("{x1/a,r1/a}.bin", &[5, 3]),
+    ] {
+        site.options.path = vec![site.data.join(pattern).into()];
+        assert_eq!(site.tokens(), tokens, "{pattern}");
+    }
+}
+
+#[test]
 fn an_excluded_shard_is_left_out_unless_a_checkpoint_knows_it() {
     let mut site = site(&["s1.bin", "s2.bin", "s10.bin", "s12.bin"]);
     site.write("s2.bin", [1]);

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use shard_reader::internal::json_lines;
+use shard_reader::internal::{FileType, json_lines};
 
 use super::csv::CsvReader;
 use super::feed::{Feed, Item, Origin};
 use super::jsonl::{self, JsonlReader};
-use super::listing::{InputFile, Listing};
+use super::listing::{InputFile, Listing, input_format};
 use super::stream::Stream;
 use super::text::TextReader;
 use super::{Reader, tokens, unreadable};
@@ -191,14 +191,7 @@ fn inspect(file: &InputFile, options: &BuildOptions) -> Result<Inspected> {
     }
     let mut stream = Stream::open(&file.path).map_err(|error| unreadable(&name, &error))?;
     let head = stream.head();
-    let by_magic = match head {
-        [b'P', b'A', b'R', b'1', 0..0x20, ..] => Some(InputFormat::Parquet),
-        [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xFF, 0xFF, 0xFF, 0xFF, _, _, _, 0, ..] => {
-            Some(InputFormat::Arrow)
-        }
-        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Some(InputFormat::Tokens),
-        _ => None,
-    };
+    let by_magic = FileType::by_head(head).map(input_format);
     // A column means a table, whatever the file is called.
     let has_columns = options.column.as_ref().is_some_and(|column| named.is_none() || column != "text");
     let format = match options.input_format.or(by_magic).or(named.filter(|&named| named != InputFormat::Text))

@@ -4,7 +4,10 @@ use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use shard_reader::internal::{MANIFEST, extension_of, mixed_splits, natural_order};
+use shard_reader::internal::{
+    FileType, MANIFEST, expand_glob, extension_of, has_glob_syntax, mixed_splits, natural_order,
+    saved_dataset_files,
+};
 use shard_reader::manifest::STAGING;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -20,6 +23,7 @@ pub(super) struct InputFile {
     pub path: PathBuf,
     /// `None` for stdin or a pipe.
     pub size: Option<u64>,
+    /// A digest of its name, size and modification time. The journal stores it, so it must never change.
     pub identity: Option<u64>,
 }
 
@@ -40,7 +44,7 @@ impl InputFile {
 
     /// What its name says that it holds.
     pub fn named_format(&self) -> Option<InputFormat> {
-        named_format(&file_name(&self.path))
+        FileType::by_name(&file_name(&self.path)).map(input_format)
     }
 }
 
@@ -57,42 +61,26 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-fn named_format(name: &str) -> Option<InputFormat> {
-    match &*extension_of(name) {
-        "txt" | "text" | "md" => Some(InputFormat::Text),
-        "jsonl" | "ndjson" | "json" => Some(InputFormat::Jsonl),
-        "csv" | "tsv" => Some(InputFormat::Csv),
-        "parquet" | "pq" => Some(InputFormat::Parquet),
-        "arrow" | "feather" | "ipc" => Some(InputFormat::Arrow),
-        "bin" | "npy" | "ds" | "idx" | "mds" => Some(InputFormat::Tokens),
-        _ => None,
+/// The reader for a type of file.
+pub(super) fn input_format(file_type: FileType) -> InputFormat {
+    match file_type {
+        FileType::Tokens => InputFormat::Tokens,
+        FileType::Arrow => InputFormat::Arrow,
+        FileType::Parquet => InputFormat::Parquet,
+        FileType::Json => InputFormat::Jsonl,
+        FileType::Csv => InputFormat::Csv,
+        FileType::Text => InputFormat::Text,
     }
 }
 
-pub(crate) fn is_token_file(name: &str) -> bool {
-    !name.starts_with('.') && named_format(name) == Some(InputFormat::Tokens)
-}
-
+/// Whether a file in a folder is not data. The loader has a longer list, which includes source code and Markdown.
 fn is_clutter(name: &str) -> bool {
-    let name = name.to_lowercase();
-    let stem = name.split('.').next().unwrap_or_default();
-    ["readme", "license", "licence", "_success", "dataset_info", "dataset_infos"].contains(&stem)
+    const STEMS: &str = "readme license licence _success dataset_info dataset_infos";
+    const EXTENSIONS: &str = "tmp part partial incomplete crdownload swp bak lock crc pkl pyc db";
+    let among = |list: &str, word: &str| list.split(' ').any(|known| known.eq_ignore_ascii_case(word));
+    among(STEMS, name.split('.').next().unwrap_or_default())
+        || among(EXTENSIONS, &extension_of(name))
         || name.ends_with('~')
-        || [
-            "tmp",
-            "part",
-            "partial",
-            "incomplete",
-            "crdownload",
-            "swp",
-            "bak",
-            "lock",
-            "crc",
-            "pkl",
-            "pyc",
-            "db",
-        ]
-        .contains(&&*extension_of(&name))
 }
 
 impl Listing {
@@ -116,7 +104,7 @@ impl Listing {
                 Err(_) if shown.contains("://") || Path::new(&format!("{shown}.bin")).exists() => {
                     listing.has_tokens = true;
                 }
-                Err(_) if shown.contains(['*', '?', '[']) => listing.glob(&shown, out.as_deref(), format)?,
+                Err(_) if has_glob_syntax(&shown) => listing.glob(input, out.as_deref(), format)?,
                 Err(error) => return Err(unreadable(&shown, &error)),
             }
             if listing.files.len() == before && !listing.has_tokens {
@@ -134,14 +122,8 @@ impl Listing {
         self.files.iter().fold(0, add)
     }
 
-    fn glob(&mut self, pattern: &str, out: Option<&Path>, format: Option<InputFormat>) -> Result<()> {
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = glob::glob_with(pattern, options).map_err(|error| {
-            Error::input(pattern, format!("it is neither a file nor a glob ({})", error.msg))
-        })?;
-        let mut paths =
-            matches.collect::<Result<Vec<_>, _>>().map_err(|error| Error::input(pattern, error))?;
-        paths.sort_by(|a, b| natural_order(&a.to_string_lossy(), &b.to_string_lossy()));
+    fn glob(&mut self, pattern: &Path, out: Option<&Path>, format: Option<InputFormat>) -> Result<()> {
+        let paths = expand_glob(pattern)?;
         // `**` matches folders and also their files.
         let (folders, files): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| path.is_dir());
         if files.is_empty() {
@@ -160,7 +142,8 @@ impl Listing {
 
     fn folder(&mut self, folder: &Path, out: Option<&Path>, format: Option<InputFormat>) -> Result<()> {
         let names: Vec<_> = names_in(folder)?.into_iter().filter(|name| !name.starts_with('.')).collect();
-        let is_dataset = names.iter().any(|name| name == MANIFEST || is_token_file(name));
+        let is_dataset =
+            names.iter().any(|name| name == MANIFEST || FileType::by_name(name) == Some(FileType::Tokens));
         if is_dataset && format.is_none() {
             self.has_tokens = true;
             return Ok(());
@@ -181,8 +164,8 @@ impl Listing {
         if depth > MAX_DEPTH {
             return Err(Error::input(folder.display(), "it lies too deep; do links form a loop?"));
         }
-        if let Some(names) = saved_by_datasets(folder) {
-            return names.iter().try_for_each(|name| self.file(folder.join(name)));
+        if let Some(files) = saved_dataset_files(folder)? {
+            return files.into_iter().try_for_each(|path| self.file(path));
         }
         let paths = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut paths: Vec<PathBuf> = paths.map_err(|error| unreadable(&folder.to_string_lossy(), &error))?;
@@ -197,10 +180,4 @@ impl Listing {
         }
         Ok(())
     }
-}
-
-/// The data files of a folder that Hugging Face's `save_to_disk` wrote. Caches beside them hold other data.
-fn saved_by_datasets(folder: &Path) -> Option<Vec<String>> {
-    let state: serde_json::Value = serde_json::from_slice(&fs::read(folder.join("state.json")).ok()?).ok()?;
-    state["_data_files"].as_array()?.iter().map(|file| Some(file["filename"].as_str()?.to_owned())).collect()
 }

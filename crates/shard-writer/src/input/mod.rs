@@ -22,7 +22,6 @@ use documents::DocumentReader;
 pub(crate) use feed::{Feed, Label};
 use feed::{Item, Origin};
 pub(crate) use files::open;
-pub(crate) use listing::is_token_file;
 
 use crate::error::{Error, Result};
 use crate::record::{Chunk, Content};

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::Result;
 
-use shard_reader::internal::{HEAD_BYTES, Peeked};
+use shard_reader::internal::{HEAD_BYTES, Peeked, unsupported_kind};
 
 type Bytes = Box<dyn Read>;
 
@@ -32,7 +32,9 @@ impl Stream {
         let count = Arc::default();
         let content =
             Peeked::new(Counted { inner: stored, count: Arc::clone(&count) }, HEAD_BYTES)?.decompressed()?;
-        refuse_unsupported(content.head())?;
+        if let Some(problem) = unsupported_kind(content.head()) {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, format!("it {problem}")));
+        }
         let text = content.into_text()?;
         let (head, is_plain) = (text.head().to_vec(), text.is_verbatim());
         Ok(Self { reader: BufReader::with_capacity(64 << 10, Box::new(text)), head, stored: count, is_plain })
@@ -79,28 +81,6 @@ fn line_start(file: &mut File, at: u64) -> io::Result<u64> {
     let Some(before) = at.checked_sub(1) else { return Ok(0) };
     file.seek(SeekFrom::Start(before))?;
     Ok(before + BufReader::new(file).skip_until(b'\n')? as u64)
-}
-
-fn refuse_unsupported(head: &[u8]) -> io::Result<()> {
-    let problem = match head {
-        [b'B', b'Z', b'h', _, 0x31, 0x41, 0x59, 0x26, ..] => {
-            "is compressed with bzip2; pipe it in: bzcat FILE |"
-        }
-        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => "is compressed with xz; pipe it in: xzcat FILE |",
-        [0x04, 0x22, 0x4D, 0x18, ..] => "is compressed with lz4; pipe it in: lz4cat FILE |",
-        [b'P', b'K', 3, 4, ..] => "is a zip archive or a spreadsheet; unpack it, or save it as CSV",
-        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => "is UTF-32; save it as UTF-8",
-        _ if head.get(257..263).is_some_and(|magic| magic == b"ustar\0" || magic == b"ustar ")
-            && head[256] == 0 =>
-        {
-            "is a tar archive; unpack it"
-        }
-        _ if head.starts_with(b"version https://git-lfs.github.com/spec/") => {
-            "is a Git LFS pointer, not the data; run `git lfs pull`"
-        }
-        _ => return Ok(()),
-    };
-    Err(io::Error::new(io::ErrorKind::Unsupported, format!("it {problem}")))
 }
 
 /// Counts the bytes that are taken from a file, under any layers of decoding.

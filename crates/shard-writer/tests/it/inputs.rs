@@ -225,6 +225,25 @@ fn a_named_mask_is_stored_as_the_loader_reads_it() {
 }
 
 #[test]
+fn globs_mean_what_they_mean_to_the_loader() {
+    let place = Place::new();
+    for (name, text) in
+        [("r[12]/a.txt", "a"), ("r1/a.txt", "b"), ("r1/b.txt", "c"), ("r1/c.txt", "d"), ("x{1,2}/a.txt", "e")]
+    {
+        place.write(name, text);
+    }
+    for (number, (pattern, expected)) in
+        [("r[12]/*.txt", "a"), ("r1/{c,a}.txt", "bd"), ("x{1,2}/*", "e"), ("r1/**", "bcd")]
+            .into_iter()
+            .enumerate()
+    {
+        let out = format!("out{number}");
+        place.build(pattern, &out, &options(|options| options.eos_count = Some(0))).unwrap();
+        assert_eq!(place.read(&out).tokens, expected.bytes().map(i64::from).collect::<Vec<_>>(), "{pattern}");
+    }
+}
+
+#[test]
 fn json_lines_of_ids_keep_their_labels_as_the_mask() {
     let place = Place::new();
     place.write(
