@@ -1,18 +1,25 @@
-//! The bytes of a checkpoint: magic, `u32` format version, bincode payload, and the XXH3-64 of all that.
-
-use std::fmt::{self, Write};
+//! The bytes of a checkpoint.
+//!
+//! | Bytes | Content |
+//! |---|---|
+//! | 8 | [`Checkpoint::MAGIC`] |
+//! | 4 | The format version, little-endian |
+//! | any | The payload, in bincode's standard encoding |
+//! | 8 | The XXH3-64 of everything before it, little-endian |
+//!
+//! Only the payload depends on the format version. [`crate::state`] says how to add a version.
 
 use bincode::error::DecodeError;
-use serde::de::{self, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::state::State;
 use crate::{Checkpoint, Error};
 
+/// The format that is written. Every earlier one is still read.
 const VERSION: u32 = 1;
 
-/// The largest checkpoint that is read: room for some twenty million shards.
+/// The largest checkpoint that is read. It has room for about twenty million shards.
 pub(crate) const MAX_BYTES: usize = 1 << 30;
 
 pub(crate) fn encode(state: &State) -> Vec<u8> {
@@ -23,98 +30,57 @@ pub(crate) fn encode(state: &State) -> Vec<u8> {
     bytes
 }
 
+/// Errors name `origin`, which is the file's path or a description of where the bytes came from.
 pub(crate) fn decode(bytes: &[u8], origin: &str) -> Result<State, Error> {
-    let origin = || origin.to_owned();
-    let damaged = |problem: String| Error::Damaged { origin: origin(), problem };
+    let damaged = |problem: String| Error::Damaged { origin: origin.to_owned(), problem };
     let cut_short = || damaged(format!("it is cut short at {} bytes", bytes.len()));
 
-    let Some(rest) = bytes.strip_prefix(Checkpoint::MAGIC) else {
-        let is_cut = Checkpoint::MAGIC.starts_with(bytes);
-        return Err(if is_cut { cut_short() } else { Error::NotACheckpoint { origin: origin() } });
+    let Some(after_magic) = bytes.strip_prefix(Checkpoint::MAGIC) else {
+        if Checkpoint::MAGIC.starts_with(bytes) {
+            return Err(cut_short());
+        }
+        return Err(Error::NotACheckpoint { origin: origin.to_owned() });
     };
-    let (version, rest) = rest.split_first_chunk().ok_or_else(cut_short)?;
+    let (version, after_version) = after_magic.split_first_chunk().ok_or_else(cut_short)?;
     let version = u32::from_le_bytes(*version);
     if version > VERSION {
-        return Err(Error::Newer { origin: origin(), found: version, supported: VERSION });
+        return Err(Error::Newer { origin: origin.to_owned(), found: version, supported: VERSION });
     }
     if bytes.len() > MAX_BYTES {
         return Err(damaged(format!("it is larger than the limit of {MAX_BYTES} bytes")));
     }
-    let (payload, checksum) = rest.split_last_chunk().ok_or_else(cut_short)?;
-    if version == 0 || xxh3_64(&bytes[..bytes.len() - 8]) != u64::from_le_bytes(*checksum) {
+    let (payload, checksum) = after_version.split_last_chunk().ok_or_else(cut_short)?;
+    if xxh3_64(&bytes[..bytes.len() - checksum.len()]) != u64::from_le_bytes(*checksum) {
         return Err(damaged("its checksum does not match, so it was cut short or changed".into()));
     }
-    match decode_payload(payload) {
+    let decoded = match version {
+        1 => decode_payload::<State>(payload),
+        _ => return Err(damaged(format!("there is no format version {version}"))),
+    };
+    match decoded {
         Ok((state, used)) if used == payload.len() => Ok(state),
         Ok(_) => Err(damaged("it has bytes after its end".into())),
         Err(cause) => Err(damaged(cause.to_string())),
     }
 }
 
-/// bincode allocates a string by its stated length, up to a limit that must be a constant. So that is
-/// chosen by the payload's size. It counts a number at its full width: up to 16 bytes for one.
-fn decode_payload(payload: &[u8]) -> Result<(State, usize), DecodeError> {
-    fn within<const LIMIT: usize>(payload: &[u8]) -> Result<(State, usize), DecodeError> {
+/// Decodes a payload and counts the bytes used, without letting a damaged length cause a huge allocation.
+///
+/// bincode allocates a string by the length that the input states, up to a limit. That limit has to be a
+/// compile-time constant, so we pick the smallest of three that is enough for this payload. bincode counts
+/// a number at its full width in memory, so one byte of payload can count as up to 16.
+fn decode_payload<P: DeserializeOwned>(payload: &[u8]) -> Result<(P, usize), DecodeError> {
+    fn with_limit<P: DeserializeOwned, const LIMIT: usize>(
+        payload: &[u8],
+    ) -> Result<(P, usize), DecodeError> {
         bincode::serde::borrow_decode_from_slice(payload, bincode::config::standard().with_limit::<LIMIT>())
     }
     const SMALL: usize = 1 << 20;
     const MEDIUM: usize = 32 << 20;
     match 16 * payload.len() {
-        ..SMALL => within::<SMALL>(payload),
-        SMALL..MEDIUM => within::<MEDIUM>(payload),
-        _ => within::<MAX_BYTES>(payload),
-    }
-}
-
-/// Hexadecimal in text formats, whose numbers may not hold 64 bits; plain bytes in the others.
-impl Serialize for Checkpoint {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let bytes = self.to_bytes();
-        if !serializer.is_human_readable() {
-            return serializer.serialize_bytes(&bytes);
-        }
-        let mut hex = String::with_capacity(2 * bytes.len());
-        bytes.iter().try_for_each(|byte| write!(hex, "{byte:02x}")).map_err(serde::ser::Error::custom)?;
-        serializer.serialize_str(&hex)
-    }
-}
-
-impl<'de> Deserialize<'de> for Checkpoint {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if deserializer.is_human_readable() {
-            deserializer.deserialize_string(Encoded)
-        } else {
-            deserializer.deserialize_byte_buf(Encoded)
-        }
-    }
-}
-
-struct Encoded;
-
-impl<'de> Visitor<'de> for Encoded {
-    type Value = Checkpoint;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a tokenfeed checkpoint")
-    }
-
-    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Checkpoint, E> {
-        Checkpoint::from_bytes(bytes).map_err(E::custom)
-    }
-
-    fn visit_str<E: de::Error>(self, hex: &str) -> Result<Checkpoint, E> {
-        let digit = |byte: &u8| char::from(*byte).to_digit(16);
-        let byte = |pair: &[u8]| Some((digit(&pair[0])? * 16 + digit(pair.get(1)?)?) as u8);
-        let bytes: Option<Vec<u8>> = hex.as_bytes().chunks(2).map(byte).collect();
-        self.visit_bytes(&bytes.ok_or_else(|| E::custom("the checkpoint is damaged: it is not hexadecimal"))?)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Checkpoint, A::Error> {
-        let mut bytes = Vec::new();
-        while let Some(byte) = seq.next_element()? {
-            bytes.push(byte);
-        }
-        self.visit_bytes(&bytes)
+        ..SMALL => with_limit::<P, SMALL>(payload),
+        SMALL..MEDIUM => with_limit::<P, MEDIUM>(payload),
+        _ => with_limit::<P, MAX_BYTES>(payload),
     }
 }
 
@@ -147,6 +113,17 @@ mod tests {
     }
 
     #[test]
+    fn text_is_lower_case_hexadecimal_and_reads_in_either_case() {
+        let json = serde_json::to_string(&example()).unwrap();
+        assert!(json.starts_with("\"89544f4b4645454401000000"), "{json}");
+        assert_eq!(serde_json::from_str::<Checkpoint>(&json.to_uppercase()).unwrap(), example());
+        for text in ["\"895\"", "\"89zz\""] {
+            let message = serde_json::from_str::<Checkpoint>(text).unwrap_err().to_string();
+            assert!(message.contains("not hexadecimal"), "{message}");
+        }
+    }
+
+    #[test]
     fn every_truncation_and_every_flipped_bit_is_refused() {
         let bytes = example().to_bytes();
         for len in 0..bytes.len() {
@@ -171,7 +148,7 @@ mod tests {
     fn a_string_far_longer_than_the_checkpoint_is_refused_before_it_is_allocated() {
         // The first worker's source has 2^28 bytes.
         let payload = [1, 0, 0, 1, 0, 252, 0, 0, 0, 16];
-        assert!(matches!(decode_payload(&payload), Err(DecodeError::LimitExceeded)));
+        assert!(matches!(decode_payload::<State>(&payload), Err(DecodeError::LimitExceeded)));
     }
 
     #[test]

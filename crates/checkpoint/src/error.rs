@@ -1,16 +1,27 @@
 //! Why a checkpoint could not be read or written.
 
-use std::io;
+use std::{fmt, io};
 
-/// Why a checkpoint could not be read or written. `origin` is its path, where it has one.
-#[derive(Debug, thiserror::Error)]
+/// Why a checkpoint could not be read or written. `origin` is its path, if it has one.
+///
+/// The message is complete by itself and includes the cause. `Debug` shows the same message, so the error
+/// reads well when `main` returns it.
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields mean")]
 pub enum Error {
     #[error("{origin}: cannot read the checkpoint: {cause}; check the path")]
-    Read { origin: String, cause: io::Error },
+    Read {
+        origin: String,
+        #[source]
+        cause: io::Error,
+    },
     #[error("{origin}: cannot save the checkpoint: {cause}; save into a writable folder with free space")]
-    Write { origin: String, cause: io::Error },
+    Write {
+        origin: String,
+        #[source]
+        cause: io::Error,
+    },
     #[error(
         "{origin}: not a tokenfeed checkpoint, or its start is damaged; check the path, or use an earlier copy"
     )]
@@ -22,4 +33,10 @@ pub enum Error {
          {supported}; upgrade to a newer tokenfeed"
     )]
     Newer { origin: String, found: u32, supported: u32 },
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }

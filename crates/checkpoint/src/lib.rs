@@ -1,8 +1,14 @@
 //! The saved state of a loader: what it holds, its bytes, and its file.
 //!
-//! A [`Checkpoint`] is a position in a stream, with enough about the settings and the data to prove at
-//! resume that the stream is still the same one. This crate only stores that; `batcher` makes and checks it.
+//! A [`Checkpoint`] is a position in a stream. It also holds enough about the settings and the data to
+//! prove, at a resume, that the stream is still the same one. This crate only stores checkpoints. The
+//! `batcher` crate makes them and checks them.
+//!
+//! Items hidden from these docs serve tokenfeed's other crates, and may change in any release.
 
+#[doc(hidden)]
+pub mod durable;
+mod embedding;
 mod encoding;
 mod error;
 mod file;
@@ -16,7 +22,7 @@ pub use error::Error;
 use state::State;
 pub use state::{Cursor, Value};
 
-/// Where a loader stood, and in which stream. Any rank's checkpoint resumes every rank.
+/// How far a loader has come, and in which stream. Any rank's checkpoint resumes every rank.
 ///
 /// Keep it as a file ([`save`](Self::save)), as bytes ([`to_bytes`](Self::to_bytes)), or through serde as a
 /// field of the trainer's own checkpoint. All three carry the same checksum.
@@ -36,7 +42,7 @@ impl Checkpoint {
     /// Replaces the file atomically and durably: after a crash or an error it holds either the old
     /// checkpoint or this one. Several processes may save to one path.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        file::replace(path.as_ref(), &self.to_bytes())
+        file::write(path.as_ref(), &self.to_bytes())
     }
 
     /// The bytes that [`save`](Self::save) writes.
@@ -59,7 +65,7 @@ impl Checkpoint {
         self.0.position
     }
 
-    /// Each worker's cursor, on the rank that saved.
+    /// The next sample of each worker of the rank that saved the checkpoint.
     pub fn workers(&self) -> &[Cursor] {
         &self.0.workers
     }
@@ -69,7 +75,7 @@ impl Checkpoint {
         &self.0.settings
     }
 
-    /// Where each source stood, removed ones included.
+    /// The progress of each source in order of name, including sources that were removed at a resume.
     pub fn sources(&self) -> impl Iterator<Item = SourceProgress<'_>> {
         self.0.sources.iter().map(|source| SourceProgress {
             name: &source.name,
@@ -93,19 +99,19 @@ impl Checkpoint {
     }
 }
 
-/// One source, as a [`Checkpoint`] remembers it.
+/// What a [`Checkpoint`] records about one source.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct SourceProgress<'a> {
     /// The source's name.
     pub name: &'a str,
-    /// The samples that it has given, over all epochs.
+    /// How many of its samples have been delivered, over all epochs.
     pub position: u64,
-    /// The samples in one of its epochs.
+    /// How many samples one of its epochs has.
     pub samples: u64,
-    /// Its shards with tokens inside the range.
+    /// How many of its shards have tokens inside its `range`.
     pub shards: usize,
-    /// Its tokens inside the range.
+    /// How many of its tokens are inside its `range`.
     pub tokens: u64,
     /// Whether it was removed at a resume.
     pub removed: bool,

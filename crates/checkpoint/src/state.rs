@@ -1,10 +1,15 @@
-//! The payload of format 1.
+//! The wire structs: the payload of a checkpoint, field for field.
 //!
-//! bincode stores no field names, so the order and types of the fields here *are* the format. A new
-//! setting goes into one of the maps of [`Values`]; any other change needs a new format version and a
-//! migration.
+//! bincode stores no field names, so the order and the types of the fields here *are* format 1, and stored
+//! checkpoints depend on them. A new setting can go into one of the [`Values`] maps without a new format.
+//!
+//! Any other change needs a new format version:
+//!
+//! 1. Copy the structs that change into a frozen module for the old format, with a conversion to [`State`].
+//! 2. Raise `VERSION` in `encoding.rs`, and decode the old version through that module.
+//! 3. Convert the new fields in the batcher's `state/wire.rs`, the only other file that names these structs.
 
-#![allow(missing_docs, reason = "internal; the fields that need a word have one")]
+#![allow(missing_docs, reason = "internal; only the fields that need an explanation have one")]
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,7 +17,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// Settings by name. An absent one is unset.
+/// Settings by name. A setting that is absent from the map is unset.
 pub type Values = BTreeMap<String, Value>;
 
 /// The value of a setting.
@@ -47,14 +52,16 @@ pub struct State {
     /// The next position to deliver.
     pub position: u64,
     pub workers: Vec<Cursor>,
+    /// The settings of the whole run that shape the stream.
     pub settings: Values,
-    /// In order of name.
+    /// Every source that the run has ever had, in order of name.
     pub sources: Vec<SourceState>,
     /// The weights and phases as the config gave them.
     pub schedule: Vec<Stage>,
-    /// The weights that have really applied since position 0, then the phases to come.
+    /// The weights that were really used since position 0, followed by those of the phases to come.
     pub mixes: Vec<Mix>,
-    /// The start of the run, then each resume that changed something.
+    /// One entry for the start of the run, and one for each resume that changed the batch size, the world
+    /// size or the sources.
     pub history: Vec<Change>,
 }
 
@@ -74,30 +81,36 @@ pub struct Cursor {
     pub offset: u64,
 }
 
+/// One source: how far it has come, and enough to recognise its data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceState {
     pub name: String,
+    /// Whether it was removed from the config at a resume.
     pub removed: bool,
+    /// How many of its samples have been delivered, over all epochs.
     pub position: u64,
-    /// Samples in an epoch.
+    /// How many samples one epoch has.
     pub samples: u64,
+    /// Its own settings that shape the stream.
     pub settings: Values,
-    /// The non-empty documents, where the layout depends on them.
+    /// Present under the layouts `documents` and `best-fit`.
     pub documents: Option<Documents>,
     /// The shards with tokens inside the range.
     pub shards: Arc<[ShardState]>,
 }
 
+/// The fingerprint of a source's non-empty documents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Documents {
     pub count: u64,
-    /// Of where they end.
+    /// A hash of the offsets where they end.
     pub hash: u64,
 }
 
+/// The part of one shard that lies inside its source's range.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShardState {
-    /// For `exclude`, errors and display only.
+    /// Used only for `exclude`, errors and display, so that files may be renamed.
     pub name: String,
     /// Tokens in the whole shard.
     pub tokens: u64,
@@ -105,29 +118,31 @@ pub struct ShardState {
     pub offset: u64,
     /// Tokens inside the range.
     pub used: u64,
-    /// Samples that start here.
+    /// Samples that start in this shard.
     pub samples: u64,
-    /// Of a few of the used tokens.
+    /// A hash of a few of the tokens inside the range.
     pub hash: u64,
-    /// Of their mask.
+    /// A hash of the mask of those tokens.
     pub mask_hash: Option<u64>,
 }
 
+/// The weights of the config, or of one of its phases, and the position where they start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stage {
     pub position: u64,
-    /// `None` when they were left to default to each source's size.
+    /// `None` if no weights were given, so that the sources are mixed by size.
     pub weights: Option<BTreeMap<String, f64>>,
 }
 
+/// The integer weights that the mixture uses from `position` on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mix {
     pub position: u64,
-    /// Positive, in lowest terms.
+    /// In lowest terms. A source with no weight is left out.
     pub weights: BTreeMap<String, u64>,
 }
 
-/// How steps were cut from positions, from `step` on.
+/// The batch size, world size and sources that apply from `step` on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub step: u64,
@@ -136,6 +151,6 @@ pub struct Change {
     pub world_size: u64,
     /// The sources in use, each with its excluded shards as indexes into [`SourceState::shards`].
     pub sources: BTreeMap<String, Vec<u64>>,
-    /// Room for settings that a later version lets a resume change.
+    /// Always empty in format 1.
     pub settings: Values,
 }
