@@ -134,17 +134,24 @@ fn a_config_as_people_save_it_reads_like_a_clean_one() {
     counting(&folder.path().join("data"), 1000, &[90]);
     let clean = "seq_len = 4\nbatch_size = 2\nworld_size = 1\ndtype = \"u16\"\n[[source]]\npath = \"data\"\n";
     let wide: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big_endian = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_be_bytes).collect();
     let texts = [
         clean.into(),
+        clean.replace('\n', "\r"),
+        format!("\u{feff}\u{feff}{clean}"),
         clean.replace('\n', "\r\n"),
         format!("\u{feff}{clean}"),
         clean.replace(' ', "\t"),
         clean.replace('\n', "\n\n \n"),
     ];
     let expected = take(&mut Loader::open(&small().path(folder.path().join("data")).build()).unwrap(), 5);
-    for bytes in texts.map(String::into_bytes).into_iter().chain([wide]) {
+    for bytes in texts.map(String::into_bytes).into_iter().chain([wide, big_endian]) {
         assert_eq!(take(&mut Loader::open(&load(folder.path(), bytes).unwrap()).unwrap(), 5), expected);
     }
+    for empty in [&b""[..], b"\xff\xfe", b"\xef\xbb\xbf"] {
+        assert!(load(folder.path(), empty).unwrap().sources.is_empty());
+    }
+    refused(load(folder.path(), b"# caf\xe9"), &["train.toml", "not UTF-8"]);
     let json = serde_json::json!({ "seq_len": 4, "batch_size": 2, "world_size": 1, "dtype": "u16", "source": [{ "path": folder.path().join("data") }] });
     assert_eq!(
         take(&mut Loader::open(&serde_json::from_value::<Config>(json).unwrap()).unwrap(), 5),

@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod changes;
+mod defaults;
+mod errors;
 mod formats;
 mod golden;
 mod model;

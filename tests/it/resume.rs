@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use tokenfeed::report::Value;
 use tokenfeed::{Checkpoint, Config, Loader, Order, Stream, Tail};
 
 use crate::model::{Scenario, Shape};
@@ -182,6 +183,34 @@ fn a_checkpoint_that_disagrees_with_the_stream_or_itself_is_refused() {
             _ => state.mixes.clear(),
         }
         refused(Loader::resume(&config, &Checkpoint::from_state(state)), &[word]);
+    }
+}
+
+#[test]
+fn a_history_that_leaves_out_a_source_which_was_drawn_from_is_refused() {
+    let one = small().weighted("b", vec![2u16; 50], 1.0);
+    let (both, one) = (one.clone().weighted("a", vec![1u16; 50], 1.0).build(), one.build());
+    let changed = Stream::resume_with_change(&one, &Stream::open(&both).unwrap().checkpoint(5).unwrap());
+    let saved = changed.unwrap().checkpoint(7).unwrap();
+    assert_eq!(Stream::resume(&one, &saved).unwrap().start_step(), 7);
+
+    let mut state = saved.state().clone();
+    state.history[0].sources.remove("a");
+    refused(Stream::resume(&one, &Checkpoint::from_state(state)), &["contradict"]);
+}
+
+#[test]
+fn a_setting_that_this_release_does_not_know_is_refused_wherever_the_checkpoint_has_it() {
+    let (_folder, config, saved, _) = saved_run();
+    for part in ["run", "source", "history"] {
+        let mut state = saved.state().clone();
+        let settings = match part {
+            "run" => &mut state.settings,
+            "source" => &mut state.sources[0].settings,
+            _ => &mut state.history[0].settings,
+        };
+        settings.insert("novelty".into(), Value::Number(3));
+        refused(Loader::resume(&config, &Checkpoint::from_state(state)), &["novelty=3", "upgrade"]);
     }
 }
 

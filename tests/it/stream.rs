@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tokenfeed::{Batch, Config, Loader, Order, Stream, Tail};
+use tokenfeed::ndarray::aview1;
+use tokenfeed::{Batch, BatchArray, Config, Loader, Order, Stream, Tail};
 
 use crate::model::{Scenario, Shape};
 use crate::support::{Random, counting, refused, rows, small, take, with};
@@ -72,6 +73,35 @@ fn random_access_and_narrow_types_agree_with_the_model() {
         }
         refused(stream.sample(expected.len() as u64), &["past the end"]);
         refused(stream.batch(expected.len() as u64), &["past the end"]);
+    }
+}
+
+#[test]
+fn the_named_arrays_are_those_of_the_accessors_in_a_fixed_order() {
+    let config = small().path(vec![5u16, 9, 6, 7, 8, 9, 3]).eos_id(9).tail(Tail::Pad).build();
+    let batch = |keys| Stream::open(&with(&config, keys)).unwrap().cast::<u32>().unwrap().batch(0).unwrap();
+    let names = |batch: &Batch<u32>| batch.arrays().map(|(name, _)| name).collect::<Vec<_>>().join(" ");
+    assert_eq!(names(&batch("")), "ids targets");
+
+    let batch = batch("extras=labels,loss_mask,cu_seqlens,labels,segment_ids,position_ids");
+    assert_eq!(names(&batch), "ids targets position_ids segment_ids cu_seqlens loss_mask labels");
+    for (name, array) in batch.arrays() {
+        match (name, array) {
+            ("ids", BatchArray::Element(view)) => assert_eq!(view, batch.ids().into_dyn()),
+            ("targets", BatchArray::Element(view)) => assert_eq!(view, batch.targets().into_dyn()),
+            ("position_ids", BatchArray::Element(view)) => {
+                assert_eq!(view, batch.position_ids().unwrap().into_dyn())
+            }
+            ("segment_ids", BatchArray::Element(view)) => {
+                assert_eq!(view, batch.segment_ids().unwrap().into_dyn())
+            }
+            ("labels", BatchArray::Element(view)) => assert_eq!(view, batch.labels().unwrap().into_dyn()),
+            ("loss_mask", BatchArray::U8(view)) => assert_eq!(view, batch.loss_mask().unwrap().into_dyn()),
+            ("cu_seqlens", BatchArray::I32(view)) => {
+                assert_eq!(view, aview1(batch.cu_seqlens().unwrap()).into_dyn())
+            }
+            (name, array) => panic!("{name} is {array:?}"),
+        }
     }
 }
 

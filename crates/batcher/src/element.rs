@@ -9,25 +9,25 @@ pub trait Element:
 }
 
 pub(crate) mod sealed {
+    /// What the loader needs to know about an element type. Being private, it keeps the list of types closed.
     pub trait Sealed: Sized {
         const NAME: &str;
-        /// Every token is below this.
-        const LIMIT: u64;
-        /// The default `ignore_index`.
-        const IGNORE: i64;
-        /// Keeps the low bits.
+        /// Only tokens below this can be delivered in this type.
+        const TOKEN_LIMIT: u64;
+        const DEFAULT_IGNORE_INDEX: i64;
+        /// Converts like `as`, keeping the low bits. The caller checks the range separately.
         fn wrap(value: u64) -> Self;
     }
 }
 
 macro_rules! element {
-    ($type:ident, $limit:expr, $ignore:expr) => {
+    ($type:ident, $token_limit:expr, $default_ignore_index:expr) => {
         impl Element for $type {}
 
         impl sealed::Sealed for $type {
             const NAME: &str = stringify!($type);
-            const LIMIT: u64 = $limit;
-            const IGNORE: i64 = $ignore;
+            const TOKEN_LIMIT: u64 = $token_limit;
+            const DEFAULT_IGNORE_INDEX: i64 = $default_ignore_index;
 
             #[inline(always)]
             fn wrap(value: u64) -> Self {
@@ -39,5 +39,5 @@ macro_rules! element {
 
 element!(i64, 1 << 63, -100);
 element!(i32, 1 << 31, -100);
-// The largest value is left out, since it would pass for an ignored target.
+// `u32::MAX` is not a valid token, because it would be taken for an ignored target.
 element!(u32, u32::MAX as u64, u32::MAX as i64);

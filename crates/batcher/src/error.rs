@@ -1,15 +1,18 @@
-//! What can go wrong, each with the file or setting, the cause and the fix.
+//! The errors of the loader. Each message names the file or setting, the cause and the fix.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 /// A result whose error is [`Error`] unless stated.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Any error, as the user's own code on a worker returns it.
+/// Any error that the user's own code may return on a worker thread.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Any failure of the loader. Its message is complete by itself.
-#[derive(Debug, thiserror::Error)]
+/// Any failure of the loader.
+///
+/// The message is complete by itself and includes the cause. `Debug` shows the same message, so the error
+/// reads well when `main` returns it.
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields mean")]
 pub enum Error {
@@ -33,10 +36,20 @@ pub enum Error {
     OutOfRange { problem: String },
     /// The user's own code on a worker returned an error.
     #[error("step {step} failed: {cause}")]
-    Worker { step: u64, cause: BoxError },
+    Worker {
+        step: u64,
+        #[source]
+        cause: BoxError,
+    },
     /// A worker panicked.
     #[error("step {step} failed: a worker panicked: {message}")]
     Panic { step: u64, message: String },
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
 }
 
 impl Error {
@@ -44,7 +57,7 @@ impl Error {
         Self::Setting { setting: setting.to_string(), problem: problem.to_string() }
     }
 
-    /// About one source's setting.
+    /// An error in `setting` of the source called `name`.
     pub(crate) fn of_source(name: &str, setting: &str, problem: impl Display) -> Self {
         Self::setting(format_args!("{setting} of source {name:?}"), problem)
     }

@@ -1,43 +1,73 @@
-//! Turns runs of tokens into an exact, resumable stream of batches.
+//! Turns sequences of tokens into an exact, resumable stream of batches.
 //!
-//! The stream is a pure function: sample `i` depends only on the data, the settings and `i`.
+//! The stream is a pure function: the sample at position `i` depends only on the data, the settings and `i`.
+//! A step goes through these stages, of which only the last reads any tokens:
 //!
 //! ```text
-//! step --pace--> positions --mixture--> a source's position --order--> sample --layout--> tokens
+//! step --timeline--> positions --mixture--> a source's own position --order--> sample
+//!      --layout--> spans of tokens --fill--> batch
 //! ```
 //!
-//! `pace`, `mixture` and `order` are integer arithmetic with no I/O. A `Track` holds one source with its
-//! layout and order, and a `Run` all tracks with their history; `resume` rebuilds a run from a checkpoint.
-//! `fill` copies a step's tokens into buffers. [`Stream`] offers that for any step, and [`Loader`] has it
-//! done ahead by the threads of a [`pool::Pool`].
+//! [`Stream`] computes any step on the calling thread. [`Loader`] delivers the steps in order, and has the
+//! threads of a [`pool::Pool`] fill them ahead. Saved checkpoints rely on this function, so no change to this
+//! crate may alter what it returns.
 //!
-//! Saved checkpoints rely on the function, so no change may alter what it returns.
+//! # Words
+//!
+//! - A *slot* is one id with its target. A *row* of a batch has `seq_len` slots.
+//! - A *sample* is what a layout cuts from a source, and fills one row.
+//! - A *position* is a row's number in the run, over all ranks. Each source also counts its own positions.
+//! - A *step* is one batch on every rank.
+//!
+//! # Layers
+//!
+//! A module imports only from the rows below its own.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `query`, `loader` | Answer questions about data and runs; fill batches ahead on threads |
+//! | `stream` | Compute any step on the calling thread |
+//! | `fill`, `open` | Copy a step's tokens into a batch; build a run, new or resumed |
+//! | `batch` | A batch, its buffers, and the table of its arrays |
+//! | `state` | Save a checkpoint, check one at a resume, and compute the `stream_id` |
+//! | `run` | Map a position to its sample |
+//! | `source` | One open source, with its layout and order |
+//! | `layout`, `timeline` | Cut tokens into samples; map steps to positions |
+//! | `mixture`, `pool` | Map a position to its source; worker threads |
+//! | `settings` | The settings, their limits, and their resolved values |
+//! | `order` | Map a source's own position to its sample |
+//! | `error`, `element`, `bisect` | Errors; the integer types of a batch; binary search |
+//!
+//! Items hidden from these docs serve tokenfeed's other crates, and may change in any release.
 
 mod batch;
-mod corpus;
+mod bisect;
 mod element;
 mod error;
 mod fill;
 mod layout;
-mod limits;
 mod loader;
 mod mixture;
+mod open;
 mod order;
-mod pace;
 pub mod pool;
 mod query;
-mod resume;
 mod run;
 mod settings;
+mod source;
+mod state;
 mod stream;
-mod track;
-mod weights;
+mod timeline;
 
-pub use batch::{Batch, BatchMut};
-pub use corpus::{Corpus, verify};
+#[doc(hidden)]
+pub use batch::BatchArrayMut;
+pub use batch::{Batch, BatchArray, BatchMut};
 pub use element::Element;
 pub use error::{BoxError, Error, Result};
 pub use loader::{Loader, Stats};
-pub use query::{DocumentSpan, Hit, Plan, PlanSource, PlanStage, Row, SourceSummary, Summary, inspect};
+pub use query::{
+    DocumentSpan, Hit, Plan, PlanSource, PlanStage, Row, SourceSummary, Summary, inspect, verify,
+};
 pub use settings::{Extra, Layout, LongDocuments, Order, Phase, Settings, SourceSettings, Tail};
+pub use source::Corpus;
 pub use stream::Stream;

@@ -1,4 +1,4 @@
-//! A stream with workers that fill its batches ahead.
+//! Delivers a stream's batches in order, while worker threads fill the next ones.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,29 +7,37 @@ use std::time::Duration;
 
 use checkpoint::Checkpoint;
 
-use crate::fill::{Buffers, Filler, Turn};
+use crate::batch::{Batch, BatchMut, Buffers, batch_bytes, check_memory};
+use crate::element::Element;
+use crate::error::{BoxError, Error, Result};
+use crate::fill::{Filler, WorkerStep};
 use crate::pool::{Lease, Pool, Producer, Worker};
-use crate::{Batch, BatchMut, BoxError, Element, Error, Result, Settings, Stream, limits};
+use crate::settings::{ResolvedSettings, Settings};
+use crate::state::checkpoint_before;
+use crate::stream::Stream;
 
-/// What a worker's queue holds by default. Longer queues fall out of the cache before they are read.
-const QUEUE_BYTES: u64 = 7 << 19;
+/// By default a worker's queue holds 3.5 MiB. In a longer one, batches fall out of the CPU's cache before
+/// the consumer reads them.
+const DEFAULT_QUEUE_BYTES: u64 = 3584 << 10;
+const MAX_DEFAULT_PREFETCH: u64 = 64;
 
 type Transform<T> = dyn Fn(&mut BatchMut<'_, T>) -> Result<(), BoxError> + Send + Sync;
 
+/// Tells the pool how to fill a batch. Item `k` of the pool is this rank's batch of step `k`.
 #[derive(Clone)]
-struct Batches<T: Element> {
+struct BatchProducer<T: Element> {
     stream: Stream<T>,
     transforms: Vec<Arc<Transform<T>>>,
-    /// Every live buffer holds a clone.
-    census: Arc<()>,
+    /// Every set of buffers holds a clone, so the reference count says how many exist.
+    live_buffers: Arc<()>,
 }
 
-impl<T: Element> Producer for Batches<T> {
+impl<T: Element> Producer for BatchProducer<T> {
     type Item = Buffers<T>;
     type State = (Filler<T>, Worker);
 
     fn new_item(&self) -> Buffers<T> {
-        Buffers::new(&self.stream.run, self.stream.shape().0, Arc::clone(&self.census))
+        Buffers::new(&self.stream.run.settings, Arc::clone(&self.live_buffers))
     }
 
     fn new_state(&self, worker: &Worker) -> Self::State {
@@ -44,9 +52,9 @@ impl<T: Element> Producer for Batches<T> {
     ) -> Result<(), BoxError> {
         let _span = tracing::trace_span!("fill", step).entered();
         let run = &*self.stream.run;
-        let turn =
-            Turn { step, stride: worker.stride(), is_under_way: worker.under_way.load(Ordering::Relaxed) };
-        filler.fill(run, run.rows(step), Some(turn), buffers)?;
+        let has_delivered = worker.has_delivered.load(Ordering::Relaxed);
+        let worker_step = WorkerStep { step, stride: worker.stride(), has_delivered };
+        filler.fill(run, run.positions(step), Some(worker_step), buffers)?;
         for transform in &self.transforms {
             transform(&mut BatchMut { buffers, run, step })?;
         }
@@ -57,28 +65,29 @@ impl<T: Element> Producer for Batches<T> {
 
 /// An iterator over this rank's batches, which worker threads fill ahead.
 ///
-/// A worker's error or panic comes as an `Err` at its step, after all earlier steps. The checkpoint stays
-/// before that step, and nothing more comes until a [`seek`](Self::seek). Dropping the loader joins its threads.
+/// If a worker fails or panics, the `Err` is delivered in place of that step's batch, after all earlier
+/// batches. The checkpoint stays before the failed step, and the loader delivers nothing more until a
+/// [`seek`](Self::seek). Dropping the loader joins its threads.
 pub struct Loader<T: Element = i64> {
-    pool: Pool<Batches<T>>,
+    pool: Pool<BatchProducer<T>>,
     delivered: u64,
 }
 
-/// A snapshot of a loader at work.
+/// What a loader has delivered so far, and what it holds now.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Stats {
     /// Batches that this loader has delivered.
     pub batches: u64,
-    /// Their ids, padding included.
+    /// The ids in those batches, including padding.
     pub tokens: u64,
-    /// How long the consumer has waited for them in all.
+    /// The total time that the consumer has waited for them.
     pub wait: Duration,
-    /// Batches ready now.
+    /// Batches that are filled and not yet delivered.
     pub queue_depth: usize,
-    /// Files and maps open now.
+    /// Files and memory maps that are open.
     pub open_shards: usize,
-    /// Bytes in its batches' buffers: queued, spare, or still with the consumer.
+    /// Bytes in the buffers of its batches, whether they are queued, spare or still held by the consumer.
     pub bytes_held: u64,
 }
 
@@ -93,7 +102,7 @@ impl Loader {
         Self::resume_as(settings, checkpoint)
     }
 
-    /// Continues on a changed course; see [`Stream::resume_with_change`].
+    /// Continues with new weights, sources or excluded shards; see [`Stream::resume_with_change`].
     #[doc(alias = "allow_change")]
     pub fn resume_with_change(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
         Self::from_stream(Stream::resume_with_change(settings, checkpoint)?)
@@ -115,26 +124,29 @@ impl<T: Element> Loader<T> {
     pub fn from_stream(stream: Stream<T>) -> Result<Self> {
         let run = Arc::clone(&stream.run);
         let settings = &run.settings;
+        stream.check_element_type()?;
         check_launcher(settings)?;
-        let bytes = limits::batch_bytes(settings, run.seq_len, size_of::<T>());
-        let (workers, prefetch) =
-            (settings.workers(), settings.prefetch.unwrap_or((QUEUE_BYTES / bytes).clamp(1, 64) as usize));
-        limits::check_buffers(settings, run.seq_len, size_of::<T>(), workers * (prefetch + 1) + 1)?;
-        let batches = Batches { stream, transforms: Vec::new(), census: Arc::default() };
-        Ok(Self { pool: Pool::new(batches, run.start..run.pace.steps, workers, prefetch)?, delivered: 0 })
+        let default_prefetch =
+            (DEFAULT_QUEUE_BYTES / batch_bytes::<T>(settings)).clamp(1, MAX_DEFAULT_PREFETCH);
+        let prefetch = settings.prefetch.unwrap_or(default_prefetch as usize);
+        // Each worker has a full queue and one batch that it is filling, and the consumer has one.
+        check_memory::<T>(settings, settings.workers * (prefetch + 1) + 1)?;
+        let producer = BatchProducer { stream, transforms: Vec::new(), live_buffers: Arc::default() };
+        let pool = Pool::new(producer, run.start_step..run.timeline.steps, settings.workers, prefetch)?;
+        Ok(Self { pool, delivered: 0 })
     }
 
-    /// Has the workers run `transform` on each batch from the next on, after any earlier transform.
-    /// `loss_mask` and `labels` follow the targets that it leaves.
+    /// Makes the workers run `transform` on every batch from the next one on, after any earlier transform.
+    /// `loss_mask` and `labels` are computed afterwards, from the targets as the transform leaves them.
     ///
-    /// To resume exactly, it must depend only on the batch, and be given again after each resume.
+    /// For an exact resume, the transform must depend only on the batch. Give it again after each resume.
     pub fn with_transform(
         mut self,
         transform: impl Fn(&mut BatchMut<'_, T>) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let mut batches = self.pool.producer().clone();
-        batches.transforms.push(Arc::new(transform));
-        self.pool.replace(batches)?;
+        let mut producer = self.pool.producer().clone();
+        producer.transforms.push(Arc::new(transform));
+        self.pool.replace(producer)?;
         Ok(self)
     }
 
@@ -150,38 +162,40 @@ impl<T: Element> Loader<T> {
 
     /// Makes `step` the next to deliver, in a time that does not depend on it. `nth` and `skip` use it.
     pub fn seek(&mut self, step: u64) -> Result<()> {
-        self.stream().run.check_next(step)?;
+        self.stream().run.check_can_be_next(step)?;
         self.pool.seek(step)
     }
 
-    /// The state after the batches delivered so far. Those merely prefetched do not count.
+    /// The state after the batches delivered so far. Batches that are only prefetched do not count.
     pub fn checkpoint(&self) -> Checkpoint {
-        self.stream().run.checkpoint(self.step())
+        checkpoint_before(&self.stream().run, self.step())
     }
 
     /// Waits at most `timeout` for the next batch, and says whether `next` would now return without waiting
-    /// for a worker. It lets a caller look for signals meanwhile.
+    /// for a worker. A caller can use it to check for signals during a long wait.
     pub fn wait(&mut self, timeout: Duration) -> bool {
         self.pool.wait(timeout)
     }
 
     /// What it has delivered, and what it holds.
     pub fn stats(&self) -> Stats {
-        let (run, (rows, seq_len)) = (&self.stream().run, self.stream().shape());
-        let buffers = Arc::strong_count(&self.pool.producer().census) as u64 - 1;
+        let run = &self.stream().run;
+        let (rows, seq_len) = self.stream().shape();
+        // One reference is the producer's own.
+        let live_buffers = Arc::strong_count(&self.pool.producer().live_buffers) as u64 - 1;
         Stats {
             batches: self.delivered,
             tokens: self.delivered * (rows * seq_len) as u64,
             wait: self.pool.waited(),
             queue_depth: self.pool.queued(),
             open_shards: run.store.open_shards(),
-            bytes_held: buffers * limits::batch_bytes(&run.settings, seq_len, size_of::<T>()),
+            bytes_held: live_buffers * batch_bytes::<T>(&run.settings),
         }
     }
 
     fn deliver(&mut self, buffers: Lease<Buffers<T>>) -> Batch<T> {
         self.delivered += 1;
-        Batch { buffers, run: Arc::clone(&self.stream().run), ignore: self.stream().rules.ignore }
+        Batch::new(buffers, Arc::clone(&self.stream().run), self.stream().ignore_index())
     }
 }
 
@@ -210,16 +224,16 @@ impl<T: Element> fmt::Debug for Loader<T> {
     }
 }
 
-/// Every process of a distributed job would otherwise train on the same data.
-fn check_launcher(settings: &Settings) -> Result<()> {
-    match std::env::var("WORLD_SIZE").ok().and_then(|size| size.trim().parse::<u64>().ok()) {
-        Some(size) if size > 1 && settings.world_size.is_none() => Err(Error::setting(
-            "world_size",
-            format!(
-                "is unset, but the environment's WORLD_SIZE is {size}, so every process would get the same batches; \
-                 set rank and world_size to the data-parallel replica and their number (world_size = 1 if that is meant)"
-            ),
-        )),
-        _ => Ok(()),
+/// Refuses to leave `world_size` unset under a launcher such as `torchrun`. Every process would then train
+/// on the same data.
+fn check_launcher(settings: &ResolvedSettings) -> Result<()> {
+    let size = std::env::var("WORLD_SIZE").ok().and_then(|size| size.trim().parse::<u64>().ok()).unwrap_or(1);
+    if size <= 1 || settings.is_world_size_given {
+        return Ok(());
     }
+    let problem = format!(
+        "is unset, but the environment's WORLD_SIZE is {size}, so every process would get the same batches; \
+         set rank and world_size to the data-parallel replica and their number (world_size = 1 if that is meant)"
+    );
+    Err(Error::setting("world_size", problem))
 }

@@ -1,4 +1,4 @@
-//! The stream as a pure function, with random access and no threads.
+//! Random access to any step of a run, on the calling thread.
 
 use std::fmt;
 use std::ops::Range;
@@ -8,112 +8,116 @@ use checkpoint::Checkpoint;
 use ndarray::Array1;
 use parking_lot::Mutex;
 
-use crate::fill::{Buffers, Filler, Rules};
+use crate::batch::{Batch, Buffers, Extras};
+use crate::element::Element;
+use crate::error::{Error, Result};
+use crate::fill::{Filler, TokenRules};
+use crate::open::open_run;
 use crate::pool::Lease;
-use crate::resume::Resume;
 use crate::run::Run;
-use crate::{Batch, Element, Error, Result, Settings};
+use crate::settings::Settings;
+use crate::source::sizes;
+use crate::state::{self, Resume};
 
-/// Any step or sample of a run, computed on the calling thread. Clones are cheap and share the open data.
+/// An open run, from which any step or sample can be computed on the calling thread.
+///
+/// It has no position and no threads. Clones are cheap, and share the open data.
 #[derive(Clone)]
 pub struct Stream<T: Element = i64> {
     pub(crate) run: Arc<Run>,
-    pub(crate) rules: Rules<T>,
-    /// Fillers between calls, so that an epoch's keys and tables are not derived for every sample.
-    idle: Arc<Mutex<Vec<Filler<T>>>>,
+    pub(crate) rules: TokenRules<T>,
+    /// Fillers that are not in use. Reusing one saves deriving an epoch's keys and tables for every sample.
+    idle_fillers: Arc<Mutex<Vec<Filler<T>>>>,
 }
 
 impl Stream {
     /// Opens the data of a new run.
     pub fn open(settings: &impl AsRef<Settings>) -> Result<Self> {
-        Self::of(Arc::new(Run::open(settings.as_ref(), None)?))
+        Self::new(open_run(settings.as_ref(), None)?.into())
     }
 
-    /// Continues the run of `checkpoint`. Refuses settings or data that would change its stream.
+    /// Continues the run of `checkpoint`. It refuses settings or data that would change that run's stream.
     pub fn resume(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
-        Self::of(Arc::new(Run::open(
-            settings.as_ref(),
-            Some(Resume { saved: checkpoint.state(), allow_change: false }),
-        )?))
+        let resume = Resume::new(checkpoint, false)?;
+        Self::new(open_run(settings.as_ref(), Some(&resume))?.into())
     }
 
-    /// Like [`resume`](Self::resume) with `allow_change`: it also accepts new weights, sources added or
-    /// removed, and shards excluded. Later checkpoints remember the change, and resume without it.
+    /// Like [`resume`](Self::resume), but with `allow_change`: it also accepts new weights, sources that were
+    /// added or removed, and shards that were excluded.
+    ///
+    /// Later checkpoints remember the change, so they resume with plain [`resume`](Self::resume).
     #[doc(alias = "allow_change")]
     pub fn resume_with_change(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
-        Self::of(Arc::new(Run::open(
-            settings.as_ref(),
-            Some(Resume { saved: checkpoint.state(), allow_change: true }),
-        )?))
+        let resume = Resume::new(checkpoint, true)?;
+        Self::new(open_run(settings.as_ref(), Some(&resume))?.into())
     }
 }
 
 impl<T: Element> Stream<T> {
-    fn of(run: Arc<Run>) -> Result<Self> {
-        Ok(Self { rules: Rules::new(&run.settings)?, run, idle: Arc::default() })
+    fn new(run: Arc<Run>) -> Result<Self> {
+        Ok(Self { rules: TokenRules::new(&run.settings)?, run, idle_fillers: Arc::default() })
     }
 
-    /// The same stream with another element type. Fails if `pad_id` or `ignore_index` does not fit it.
+    /// The same stream with another element type. Fails if `pad_id` or `ignore_index` does not fit that type.
     pub fn cast<U: Element>(&self) -> Result<Stream<U>> {
-        Stream::of(Arc::clone(&self.run))
+        Stream::new(Arc::clone(&self.run))
     }
 
     /// `(batch_size, seq_len)`.
     pub fn shape(&self) -> (usize, usize) {
-        (self.run.settings.batch_size(), self.run.seq_len)
+        self.run.settings.batch_shape()
     }
 
-    /// The target that does not count.
+    /// The target that the loss should ignore.
     pub fn ignore_index(&self) -> T {
-        self.rules.ignore
+        self.rules.ignore_index
     }
 
-    /// The steps of the whole run, those before a resume included; `None` if it is endless.
+    /// The number of steps in the whole run, including those before a resume, or `None` if it is endless.
     pub fn steps(&self) -> Option<u64> {
-        (!self.run.pace.is_endless).then_some(self.run.pace.steps)
+        (!self.run.timeline.is_endless).then_some(self.run.timeline.steps)
     }
 
-    /// The samples that the whole run delivers, over all ranks; `None` if it is endless.
+    /// The number of samples that the whole run delivers over all ranks, or `None` if it is endless.
     pub fn samples(&self) -> Option<u64> {
-        (!self.run.pace.is_endless).then_some(self.run.pace.end)
+        (!self.run.timeline.is_endless).then_some(self.run.timeline.end)
     }
 
-    /// The samples in one epoch of every source together.
+    /// The number of samples in one epoch of each source, added up.
     pub fn epoch_samples(&self) -> u64 {
-        crate::run::sizes(self.run.tracks.iter().map(|track| &track.state)).values().sum()
+        sizes(self.run.sources.iter().map(|source| &source.record)).values().sum()
     }
 
     /// The step that it was opened or resumed at.
     pub fn start_step(&self) -> u64 {
-        self.run.start
+        self.run.start_step
     }
 
-    /// A digest of the data and the settings that shape the stream. Ranks of one job have the same.
+    /// A digest of the data and the settings that shape the stream. All ranks of one job have the same.
     pub fn stream_id(&self) -> String {
-        self.run.stream_id()
+        state::stream_id(&self.run)
     }
 
-    /// The state with `step` the next to deliver.
+    /// The checkpoint from which a resume would deliver `step` next.
     pub fn checkpoint(&self, step: u64) -> Result<Checkpoint> {
-        self.run.check_next(step)?;
-        Ok(self.run.checkpoint(step))
+        self.run.check_can_be_next(step)?;
+        Ok(state::checkpoint_before(&self.run, step))
     }
 
-    /// The ids and targets at `position` of the run, whichever rank that falls to.
+    /// The ids and targets at `position` of the run, whichever rank they go to.
     pub fn sample(&self, position: u64) -> Result<(Array1<T>, Array1<T>)> {
-        let pace = &self.run.pace;
-        if position >= pace.end {
-            return Err(Error::out_of_range(format!(
-                "sample {position} is past the end: the stream has {}",
-                pace.end
-            )));
+        let timeline = &self.run.timeline;
+        if position >= timeline.end {
+            let problem = format!("sample {position} is past the end: the stream has {}", timeline.end);
+            return Err(Error::out_of_range(problem));
         }
-        let step = pace.locate(position).0;
-        if pace.at(step).0.sources != pace.now().sources {
-            self.run.check_next(step)?;
+        // A sample does not depend on the batch size, so only a change of sources puts it out of reach.
+        let step = timeline.locate(position).step;
+        if timeline.period_at(step).sources != timeline.current_period().sources {
+            self.run.check_can_be_next(step)?;
         }
-        let (mut ids, mut targets) =
-            (vec![T::default(); self.run.seq_len], vec![T::default(); self.run.seq_len]);
+        let mut ids = vec![T::default(); self.run.seq_len()];
+        let mut targets = ids.clone();
         self.fill_positions(position..position + 1, &mut ids, &mut targets)?;
         Ok((ids.into(), targets.into()))
     }
@@ -121,53 +125,55 @@ impl<T: Element> Stream<T> {
     /// This rank's batch of `step`, with its extras, in new buffers.
     pub fn batch(&self, step: u64) -> Result<Batch<T>> {
         let positions = self.positions(step)?;
-        let mut buffers = Buffers::new(&self.run, self.shape().0, Arc::default());
+        let mut buffers = Buffers::new(&self.run.settings, Arc::default());
         self.with_filler(|filler| {
             filler.fill(&self.run, positions, None, &mut buffers)?;
             filler.finish(&self.run, &mut buffers);
             Ok(())
         })?;
-        Ok(Batch {
-            buffers: Lease::detached(buffers, step),
-            run: Arc::clone(&self.run),
-            ignore: self.rules.ignore,
-        })
+        Ok(Batch::new(Lease::detached(buffers, step), Arc::clone(&self.run), self.ignore_index()))
     }
 
-    /// Writes this rank's batch of `step` into the caller's own memory, pinned or not. Each slice holds
-    /// `batch_size × seq_len` values.
+    /// Writes this rank's batch of `step` into the caller's own memory, which may be pinned. Each slice must
+    /// hold `batch_size × seq_len` values.
     pub fn fill(&self, step: u64, ids: &mut [T], targets: &mut [T]) -> Result<()> {
         let (rows, seq_len) = self.shape();
         if ids.len() != rows * seq_len || targets.len() != rows * seq_len {
-            let (ids, targets) = (ids.len(), targets.len());
             let problem = format!(
-                "a batch is {rows} × {seq_len}, but the slices hold {ids} and {targets} values; resize them"
+                "a batch is {rows} × {seq_len}, but the slices hold {} and {} values; resize them",
+                ids.len(),
+                targets.len()
             );
             return Err(Error::setting("batch_size and seq_len", problem));
         }
         self.fill_positions(self.positions(step)?, ids, targets)
     }
 
+    /// The last check of a resume, which has to wait until batches of `T` are really asked for. Every stream
+    /// starts as `i64`, even if it is only opened to be [cast](Self::cast).
+    pub(crate) fn check_element_type(&self) -> Result<()> {
+        self.run.settings.stream.ignore_index.check::<T>()
+    }
+
     fn positions(&self, step: u64) -> Result<Range<u64>> {
-        if step >= self.run.pace.steps {
-            return Err(self.run.past_end(step));
-        }
-        self.run.check_next(step)?;
-        Ok(self.run.rows(step))
+        self.run.check_exists(step)?;
+        self.run.check_can_be_next(step)?;
+        Ok(self.run.positions(step))
     }
 
     fn fill_positions(&self, positions: Range<u64>, ids: &mut [T], targets: &mut [T]) -> Result<()> {
         self.with_filler(|filler| {
-            filler.fill_slices(&self.run, positions, None, ids, targets, &mut Default::default())
+            filler.fill_slices(&self.run, positions, None, ids, targets, &mut Extras::none())
         })
     }
 
     fn with_filler(&self, work: impl FnOnce(&mut Filler<T>) -> Result<()>) -> Result<()> {
-        // Never waiting for the lock keeps a forked child, which may have inherited it locked, working.
-        let idle = self.idle.try_lock().and_then(|mut idle| idle.pop());
+        self.check_element_type()?;
+        // We never wait for the lock. A forked child may have inherited it locked, and would wait for ever.
+        let idle = self.idle_fillers.try_lock().and_then(|mut idle| idle.pop());
         let mut filler = idle.unwrap_or_else(|| Filler::new(self.rules, None));
         work(&mut filler)?;
-        if let Some(mut idle) = self.idle.try_lock() {
+        if let Some(mut idle) = self.idle_fillers.try_lock() {
             idle.push(filler);
         }
         Ok(())

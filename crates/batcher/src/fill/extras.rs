@@ -1,114 +1,99 @@
 //! Computes the arrays that a batch carries beside its ids and targets.
+//!
+//! A *segment* is the part of one document that lies in a row, or a run of padding.
 
 use std::ops::Range;
 
-use super::buffers::{Buffers, Segments};
-use super::kernel::Cpu;
-use crate::Element;
+use crate::batch::{Buffers, Extras};
+use crate::element::Element;
+use crate::fill::cpu::{CACHE_LINE, Cpu};
+use crate::settings::Extra;
 
-impl<T: Element> Segments<T> {
-    pub fn are_wanted(&self) -> bool {
-        self.position_ids.is_some() || self.segment_ids.is_some() || self.cu_seqlens.is_some()
-    }
+/// The segment id of padding.
+const PADDING: u64 = 0;
 
-    pub fn clear(&mut self) {
-        self.max_seqlen = 0;
-        if let Some(edges) = &mut self.cu_seqlens {
-            edges.clear();
-            edges.push(0);
-        }
-    }
-
-    /// Adds the next row, which lies at `row` of the flattened batch. `documents` are its stretches of
-    /// one document each, in order; the places between them are padding.
-    pub fn add_row(&mut self, cpu: Cpu, row: Range<usize>, documents: &[Range<usize>]) {
-        cpu.run(
-            #[inline(always)]
-            || {
-                let mut done = row.start;
-                for (number, document) in (1..).zip(documents) {
-                    self.add(done..row.start + document.start, 0);
-                    done = row.start + document.end;
-                    self.add(row.start + document.start..done, number);
-                }
-                self.add(done..row.end, 0);
-            },
-        );
-    }
-
-    #[inline(always)]
-    fn add(&mut self, places: Range<usize>, number: u64) {
-        if places.is_empty() {
-            return;
-        }
-        self.max_seqlen = self.max_seqlen.max(places.len());
-        if let Some(position_ids) = &mut self.position_ids {
-            // Up to the next cache line first, so that no vector store straddles two.
-            let lead = (places.start.wrapping_neg() % (64 / size_of::<T>())).min(places.len());
-            let (front, aligned) = position_ids[places.clone()].split_at_mut(lead);
-            for (from, ids) in [(0, front), (lead, aligned)] {
-                for (i, id) in ids.iter_mut().enumerate() {
-                    *id = T::wrap((from + i) as u64);
-                }
-            }
-        }
-        if let Some(segment_ids) = &mut self.segment_ids {
-            for id in &mut segment_ids[places.clone()] {
-                *id = T::wrap(number);
-            }
-        }
-        if let Some(edges) = &mut self.cu_seqlens {
-            edges.push(places.end as i32);
-        }
+/// Forgets the segments of the batch that these buffers held before.
+pub(super) fn start_batch<T>(extras: &mut Extras<T>) {
+    extras.max_seqlen = 0;
+    if let Some(cu_seqlens) = extras.i32s_mut(Extra::CuSeqlens) {
+        cu_seqlens.clear();
+        cu_seqlens.push(0);
     }
 }
 
-impl<T: Element> Buffers<T> {
-    /// Computes the extras that follow from the targets, once those are final.
-    pub fn derive_from_targets(&mut self, cpu: Cpu, seq_len: usize, ignore: T) {
-        if let Some(mask) = &mut self.loss_mask {
-            let (mask, targets) = (&mut mask[..], &self.targets[..]);
-            cpu.run(
-                #[inline(always)]
-                || {
-                    for (flag, &target) in mask.iter_mut().zip(targets) {
-                        *flag = u8::from(target != ignore);
-                    }
-                },
-            );
-        }
-        if let Some(labels) = &mut self.labels {
-            for (labels, targets) in labels.chunks_mut(seq_len).zip(self.targets.chunks(seq_len)) {
-                labels[0] = ignore;
-                labels[1..].copy_from_slice(&targets[..seq_len - 1]);
-            }
-        }
-    }
-}
-
-/// Gives `each` the index of every `wanted` in `values`, in order. They are expected to be rare.
-#[inline]
-pub(crate) fn find_all<T: Element>(cpu: Cpu, values: &[T], wanted: T, mut each: impl FnMut(usize)) {
-    const CHUNK: usize = 64;
+/// Adds the segments of the next row, which has the slots `row` of the flattened batch.
+///
+/// `documents` holds the slots of its documents in order, counted from the start of the row.
+pub(super) fn add_row<T: Element>(
+    cpu: Cpu,
+    extras: &mut Extras<T>,
+    row: Range<usize>,
+    documents: &[Range<usize>],
+) {
     cpu.run(
         #[inline(always)]
         || {
-            let (chunks, rest) = values.as_chunks::<CHUNK>();
-            for (i, chunk) in chunks.iter().enumerate() {
-                // A bit for each, so that a hit costs no second search.
-                let mut hits = 0u64;
-                for (bit, &value) in chunk.iter().enumerate() {
-                    hits |= u64::from(value == wanted) << bit;
-                }
-                while hits != 0 {
-                    each(i * CHUNK + hits.trailing_zeros() as usize);
-                    hits &= hits - 1;
-                }
+            let mut done = row.start;
+            for (segment_id, document) in (1..).zip(documents) {
+                let slots = row.start + document.start..row.start + document.end;
+                add_segment(extras, done..slots.start, PADDING);
+                done = slots.end;
+                add_segment(extras, slots, segment_id);
             }
-            (chunks.len() * CHUNK..)
-                .zip(rest)
-                .filter(|(_, value)| **value == wanted)
-                .for_each(|(i, _)| each(i));
+            add_segment(extras, done..row.end, PADDING);
         },
     );
+}
+
+#[inline(always)]
+fn add_segment<T: Element>(extras: &mut Extras<T>, slots: Range<usize>, segment_id: u64) {
+    if slots.is_empty() {
+        return;
+    }
+    extras.max_seqlen = extras.max_seqlen.max(slots.len());
+    if let Some(position_ids) = extras.elements_mut(Extra::PositionIds) {
+        // Write up to the next cache line first, so that no vector store in the rest straddles two lines.
+        let to_next_line = slots.start.wrapping_neg() % (CACHE_LINE / size_of::<T>());
+        let front_len = to_next_line.min(slots.len());
+        let (front, aligned) = position_ids[slots.clone()].split_at_mut(front_len);
+        for (first, part) in [(0, front), (front_len, aligned)] {
+            for (i, id) in part.iter_mut().enumerate() {
+                *id = T::wrap((first + i) as u64);
+            }
+        }
+    }
+    if let Some(segment_ids) = extras.elements_mut(Extra::SegmentIds) {
+        for id in &mut segment_ids[slots.clone()] {
+            *id = T::wrap(segment_id);
+        }
+    }
+    if let Some(cu_seqlens) = extras.i32s_mut(Extra::CuSeqlens) {
+        cu_seqlens.push(slots.end as i32);
+    }
+}
+
+/// Computes the extras that depend on the targets, once those are final.
+pub(super) fn derive_from_targets<T: Element>(
+    cpu: Cpu,
+    buffers: &mut Buffers<T>,
+    seq_len: usize,
+    ignore_index: T,
+) {
+    let targets = &buffers.targets[..];
+    if let Some(loss_mask) = buffers.extras.bytes_mut(Extra::LossMask) {
+        cpu.run(
+            #[inline(always)]
+            || {
+                for (flag, &target) in loss_mask.iter_mut().zip(targets) {
+                    *flag = u8::from(target != ignore_index);
+                }
+            },
+        );
+    }
+    if let Some(labels) = buffers.extras.elements_mut(Extra::Labels) {
+        for (labels, targets) in labels.chunks_mut(seq_len).zip(targets.chunks(seq_len)) {
+            labels[0] = ignore_index;
+            labels[1..].copy_from_slice(&targets[..seq_len - 1]);
+        }
+    }
 }

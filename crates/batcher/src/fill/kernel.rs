@@ -1,129 +1,70 @@
-//! The innermost loops. Each is written once and compiled for every vector width, and the widest that
-//! the CPU has is chosen at run time, so that a plain build is as fast as a `target-cpu` one.
+//! The copy loop, which widens stored tokens into ids and targets in one pass.
 //!
-//! NEON is part of the aarch64 baseline, so there the baseline build is the vector build.
-
-#![allow(unsafe_code)]
+//! It does not check tokens one by one. It returns the largest, and the caller takes a slower path if that
+//! is out of range. Small changes here can stop the compiler from vectorising, so measure any change with
+//! `cargo bench --bench loader`.
 
 use shard_reader::{Dtype, Piece};
 
-use crate::Element;
+use crate::element::Element;
+use crate::fill::cpu::{CACHE_LINE, Cpu, prefetch};
 
-const LINE: usize = 64;
-const PAGE: usize = 4096;
-
-/// A vector width that this CPU is known to have.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Cpu(Level);
-
-#[derive(Clone, Copy, Debug)]
-enum Level {
-    Baseline,
-    #[cfg(target_arch = "x86_64")]
-    Avx2,
-    #[cfg(target_arch = "x86_64")]
-    Avx512,
+/// The stored bytes of a row, or of a part of a row. It holds at least one token.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RowPart<'a> {
+    pub bytes: &'a [u8],
+    /// For each cache line that is read, one line from this address on is prefetched. Spreading the requests
+    /// out like this is faster than prefetching a whole row at once.
+    pub prefetch_from: usize,
+    /// Whether it continues the row of the part before it.
+    pub continues_row: bool,
 }
 
-impl Cpu {
-    /// Every width that this CPU has, the widest last.
-    fn all() -> impl Iterator<Item = Self> {
-        [
-            Some(Level::Baseline),
-            #[cfg(target_arch = "x86_64")]
-            is_x86_feature_detected!("avx2").then_some(Level::Avx2),
-            #[cfg(target_arch = "x86_64")]
-            (is_x86_feature_detected!("avx512f")
-                && is_x86_feature_detected!("avx512bw")
-                && is_x86_feature_detected!("avx512vl"))
-            .then_some(Level::Avx512),
-        ]
-        .into_iter()
-        .flatten()
-        .map(Self)
-    }
-
-    pub fn detect() -> Self {
-        Self::all().last().unwrap_or(Self(Level::Baseline))
-    }
-
-    /// Runs `body` compiled for this width. It has to be `#[inline(always)]`, and so has all that it calls.
-    #[inline(always)]
-    pub fn run<R>(self, body: impl FnOnce() -> R) -> R {
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2")]
-        fn avx2<R>(body: impl FnOnce() -> R) -> R {
-            body()
-        }
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
-        fn avx512<R>(body: impl FnOnce() -> R) -> R {
-            body()
-        }
-        match self.0 {
-            Level::Baseline => body(),
-            // SAFETY: only `all` makes this level, after detecting the feature.
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => unsafe { avx2(body) },
-            // SAFETY: only `all` makes this level, after detecting all three features.
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => unsafe { avx512(body) },
-        }
-    }
-
-    /// Writes all but the last of each row's tokens to `ids`, and all but the first to `targets`, row after
-    /// row. Returns the largest token, or `u64::MAX` if one is negative: they are copied as unsigned.
-    #[inline]
-    pub fn widen<T: Element>(
-        self,
-        dtype: Dtype,
-        stretches: &[Stretch<'_>],
-        ids: &mut [T],
-        targets: &mut [T],
-    ) -> u64 {
-        macro_rules! run {
-            ($type:ty, $($size:literal),+) => {
-                self.run(
-                    #[inline(always)]
-                    || widen::<$type, T, $($size),+>(stretches, ids, targets),
-                )
-            };
-        }
-        let largest = match dtype.size() {
-            1 => run!(u8, 1, 64, 16),
-            2 => run!(u16, 2, 32, 16),
-            4 => run!(u32, 4, 16, 16),
-            _ => run!(u64, 8, 8, 8),
+/// For each row, appends all its tokens but the last to `ids`, and all but the first to `targets`.
+///
+/// Returns the largest token, or `u64::MAX` if one is negative. Tokens are copied as if they were unsigned,
+/// so in that case the output is wrong.
+#[inline]
+pub(super) fn widen<T: Element>(
+    cpu: Cpu,
+    dtype: Dtype,
+    parts: &[RowPart<'_>],
+    ids: &mut [T],
+    targets: &mut [T],
+) -> u64 {
+    macro_rules! widen_as {
+        ($stored:ty, width = $width:literal, per_line = $per_line:literal, group = $group:literal) => {
+            cpu.run(
+                #[inline(always)]
+                || widen_parts::<$stored, T, $width, $per_line, $group>(parts, ids, targets),
+            )
         };
-        if is_signed(dtype) && largest >> (8 * dtype.size() - 1) != 0 { u64::MAX } else { largest }
     }
+    let largest = match dtype.size() {
+        1 => widen_as!(u8, width = 1, per_line = 64, group = 16),
+        2 => widen_as!(u16, width = 2, per_line = 32, group = 16),
+        4 => widen_as!(u32, width = 4, per_line = 16, group = 16),
+        _ => widen_as!(u64, width = 8, per_line = 8, group = 8),
+    };
+    let has_top_bit = largest >> (8 * dtype.size() - 1) != 0;
+    if is_signed(dtype) && has_top_bit { u64::MAX } else { largest }
 }
 
 fn is_signed(dtype: Dtype) -> bool {
     matches!(dtype, Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64)
 }
 
-/// A row's tokens, or a part of them: at least one.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Stretch<'a> {
-    pub bytes: &'a [u8],
-    /// For each line read, a line from this address on is prefetched: spreading the requests out like
-    /// this is faster than prefetching a whole row at once.
-    pub ahead: usize,
-    /// Whether it goes on with the row of the stretch before.
-    pub joins_previous: bool,
-}
-
-/// The first and the last token of `piece`, as unsigned.
-pub(crate) fn ends(piece: &Piece<'_>) -> [u64; 2] {
+/// The first and the last token of `piece`, read as unsigned.
+pub(super) fn first_and_last(piece: &Piece<'_>) -> [u64; 2] {
     let (bytes, size) = (piece.bytes, piece.dtype.size());
-    [&bytes[..size], &bytes[bytes.len() - size..]]
-        .map(|token| token.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    let little_endian =
+        |token: &[u8]| token.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte));
+    [little_endian(&bytes[..size]), little_endian(&bytes[bytes.len() - size..])]
 }
 
-/// An unsigned integer of `W` bytes.
-trait Stored<const W: usize>: Copy + Default + Ord + Into<u64> {
-    fn load(bytes: [u8; W]) -> Self;
+/// An unsigned integer that is stored in `WIDTH` bytes.
+trait Stored<const WIDTH: usize>: Copy + Default + Ord + Into<u64> {
+    fn load(bytes: [u8; WIDTH]) -> Self;
 }
 
 macro_rules! stored {
@@ -139,115 +80,110 @@ macro_rules! stored {
 
 stored!(u8, u16, u32, u64);
 
-/// `N` tokens of `W` bytes make a cache line. They are widened `G` at a time, which fit the registers: the
-/// loop is bound by its stores, so each spill shows.
+/// [`widen`] for one stored type, of which `PER_LINE` tokens fill a cache line.
+///
+/// Tokens are widened `GROUP` at a time, which is as many as fit in the registers. The loop is limited by
+/// its stores, so spilling a register to memory would slow it down.
 #[inline(always)]
-fn widen<S: Stored<W>, T: Element, const W: usize, const N: usize, const G: usize>(
-    stretches: &[Stretch<'_>],
+fn widen_parts<
+    S: Stored<WIDTH>,
+    T: Element,
+    const WIDTH: usize,
+    const PER_LINE: usize,
+    const GROUP: usize,
+>(
+    parts: &[RowPart<'_>],
     all_ids: &mut [T],
     all_targets: &mut [T],
 ) -> u64 {
-    let (mut at, mut last, mut largest) = (0, S::default(), S::default());
-    let mut lanes = [S::default(); G];
-    for &Stretch { bytes, mut ahead, joins_previous } in stretches {
-        let tokens = bytes.as_chunks::<W>().0;
-        if joins_previous {
-            (all_ids[at], all_targets[at]) = (T::wrap(last.into()), T::wrap(S::load(tokens[0]).into()));
-            at += 1;
+    let mut written = 0;
+    let mut last_token = S::default();
+    let mut largest = S::default();
+    let mut largest_in_lane = [S::default(); GROUP];
+    for &RowPart { bytes, mut prefetch_from, continues_row } in parts {
+        let tokens = bytes.as_chunks::<WIDTH>().0;
+        if continues_row {
+            // This pair has its id in the previous part, and its target in this one.
+            all_ids[written] = T::wrap(last_token.into());
+            all_targets[written] = T::wrap(S::load(tokens[0]).into());
+            written += 1;
         }
         let pairs = tokens.len() - 1;
-        let (ids, targets) = (&mut all_ids[at..][..pairs], &mut all_targets[at..][..pairs]);
-        // If the compiler sees that the two overlap, it loads once and shuffles, which is slower.
+        let (ids, targets) = (&mut all_ids[written..][..pairs], &mut all_targets[written..][..pairs]);
+        // `black_box` hides that the two slices overlap. Otherwise the compiler loads the tokens once and
+        // shuffles them, which is slower than loading them twice.
         let (id_tokens, target_tokens) = (&tokens[..pairs], std::hint::black_box(&tokens[1..]));
 
-        let from = id_tokens.as_chunks::<N>().0.iter().zip(target_tokens.as_chunks::<N>().0);
-        let to = ids.as_chunks_mut::<N>().0.iter_mut().zip(targets.as_chunks_mut::<N>().0);
-        for ((id_tokens, target_tokens), (ids, targets)) in from.zip(to) {
-            prefetch(ahead);
-            ahead = ahead.wrapping_add(LINE);
-            for i in 0..N / G {
-                group::<S, T, W, G>(i * G, id_tokens, target_tokens, ids, targets);
-                // Only this loop may touch the lanes, or the compiler stops keeping them in one vector.
-                let id_tokens = &id_tokens.as_chunks::<G>().0[i];
-                lanes = std::array::from_fn(|lane| lanes[lane].max(S::load(id_tokens[lane])));
+        let lines_in =
+            id_tokens.as_chunks::<PER_LINE>().0.iter().zip(target_tokens.as_chunks::<PER_LINE>().0);
+        let lines_out =
+            ids.as_chunks_mut::<PER_LINE>().0.iter_mut().zip(targets.as_chunks_mut::<PER_LINE>().0);
+        for ((id_tokens, target_tokens), (ids, targets)) in lines_in.zip(lines_out) {
+            prefetch(prefetch_from);
+            prefetch_from = prefetch_from.wrapping_add(CACHE_LINE);
+            for i in 0..PER_LINE / GROUP {
+                widen_pairs::<S, T, WIDTH, GROUP>(i * GROUP, id_tokens, target_tokens, ids, targets);
+                // Only this loop may update the lanes, or the compiler stops keeping them in one vector.
+                let group = &id_tokens.as_chunks::<GROUP>().0[i];
+                largest_in_lane = std::array::from_fn(|lane| largest_in_lane[lane].max(S::load(group[lane])));
             }
         }
-        // A row seldom starts on a line, so it reaches into one more.
-        prefetch(ahead);
-        if pairs >= G {
-            // The last group overlaps the one before, which is quicker than ending one by one.
-            let mut done = pairs / N * N;
+        // A row seldom starts on a cache line, so it reaches into one more.
+        prefetch(prefetch_from);
+
+        let in_whole_lines = pairs / PER_LINE * PER_LINE;
+        if pairs >= GROUP {
+            // The last group overlaps the one before it, which is quicker than finishing one pair at a time.
+            let mut done = in_whole_lines;
             while done < pairs {
-                group::<S, T, W, G>(done.min(pairs - G), id_tokens, target_tokens, ids, targets);
-                done += G;
+                let start = done.min(pairs - GROUP);
+                widen_pairs::<S, T, WIDTH, GROUP>(start, id_tokens, target_tokens, ids, targets);
+                done += GROUP;
             }
         } else {
-            (0..pairs).for_each(|i| group::<S, T, W, 1>(i, id_tokens, target_tokens, ids, targets));
+            (0..pairs).for_each(|i| widen_pairs::<S, T, WIDTH, 1>(i, id_tokens, target_tokens, ids, targets));
         }
-        for &token in &tokens[pairs / N * N..] {
+        for &token in &tokens[in_whole_lines..] {
             largest = largest.max(S::load(token));
         }
-        (at, last) = (at + pairs, S::load(tokens[pairs]));
+        written += pairs;
+        last_token = S::load(tokens[pairs]);
     }
-    lanes.into_iter().fold(largest, S::max).into()
+    largest_in_lane.into_iter().fold(largest, S::max).into()
 }
 
-/// Widens the `G` pairs from `at` on.
+/// Widens `COUNT` ids and their targets, from index `start` on.
 #[inline(always)]
-fn group<S: Stored<W>, T: Element, const W: usize, const G: usize>(
-    at: usize,
-    id_tokens: &[[u8; W]],
-    target_tokens: &[[u8; W]],
+fn widen_pairs<S: Stored<WIDTH>, T: Element, const WIDTH: usize, const COUNT: usize>(
+    start: usize,
+    id_tokens: &[[u8; WIDTH]],
+    target_tokens: &[[u8; WIDTH]],
     ids: &mut [T],
     targets: &mut [T],
 ) {
-    store::<S, T, W, G>(&id_tokens[at..][..G], &mut ids[at..][..G]);
-    store::<S, T, W, G>(&target_tokens[at..][..G], &mut targets[at..][..G]);
+    widen_tokens::<S, T, WIDTH, COUNT>(&id_tokens[start..][..COUNT], &mut ids[start..][..COUNT]);
+    widen_tokens::<S, T, WIDTH, COUNT>(&target_tokens[start..][..COUNT], &mut targets[start..][..COUNT]);
 }
 
-/// All are loaded first, so that the compiler need not fear that the stores change them.
+/// Loads all tokens before it stores any. Otherwise the compiler must assume that a store may change a token
+/// that is still to be loaded, and cannot vectorise.
 #[inline(always)]
-fn store<S: Stored<W>, T: Element, const W: usize, const G: usize>(tokens: &[[u8; W]], out: &mut [T]) {
-    let mut wide = [T::default(); G];
-    for i in 0..G {
+fn widen_tokens<S: Stored<WIDTH>, T: Element, const WIDTH: usize, const COUNT: usize>(
+    tokens: &[[u8; WIDTH]],
+    out: &mut [T],
+) {
+    let mut wide = [T::default(); COUNT];
+    for i in 0..COUNT {
         wide[i] = T::wrap(S::load(tokens[i]).into());
     }
     out.copy_from_slice(&wide);
 }
 
-/// Has the CPU look up the pages of each address and so many bytes from it. A random row misses the TLB, and a
-/// lone prefetch that does so stalls the copy for a third of its time. Those of many rows together overlap.
+/// Appends the tokens of `piece` to `tokens`, with their signs. A `u64` past `i64::MAX` turns negative.
+///
+/// This is the simple counterpart of [`widen`], for spans that hold stored padding or a bad token.
 #[inline(always)]
-pub(crate) fn touch_pages(rows: impl Iterator<Item = (usize, usize)> + Clone) {
-    // A row's later pages are mostly in the line of the page table that its first one fetches.
-    rows.clone().for_each(|(address, _)| prefetch(address));
-    for (address, bytes) in rows {
-        (1..=bytes / PAGE).for_each(|page| prefetch(address + page * PAGE - 1));
-        prefetch(address + bytes - 1);
-    }
-}
-
-#[inline(always)]
-fn prefetch(address: usize) {
-    // SAFETY: a prefetch is a hint. It changes no state that a program can see, and never faults,
-    // whatever the address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(address));
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(nomem, nostack, preserves_flags));
-    }
-    let _ = address;
-}
-
-/// Appends the tokens of `piece` with their signs: the scalar twin of [`Cpu::widen`], for spans that hold
-/// padding or a bad token. A `u64` past `i64::MAX` turns negative.
-#[inline(always)]
-pub(crate) fn decode(piece: &Piece<'_>, tokens: &mut Vec<i64>) {
+pub(super) fn decode(piece: &Piece<'_>, tokens: &mut Vec<i64>) {
     macro_rules! extend {
         ($type:ty) => {
             tokens.extend(piece.bytes.as_chunks().0.iter().map(|&bytes| <$type>::from_le_bytes(bytes) as i64))
@@ -267,21 +203,21 @@ pub(crate) fn decode(piece: &Piece<'_>, tokens: &mut Vec<i64>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::order::permutation::stir;
+    use crate::order::stir;
 
-    /// Every slice ends where its allocation does, so that valgrind sees a step past it.
+    /// Every slice ends where its allocation does, so that valgrind notices any access past its end.
     fn check<T: Element>(cpu: Cpu, piece: &Piece<'_>, tokens: &[i64], shift: usize) {
         let pairs = tokens.len() - 1;
         let (mut ids, mut targets) =
             (vec![T::wrap(77); shift + 2 * pairs], vec![T::wrap(77); shift + 2 * pairs]);
-        // Twice: whole, and then in two parts.
+        // The row is copied twice: once whole, and once in two parts.
         let (front, back) = piece.bytes.split_at((pairs / 3 + 1) * piece.dtype.size());
         let rows: Vec<_> = [(piece.bytes, 0, false), (front, usize::MAX, false), (back, 1, true)]
             .into_iter()
             .filter(|(bytes, ..)| !bytes.is_empty())
-            .map(|(bytes, ahead, joins_previous)| Stretch { bytes, ahead, joins_previous })
+            .map(|(bytes, prefetch_from, continues_row)| RowPart { bytes, prefetch_from, continues_row })
             .collect();
-        let largest = cpu.widen(piece.dtype, &rows, &mut ids[shift..], &mut targets[shift..]);
+        let largest = widen(cpu, piece.dtype, &rows, &mut ids[shift..], &mut targets[shift..]);
         if tokens.iter().any(|&token| token < 0) {
             return assert!(largest >= 1 << 63);
         }
@@ -299,21 +235,21 @@ mod tests {
             piece.dtype
         );
         assert_eq!(largest, *tokens.iter().max().unwrap() as u64);
-        assert_eq!(ends(piece), [tokens[0] as u64, tokens[pairs] as u64]);
+        assert_eq!(first_and_last(piece), [tokens[0] as u64, tokens[pairs] as u64]);
     }
 
-    /// Past two whole lines and a ragged end for every type, from `shifts` places in a line.
+    /// Checks every type at every length up to three cache lines, starting at `shifts` offsets within a line.
     fn check_all(shifts: usize) {
         use Dtype::*;
         for dtype in [U8, I8, U16, I16, U32, I32, U64, I64] {
             let size = dtype.size();
             for (len, shift) in
-                (1..=3 * LINE / size + 1).flat_map(|len| (0..shifts).map(move |shift| (len, shift)))
+                (1..=3 * CACHE_LINE / size + 1).flat_map(|len| (0..shifts).map(move |shift| (len, shift)))
             {
-                let random = |salt: usize| stir(salt as u64, (len * LINE + shift) as u64) >> 57;
+                let random = |salt: usize| stir(salt as u64, (len * CACHE_LINE + shift) as u64) >> 57;
                 let mut bytes: Box<[u8]> = (0..shift + len * size).map(|i| random(i) as u8).collect();
                 if (len + shift) % 2 == 1 {
-                    // The top bit of one token: a sign, or a large value.
+                    // Set the top bit of one token, which makes it negative or large.
                     bytes[shift + (random(len) as usize * len / 128 + 1) * size - 1] |= 0x80;
                 }
                 let (piece, mut tokens) = (Piece { bytes: &bytes[shift..], dtype }, Vec::new());
@@ -329,6 +265,6 @@ mod tests {
 
     #[test]
     fn every_width_equals_the_scalar_twin_at_every_length_and_alignment() {
-        check_all(if cfg!(debug_assertions) { 8 } else { LINE });
+        check_all(if cfg!(debug_assertions) { 8 } else { CACHE_LINE });
     }
 }

@@ -1,171 +1,171 @@
-//! Turns positions into ids and targets: `plan` finds the tokens, `plain` or `span` has `kernel`
-//! copy them, and `extras` adds the rest. Once its vectors have grown to size, a [`Filler`] allocates nothing.
+//! Copies the tokens of a step into a batch. This is the hot path, and each stage has its own file:
+//!
+//! 1. `plan` works out where the spans of each row lie, without reading any.
+//! 2. `read_ahead` asks the OS or the object store for tokens that are not in memory yet, and `prefetch`
+//!    asks the CPU for those that are.
+//! 3. `plain` copies many ordinary pretraining rows in one call. Any other row goes through `span`, which
+//!    also handles stored padding and masks, and has `boundaries` find its documents. Both use the copy loop
+//!    in `kernel`, which `cpu` compiles for each vector width.
+//! 4. `extras` computes the other arrays.
+//!
+//! Once its vectors have grown to size, a [`Filler`] allocates nothing.
 
-mod buffers;
+mod boundaries;
+mod cpu;
 mod extras;
 mod kernel;
 mod plain;
 mod plan;
+mod prefetch;
 mod read_ahead;
+mod rules;
 mod span;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use buffers::Segments;
-pub(crate) use buffers::{Buffers, NO_SOURCE};
 use plan::{Plan, Planner};
+use prefetch::Prefetcher;
 use read_ahead::ReadAhead;
+pub(crate) use read_ahead::WorkerStep;
+pub(crate) use rules::TokenRules;
 use shard_reader::Scratch;
-use span::Copier;
-pub(crate) use span::{Rules, STORED_PAD};
+use span::SpanCopier;
 
+use crate::batch::{Buffers, Extras, NO_SOURCE};
+use crate::element::Element;
+use crate::error::Result;
 use crate::run::Run;
-use crate::{Element, Result};
 
-/// How many tokens ahead the cache is prefetched: far enough to hide a miss, near enough to stay cached.
-const PREFETCH_TOKENS: usize = 1024;
-/// The reads whose pages are looked up together, and that may go through the kernel together.
+/// Reads are handled in groups of this many. A group's memory pages are prefetched together, and its plain
+/// rows are copied in one call.
 const GROUP: usize = 32;
 
-/// The steps that one worker fills, which it may therefore read ahead for.
-#[derive(Clone, Copy)]
-pub(crate) struct Turn {
-    pub step: u64,
-    /// From one of its steps to the next.
-    pub stride: u64,
-    /// Whether the consumer has had a batch. Until then, reading far ahead would only delay the first.
-    pub is_under_way: bool,
-}
-
-/// One thread's state between batches. It saves work and never changes a result.
+/// What one thread keeps from one batch to the next. It saves work, and never changes a result.
 pub(crate) struct Filler<T> {
     planner: Planner,
     plan: Plan,
-    /// The plan of this worker's next step, made early so that its first rows can be prefetched.
-    next: Plan,
-    copier: Copier<T>,
+    /// The plan of this worker's next step. It is made early, so that its first rows can be prefetched.
+    next_plan: Plan,
+    copier: SpanCopier<T>,
     read_ahead: ReadAhead,
+    /// Turned off for good once the plain path has met stored padding. Data that has some usually has it in
+    /// most rows, and each of them would be copied twice.
     tries_plain: bool,
 }
 
 impl<T: Element> Filler<T> {
-    pub fn new(rules: Rules<T>, cancel: Option<Arc<AtomicBool>>) -> Self {
-        let mut copier = Copier::new(rules);
-        if let Some(cancel) = cancel {
-            copier.scratch = Scratch::with_cancel(cancel);
+    /// Setting `cancel` makes a read that is waiting for the network give up.
+    pub fn new(rules: TokenRules<T>, cancel: Option<Arc<AtomicBool>>) -> Self {
+        Self {
+            planner: Planner::default(),
+            plan: Plan::default(),
+            next_plan: Plan::default(),
+            copier: SpanCopier::new(rules, cancel.map(Scratch::with_cancel).unwrap_or_default()),
+            read_ahead: ReadAhead::default(),
+            tries_plain: true,
         }
-        let (planner, plan, next, read_ahead) = Default::default();
-        Self { planner, plan, next, copier, read_ahead, tries_plain: true }
     }
 
-    /// Fills `buffers` with `positions` and then padding, but for the extras that follow from the targets.
+    /// Fills `buffers` with the samples at `positions`, and any remaining rows with padding.
+    ///
+    /// The extras that depend on the targets are left for [`finish`](Self::finish), so that a transform can
+    /// change the targets in between. `worker_step` is given on a loader's worker, which can read ahead.
     pub fn fill(
         &mut self,
         run: &Run,
         positions: Range<u64>,
-        turn: Option<Turn>,
+        worker_step: Option<WorkerStep>,
         buffers: &mut Buffers<T>,
     ) -> Result<()> {
-        self.fill_slices(
-            run,
-            positions,
-            turn,
-            &mut buffers.ids,
-            &mut buffers.targets,
-            &mut buffers.segments,
-        )?;
-        buffers.sources.fill(NO_SOURCE);
+        let Buffers { ids, targets, extras, sources, .. } = buffers;
+        self.fill_slices(run, positions, worker_step, ids, targets, extras)?;
+        sources.fill(NO_SOURCE);
         for read in &self.plan.reads {
-            buffers.sources[read.row as usize] = read.source;
+            sources[read.row as usize] = read.source;
         }
         Ok(())
     }
 
-    /// Completes what [`fill`](Self::fill) began.
+    /// Computes the extras that depend on the final targets.
     pub fn finish(&self, run: &Run, buffers: &mut Buffers<T>) {
-        buffers.derive_from_targets(self.copier.cpu, run.seq_len, self.copier.rules.ignore);
+        extras::derive_from_targets(self.copier.cpu, buffers, run.seq_len(), self.copier.rules.ignore_index);
     }
 
+    /// Like [`fill`](Self::fill), for memory that is not a batch's.
     pub fn fill_slices(
         &mut self,
         run: &Run,
         positions: Range<u64>,
-        turn: Option<Turn>,
+        worker_step: Option<WorkerStep>,
         ids: &mut [T],
         targets: &mut [T],
-        segments: &mut Segments<T>,
+        extras: &mut Extras<T>,
     ) -> Result<()> {
-        if self.next.positions == positions {
-            std::mem::swap(&mut self.plan, &mut self.next);
+        if self.next_plan.positions == positions {
+            std::mem::swap(&mut self.plan, &mut self.next_plan);
         } else {
             self.planner.plan(run, positions, &mut self.plan);
         }
-        let coming = turn.map(|turn| turn.step + turn.stride).filter(|&step| step < run.pace.steps);
-        self.planner.plan(run, coming.map_or(0..0, |step| run.rows(step)), &mut self.next);
+        let next_step = worker_step.map(WorkerStep::next_step).filter(|&step| step < run.timeline.steps);
+        self.planner.plan(run, next_step.map_or(0..0, |step| run.positions(step)), &mut self.next_plan);
 
-        let timer = self.read_ahead.before_copy(run, &mut self.planner, &self.plan, turn);
-        self.copy(run, ids, targets, segments)?;
-        self.read_ahead.after_copy(timer, ids.len());
+        let started = self.read_ahead.before_copy(run, &mut self.planner, &self.plan, worker_step);
+        self.copy(run, ids, targets, extras)?;
+        self.read_ahead.after_copy(started, ids.len());
         Ok(())
     }
 
-    fn copy(
-        &mut self,
-        run: &Run,
-        ids: &mut [T],
-        targets: &mut [T],
-        segments: &mut Segments<T>,
-    ) -> Result<()> {
-        let (seq_len, reads, copier) = (run.seq_len, &self.plan.reads, &mut self.copier);
-        let distance = PREFETCH_TOKENS.div_ceil(seq_len).min(8);
-        // With nothing to prefetch, aim at memory that is at hand: misses of the TLB are not free.
-        let near = ids.as_ptr().addr();
-        let later = |i: usize| {
-            let later = reads.get(i + distance).or_else(|| self.next.reads.get(i + distance - reads.len()));
-            later.filter(|later| later.address != 0)
-        };
-        let ahead = |i: usize| later(i).map_or(near, |later| later.address);
-        let wants_segments = segments.are_wanted();
-        segments.clear();
-        let (rows, mut row, mut i, mut touched) = (ids.len() / seq_len, 0, 0, 0);
+    /// Carries out the current plan.
+    fn copy(&mut self, run: &Run, ids: &mut [T], targets: &mut [T], extras: &mut Extras<T>) -> Result<()> {
+        let seq_len = run.seq_len();
+        let reads = &self.plan.reads;
+        let copier = &mut self.copier;
+        let prefetcher = Prefetcher::new(reads, &self.next_plan.reads, seq_len, ids.as_ptr().addr());
+        let needs_boundaries = extras.need_boundaries;
+        extras::start_batch(extras);
+
+        let rows = ids.len() / seq_len;
+        let mut row = 0;
+        let mut next_read = 0;
+        let mut group_end = 0;
         while row < rows {
-            if i >= touched {
-                touched = reads.len().min(i + GROUP);
-                kernel::touch_pages((i..touched).filter_map(later).map(|read| (read.address, read.bytes)));
+            if next_read >= group_end {
+                group_end = reads.len().min(next_read + GROUP);
+                prefetcher.prefetch_pages(next_read..group_end);
             }
             let (ids, targets) = (&mut ids[row * seq_len..], &mut targets[row * seq_len..]);
-            if !wants_segments && self.tries_plain {
-                match plain::copy(copier, run, &reads[i..touched], row, |j| ahead(i + j), ids, targets) {
+
+            if !needs_boundaries && self.tries_plain {
+                let group = &reads[next_read..group_end];
+                let address_to_prefetch = |i| prefetcher.address_during(next_read + i);
+                match plain::copy_rows(copier, run, group, row, address_to_prefetch, ids, targets) {
                     Some(0) => {}
-                    Some(count) => {
-                        (row, i) = (row + count, i + count);
+                    Some(copied) => {
+                        row += copied;
+                        next_read += copied;
                         continue;
                     }
-                    // Stored padding is seldom alone, and would have every row copied twice.
                     None => self.tries_plain = false,
                 }
             }
-            let mut at = 0;
-            copier.documents.clear();
-            while let Some(read) = reads.get(i).filter(|read| read.row as usize == row) {
-                let places = at..at + read.span.ids;
-                let data = run.tracks[read.source as usize].live().1;
-                copier.copy(
-                    data,
-                    read,
-                    at,
-                    &mut ids[places.clone()],
-                    &mut targets[places.clone()],
-                    ahead(i),
-                )?;
-                (at, i) = (places.end, i + 1);
+
+            let mut filled = 0;
+            copier.boundaries.start_row();
+            while let Some(read) = reads.get(next_read).filter(|read| read.row as usize == row) {
+                let slots = filled..filled + read.span.ids;
+                let (ids, targets) = (&mut ids[slots.clone()], &mut targets[slots.clone()]);
+                let data = run.data(read.source);
+                copier.copy(data, read, filled, ids, targets, prefetcher.address_during(next_read))?;
+                filled = slots.end;
+                next_read += 1;
             }
-            ids[at..seq_len].fill(copier.rules.pad);
-            targets[at..seq_len].fill(copier.rules.ignore);
-            if wants_segments {
-                segments.add_row(copier.cpu, row * seq_len..(row + 1) * seq_len, &copier.documents);
+            ids[filled..seq_len].fill(copier.rules.pad_id);
+            targets[filled..seq_len].fill(copier.rules.ignore_index);
+            if needs_boundaries {
+                let slots = row * seq_len..(row + 1) * seq_len;
+                extras::add_row(copier.cpu, extras, slots, &copier.boundaries.documents);
             }
             row += 1;
         }

@@ -1,45 +1,63 @@
-//! The rows of ordinary pretraining, which need only be widened: many go through the kernel in one call.
+//! The fast path for ordinary pretraining rows, which sends many of them through the copy loop in one call.
+//!
+//! A row is *plain* if it is one full span of mapped tokens, with no boundaries to find and no mask.
 
-use super::GROUP;
-use super::kernel::Stretch;
-use super::plan::Read;
-use super::span::Copier;
-use crate::Element;
-use crate::layout::Last;
+use crate::element::Element;
+use crate::fill::GROUP;
+use crate::fill::kernel::{self, RowPart};
+use crate::fill::plan::Read;
+use crate::fill::span::SpanCopier;
+use crate::layout::SpanEnd;
 use crate::run::Run;
 
-/// Copies the leading `reads` that are each a whole row, from `row` on, and lie in place with one type.
-/// Returns how many; or `None` if they hold stored padding or a bad token, and have to be copied again.
+/// Some formats store tokens in records, so that a row may have several parts.
+const MAX_PARTS: usize = 3 * GROUP;
+
+/// Copies as many of the leading `reads` as are plain rows of one stored type, and returns how many.
+///
+/// The first read has to be for `first_row`, which is where `ids` and `targets` start. The result is `None`
+/// if the rows hold stored padding or a bad token. They must then be copied again, one span at a time.
 #[inline]
-pub(super) fn copy<T: Element>(
-    copier: &Copier<T>,
+pub(super) fn copy_rows<T: Element>(
+    copier: &SpanCopier<T>,
     run: &Run,
     reads: &[Read],
-    row: usize,
-    ahead: impl Fn(usize) -> usize,
+    first_row: usize,
+    address_to_prefetch: impl Fn(usize) -> usize,
     ids: &mut [T],
     targets: &mut [T],
 ) -> Option<usize> {
-    let in_place = |i: usize| {
+    let seq_len = run.seq_len();
+    let plain_row = |i: usize| {
         let read = reads.get(i)?;
-        let data = run.tracks[read.source as usize].live().1;
-        let is_whole =
-            read.row as usize == row + i && read.span.ids == run.seq_len && read.span.last == Last::Next;
-        (is_whole && data.is_plain())
-            .then(|| data.source.in_place(read.place, run.seq_len + 1, &copier.scratch))?
-    };
-    let Some(first) = in_place(0) else { return Some(0) };
-    let (dtype, mut next) = (first.0, Some(first));
-    let (mut stretches, mut filled, mut rows) = ([Stretch::default(); 3 * GROUP], 0, 0);
-    'rows: while let Some((_, records)) = next.filter(|next| next.0 == dtype) {
-        let (mut ahead, mut end) = (ahead(rows), filled);
-        for bytes in records {
-            let Some(stretch) = stretches.get_mut(end) else { break 'rows };
-            *stretch = Stretch { bytes, ahead, joins_previous: end > filled };
-            (ahead, end) = (ahead + bytes.len(), end + 1);
+        let data = run.data(read.source);
+        let fills_next_row = read.row as usize == first_row + i
+            && read.span.ids == seq_len
+            && read.span.end == SpanEnd::Continues;
+        if !(fills_next_row && data.is_plain()) {
+            return None;
         }
-        (filled, rows) = (end, rows + 1);
-        next = in_place(rows);
+        data.mapped_bytes(read.place, seq_len + 1, &copier.scratch)
+    };
+    let mut next_row = plain_row(0);
+    let Some((dtype, _)) = next_row else { return Some(0) };
+
+    let mut parts = [RowPart::default(); MAX_PARTS];
+    let (mut part_count, mut row_count) = (0, 0);
+    'rows: while let Some((_, records)) = next_row.filter(|(row_dtype, _)| *row_dtype == dtype) {
+        let mut prefetch_from = address_to_prefetch(row_count);
+        let mut end = part_count;
+        for bytes in records {
+            // If the row's parts do not all fit, it is left for the next call.
+            let Some(part) = parts.get_mut(end) else { break 'rows };
+            *part = RowPart { bytes, prefetch_from, continues_row: end > part_count };
+            prefetch_from += bytes.len();
+            end += 1;
+        }
+        part_count = end;
+        row_count += 1;
+        next_row = plain_row(row_count);
     }
-    (copier.cpu.widen(dtype, &stretches[..filled], ids, targets) < copier.rules.limit).then_some(rows)
+    let largest = kernel::widen(copier.cpu, dtype, &parts[..part_count], ids, targets);
+    (largest < copier.rules.token_limit).then_some(row_count)
 }

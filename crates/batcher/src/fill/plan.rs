@@ -1,4 +1,4 @@
-//! Works out where each row of a batch lies, without reading any.
+//! Works out where the tokens of each row of a batch lie, without reading any.
 
 use std::ops::Range;
 
@@ -6,97 +6,102 @@ use shard_reader::Place;
 
 use crate::layout::Span;
 use crate::mixture::Pick;
-use crate::order::Epoch;
-use crate::order::permutation::Network;
+use crate::order::{Epoch, Network};
 use crate::run::Run;
 
-/// A span with its place in a batch and in its source.
+/// One span to copy, with where it comes from and which row it goes to.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Read {
+pub(super) struct Read {
     pub span: Span,
     pub row: u32,
+    /// The source's number.
     pub source: u32,
+    /// The shard of its first token, and the offset there.
     pub place: Place,
-    /// For cache prefetch; 0 if it is not mapped.
+    /// The memory address of its first token, for prefetching. It is 0 if that is not mapped.
     pub address: usize,
-    /// How far its tokens reach from there, if they are contiguous.
+    /// The size of its stored tokens, for prefetching.
     pub bytes: usize,
 }
 
-/// The reads that make up some consecutive positions.
+/// The reads that make up the rows at some consecutive positions.
 #[derive(Debug, Default)]
-pub(crate) struct Plan {
+pub(super) struct Plan {
     pub positions: Range<u64>,
     /// One for each row.
     pub picks: Vec<Pick>,
-    /// By row. A row that touches an excluded shard has none.
+    /// In order of row. A row that touches an excluded shard has none, and so becomes padding.
     pub reads: Vec<Read>,
 }
 
-/// Keeps each source's current epoch between plans.
+/// Makes plans, and keeps each source's current epoch from one to the next.
 #[derive(Debug, Default)]
-pub(crate) struct Planner {
+pub(super) struct Planner {
+    /// By source number.
     epochs: Vec<Option<Epoch>>,
+    /// The sample of each row of the plan that is being made.
     samples: Vec<u64>,
 }
 
 impl Planner {
-    pub fn epoch_at(&mut self, run: &Run, pick: Pick) -> &mut Epoch {
-        self.epochs.resize_with(run.tracks.len(), || None);
-        run.tracks[pick.source as usize]
-            .sequence
-            .epoch_at(pick.position, &mut self.epochs[pick.source as usize])
+    /// The epoch that `pick` falls into.
+    pub fn epoch_of(&mut self, run: &Run, pick: Pick) -> &mut Epoch {
+        let source = pick.source as usize;
+        self.epochs.resize_with(run.sources.len(), || None);
+        run.sources[source].order.epoch_at(pick.position, &mut self.epochs[source])
     }
 
+    /// Overwrites `plan` with the plan for `positions`.
+    ///
+    /// Each stage runs over all rows before the next begins. In short loops like these, the CPU overlaps the
+    /// work and the cache misses of different rows.
     pub fn plan(&mut self, run: &Run, positions: Range<u64>, plan: &mut Plan) {
+        // The mixture gives each row a source.
         plan.picks.resize((positions.end - positions.start) as usize, Pick::default());
         run.mixture.pick(positions.start, &mut plan.picks);
         plan.positions = positions;
 
+        // The source's order gives it a sample.
         self.samples.clear();
         for picks in plan.picks.chunks(4) {
-            if let Some(samples) = self.shuffle_four(picks) {
+            if let Some(samples) = self.four_samples(picks) {
                 self.samples.extend(samples);
                 continue;
             }
             for &pick in picks {
-                let sample = self.epoch_at(run, pick).sample(pick.position);
+                let sample = self.epoch_of(run, pick).sample(pick.position);
                 self.samples.push(sample);
             }
         }
 
+        // The source's layout gives the sample its spans.
         plan.reads.clear();
         for (row, (pick, &sample)) in (0..).zip(plan.picks.iter().zip(&self.samples)) {
-            let track = &run.tracks[pick.source as usize];
-            let (cutter, data) = track.live();
-            cutter.spans(sample, |span| {
-                if !track.touches(&data.excluded, &span.tokens()) {
-                    let place = data.source.place(data.base + span.start);
-                    plan.reads.push(Read {
-                        span,
-                        row,
-                        source: pick.source,
-                        place,
-                        address: 0,
-                        bytes: span.len() * data.source.dtype().size(),
-                    });
+            let source = &run.sources[pick.source as usize];
+            let data = source.live_data();
+            source.live_layout().for_each_span(sample, |span| {
+                if !source.overlaps_shards(&data.excluded, &span.tokens()) {
+                    let place = data.locate(span.start);
+                    let bytes = span.token_count() * data.dtype().size();
+                    plan.reads.push(Read { span, row, source: pick.source, place, address: 0, bytes });
                 }
             });
         }
-        // In a short loop of their own, the cache misses of looking up records overlap.
+
         for read in &mut plan.reads {
-            read.address = run.tracks[read.source as usize].live().1.source.address(read.place);
+            read.address = run.data(read.source).address(read.place);
         }
     }
 
-    /// The common case of the `global` order, which is quicker four at a time.
+    /// The samples of four picks at once, which is quicker. This works in the usual case of the `global`
+    /// order, where the epochs of all four are already cached.
     #[inline]
-    fn shuffle_four(&self, picks: &[Pick]) -> Option<[u64; 4]> {
-        let lane = |i: usize| {
+    fn four_samples(&self, picks: &[Pick]) -> Option<[u64; 4]> {
+        let lookup = |i: usize| {
             let pick = picks.get(i)?;
-            self.epochs.get(pick.source as usize)?.as_ref()?.network(pick.position)
+            self.epochs.get(pick.source as usize)?.as_ref()?.network_lookup(pick.position)
         };
-        let lanes = [lane(0)?, lane(1)?, lane(2)?, lane(3)?];
-        Some(Network::get_four(lanes.map(|lane| lane.0), lanes.map(|lane| lane.1)))
+        let lookups = [lookup(0)?, lookup(1)?, lookup(2)?, lookup(3)?];
+        Some(Network::get_four(lookups.map(|(network, _)| network), lookups.map(|(_, index)| index)))
     }
 }

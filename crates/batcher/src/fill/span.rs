@@ -1,202 +1,80 @@
-//! Copies one span into its row: tokens, stored padding, document edges and masks.
+//! Copies one span into its row, and applies stored padding, document boundaries and the mask.
 
-use std::ops::Range;
+use shard_reader::Scratch;
 
-use shard_reader::{Edges, Scratch};
+use crate::element::Element;
+use crate::error::{Error, Result};
+use crate::fill::boundaries::Boundaries;
+use crate::fill::cpu::Cpu;
+use crate::fill::kernel::{self, RowPart};
+use crate::fill::plan::Read;
+use crate::fill::rules::TokenRules;
+use crate::layout::{Span, SpanEnd};
+use crate::source::{STORED_PADDING, SourceData};
 
-use super::extras::find_all;
-use super::kernel::{Cpu, Stretch, decode, ends};
-use super::plan::Read;
-use crate::layout::Last;
-use crate::track::Data;
-use crate::{Element, Error, Result, Settings};
-
-/// The stored token that stands for padding.
-pub(crate) const STORED_PAD: i64 = -100;
-
-/// The settings that decide each place's value, in the output type.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Rules<T> {
-    pub pad: T,
-    pub ignore: T,
-    /// Every token must be below this.
-    pub limit: u64,
-    vocab_size: Option<u64>,
-    mask_across_documents: bool,
-}
-
-impl<T: Element> Rules<T> {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let fit = |setting, value: i64| match T::wrap(value as u64) {
-            narrow if narrow.into() == value => Ok(narrow),
-            _ => Err(Error::setting(
-                setting,
-                format!("is {value}, which does not fit the output type {}; change one of them", T::NAME),
-            )),
-        };
-        Ok(Self {
-            pad: fit("pad_id", settings.pad_id as i64)?,
-            ignore: fit("ignore_index", settings.ignore_index.unwrap_or(T::IGNORE))?,
-            limit: settings.vocab_size.unwrap_or(u64::MAX).min(T::LIMIT),
-            vocab_size: settings.vocab_size,
-            mask_across_documents: settings.mask_across_documents,
-        })
-    }
-
-    /// A special id in the output type, unless no valid token can equal it.
-    fn token(&self, id: u64) -> Option<T> {
-        (id < self.limit).then(|| T::wrap(id))
-    }
-
-    #[cold]
-    fn refuse(&self, data: &Data, at: u64, token: i64) -> Error {
-        let problem = match self.vocab_size {
-            _ if token < 0 => {
-                "is negative, and only -100 stands for padding; check dtype, or regenerate the file"
-                    .to_owned()
-            }
-            Some(size) if token as u64 >= size => {
-                format!("is outside vocab_size {size}; check dtype and the tokenizer, or raise vocab_size")
-            }
-            _ => format!("does not fit the output type {}; check dtype, or use i64 output", T::NAME),
-        };
-        let place = data.source.place(at);
-        shard_reader::Error::Token {
-            path: data.source.path(place.shard),
-            offset: place.offset,
-            token,
-            problem,
-        }
-        .into()
-    }
-}
-
-/// One thread's means of copying spans.
-pub(crate) struct Copier<T> {
+/// Copies spans for one thread, and keeps the scratch memory for that.
+///
+/// In every method, `ids` and `targets` are the slots of the span that is being copied.
+pub(super) struct SpanCopier<T> {
     pub cpu: Cpu,
-    pub rules: Rules<T>,
+    pub rules: TokenRules<T>,
     pub scratch: Scratch,
-    /// The current row's stretches of one document each, with no padding in them.
-    pub documents: Vec<Range<usize>>,
-    /// Of the current span: its stretches without padding, and the places whose target starts a document.
-    runs: Vec<Range<usize>>,
-    edges: Vec<usize>,
-    tokens: Vec<i64>,
-    starts: Vec<u64>,
+    pub boundaries: Boundaries,
+    decoded: Vec<i64>,
     mask: Vec<u8>,
 }
 
-impl<T: Element> Copier<T> {
-    pub fn new(rules: Rules<T>) -> Self {
-        let (documents, runs, edges, tokens, starts, mask) = Default::default();
-        Self {
-            cpu: Cpu::detect(),
-            rules,
-            scratch: Scratch::default(),
-            documents,
-            runs,
-            edges,
-            tokens,
-            starts,
-            mask,
-        }
+impl<T: Element> SpanCopier<T> {
+    pub fn new(rules: TokenRules<T>, scratch: Scratch) -> Self {
+        let boundaries = Boundaries::default();
+        Self { cpu: Cpu::detect(), rules, scratch, boundaries, decoded: Vec::new(), mask: Vec::new() }
     }
 
-    /// Fills `ids` and `targets`, which are as long as the span and start at place `at` of their row.
+    /// Copies the span of `read`, which starts at index `row_offset` of its row.
     #[inline]
     pub fn copy(
         &mut self,
-        data: &Data,
+        data: &SourceData,
         read: &Read,
-        at: usize,
+        row_offset: usize,
         ids: &mut [T],
         targets: &mut [T],
-        ahead: usize,
+        prefetch_from: usize,
     ) -> Result<()> {
-        let is_valid = self.widen(data, read, ids, targets, ahead)? < self.rules.limit;
-        if is_valid && read.span.last == Last::Next && data.is_plain() {
-            self.documents.push(at..at + ids.len());
+        let all_valid = self.widen(data, read, ids, targets, prefetch_from)? < self.rules.token_limit;
+        if all_valid && read.span.end == SpanEnd::Continues && data.is_plain() {
+            self.boundaries.documents.push(row_offset..row_offset + ids.len());
             return Ok(());
         }
-        self.refine(data, read, at, ids, targets, is_valid)
+        self.correct(data, read, row_offset, ids, targets, all_valid)
     }
 
-    /// Adds to a widened span what plain pretraining rows never need.
-    #[inline(never)]
-    fn refine(
-        &mut self,
-        data: &Data,
-        read: &Read,
-        at: usize,
-        ids: &mut [T],
-        targets: &mut [T],
-        is_valid: bool,
-    ) -> Result<()> {
-        let tokens = read.span.tokens();
-        let tokens = data.base + tokens.start..data.base + tokens.end;
-        self.runs.clear();
-        if is_valid {
-            self.runs.push(0..ids.len());
-        } else {
-            self.copy_checked(data, read, ids, targets)?;
-        }
-        if read.span.last != Last::Next {
-            targets[ids.len() - 1] = self.rules.ignore;
-        }
-
-        self.edges.clear();
-        if let Some(edges) = data.inner_edges {
-            self.find_edges(data, edges, &tokens, ids, targets)?;
-        }
-        self.note_documents(at);
-        if self.rules.mask_across_documents {
-            let spared = data.stop_id.and_then(|id| self.rules.token(id));
-            for &place in &self.edges {
-                if Some(targets[place]) != spared {
-                    targets[place] = self.rules.ignore;
-                }
-            }
-        }
-        if data.has_mask {
-            self.apply_mask(data, &tokens, targets)?;
-        }
-        if let Some(stop_id) = data.stop_id.filter(|_| read.span.last == Last::DocumentEnd)
-            && self.runs.last().is_some_and(|run| run.end == ids.len())
-        {
-            let problem = || {
-                Error::setting(
-                    "bos_id",
-                    format!("is {stop_id}, outside vocab_size or the output type; correct it"),
-                )
-            };
-            targets[ids.len() - 1] = self.rules.token(stop_id).ok_or_else(problem)?;
-        }
-        Ok(())
-    }
-
-    /// The fast path, right whenever every token is valid. Returns the largest.
+    /// Copies the tokens as they are stored, and returns the largest. The result is right if all are valid.
     #[inline]
     fn widen(
         &mut self,
-        data: &Data,
+        data: &SourceData,
         read: &Read,
         ids: &mut [T],
         targets: &mut [T],
-        ahead: usize,
+        prefetch_from: usize,
     ) -> Result<u64> {
-        let (cpu, len, mut done, mut largest) = (self.cpu, read.span.len(), 0, 0);
-        data.source.visit(read.place, len, &mut self.scratch, |piece| {
-            let count = piece.bytes.len() >> piece.dtype.size().trailing_zeros();
+        let cpu = self.cpu;
+        let (mut done, mut largest) = (0, 0);
+        data.for_each_piece(read.place, read.span.token_count(), &mut self.scratch, |piece| {
+            let token_size = piece.dtype.size();
+            // Sizes are powers of two, and a shift is much faster than a division.
+            let count = piece.bytes.len() >> token_size.trailing_zeros();
             if count == 0 {
                 return;
             }
-            let stretch = Stretch {
-                bytes: piece.bytes,
-                ahead: ahead + done * piece.dtype.size(),
-                joins_previous: false,
-            };
-            largest = cpu.widen(piece.dtype, &[stretch], &mut ids[done..], &mut targets[done..]).max(largest);
-            let [first, last] = ends(&piece);
+            let prefetch_from = prefetch_from + done * token_size;
+            let part = RowPart { bytes: piece.bytes, prefetch_from, continues_row: false };
+            largest =
+                kernel::widen(cpu, piece.dtype, &[part], &mut ids[done..], &mut targets[done..]).max(largest);
+            // The copy loop writes only pairs within the piece. Its first token is also the last target of
+            // the piece before, and its last token is also an id, unless the span ends before it.
+            let [first, last] = kernel::first_and_last(&piece);
             if done > 0 {
                 targets[done - 1] = T::wrap(first);
             }
@@ -208,104 +86,113 @@ impl<T: Element> Copier<T> {
         Ok(largest)
     }
 
-    /// The path for spans that hold stored padding or a bad token.
-    fn copy_checked(&mut self, data: &Data, read: &Read, ids: &mut [T], targets: &mut [T]) -> Result<()> {
-        let Self { cpu, rules, tokens, runs, .. } = self;
+    /// Does everything to a widened span that ordinary pretraining rows do not need. It is kept out of line
+    /// so that their path stays short.
+    #[inline(never)]
+    fn correct(
+        &mut self,
+        data: &SourceData,
+        read: &Read,
+        row_offset: usize,
+        ids: &mut [T],
+        targets: &mut [T],
+        all_valid: bool,
+    ) -> Result<()> {
+        let span = &read.span;
+        let last = ids.len() - 1;
+        self.boundaries.start_span();
+        if all_valid {
+            self.boundaries.unpadded.push(0..ids.len());
+        } else {
+            self.copy_with_checks(data, read, ids, targets)?;
+        }
+        if span.end != SpanEnd::Continues {
+            targets[last] = self.rules.ignore_index;
+        }
+
+        // Boundaries are found before any target is masked, since that could hide the token that marks one.
+        self.boundaries.find(self.cpu, &self.rules, data, span, (ids, targets), &mut self.scratch)?;
+        self.boundaries.add_documents(row_offset);
+        if self.rules.mask_across_documents {
+            let stop_token = data.stop_token.and_then(|id| self.rules.special_token(id));
+            for &slot in &self.boundaries.crossings {
+                if Some(targets[slot]) != stop_token {
+                    targets[slot] = self.rules.ignore_index;
+                }
+            }
+        }
+        if data.has_mask {
+            self.apply_mask(data, span, targets)?;
+        }
+
+        if let Some(stop_token) = data.stop_token
+            && span.end == SpanEnd::DocumentEnd
+            && self.boundaries.unpadded.last().is_some_and(|slots| slots.end == ids.len())
+        {
+            targets[last] = self.rules.special_token(stop_token).ok_or_else(|| {
+                let problem = format!("is {stop_token}, outside vocab_size or the output type; correct it");
+                Error::setting("bos_id", problem)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Copies a span again that holds stored padding or a bad token, and notes which slots are not padding.
+    fn copy_with_checks(
+        &mut self,
+        data: &SourceData,
+        read: &Read,
+        ids: &mut [T],
+        targets: &mut [T],
+    ) -> Result<()> {
+        let Self { cpu, rules, scratch, boundaries, decoded: tokens, .. } = self;
         tokens.clear();
-        data.source.visit(read.place, read.span.len(), &mut self.scratch, |piece| decode(&piece, tokens))?;
-        let is_bad = |token: i64| (token != STORED_PAD) & (token as u64 >= rules.limit);
-        let any_bad = cpu.run(
+        data.for_each_piece(read.place, read.span.token_count(), scratch, |piece| {
+            kernel::decode(&piece, tokens)
+        })?;
+
+        // The loops use `&` and `|`, and never stop early, so that they have no branches and are vectorised.
+        let is_bad = |token: i64| (token != STORED_PADDING) & (token as u64 >= rules.token_limit);
+        let any_is_bad = cpu.run(
             #[inline(always)]
             || {
                 for (id, &token) in ids.iter_mut().zip(&tokens[..]) {
-                    *id = if token == STORED_PAD { rules.pad } else { T::wrap(token as u64) };
+                    *id = if token == STORED_PADDING { rules.pad_id } else { T::wrap(token as u64) };
                 }
-                for (target, (&id, &token)) in targets.iter_mut().zip(tokens.iter().zip(&tokens[1..])) {
-                    *target = if (id == STORED_PAD) | (token == STORED_PAD) {
-                        rules.ignore
-                    } else {
-                        T::wrap(token as u64)
-                    };
+                for (target, (&token, &next)) in targets.iter_mut().zip(tokens.iter().zip(&tokens[1..])) {
+                    let is_ignored = (token == STORED_PADDING) | (next == STORED_PADDING);
+                    *target = if is_ignored { rules.ignore_index } else { T::wrap(next as u64) };
                 }
                 tokens.iter().fold(false, |any, &token| any | is_bad(token))
             },
         );
-        if let Some(i) = any_bad.then(|| tokens.iter().position(|&token| is_bad(token))).flatten() {
-            return Err(rules.refuse(data, data.base + read.span.start + i as u64, tokens[i]));
+        if any_is_bad && let Some(i) = tokens.iter().position(|&token| is_bad(token)) {
+            return Err(data.bad_token(read.span.start + i as u64, tokens[i], rules.problem_with(tokens[i])));
         }
+
         let mut start = 0;
-        for run in tokens[..ids.len()].chunk_by(|&a, &b| (a == STORED_PAD) == (b == STORED_PAD)) {
-            if run[0] != STORED_PAD {
-                runs.push(start..start + run.len());
+        for run in tokens[..ids.len()].chunk_by(|&a, &b| (a == STORED_PADDING) == (b == STORED_PADDING)) {
+            if run[0] != STORED_PADDING {
+                boundaries.unpadded.push(start..start + run.len());
             }
             start += run.len();
         }
         Ok(())
     }
 
-    /// End and start tokens are found in the row itself, so that `packed` needs no index.
-    fn find_edges(
-        &mut self,
-        data: &Data,
-        edges: Edges,
-        tokens: &Range<u64>,
-        ids: &[T],
-        targets: &[T],
-    ) -> Result<()> {
-        let (marker, is_end) = match edges {
-            Edges::Eos(id) => (id, true),
-            Edges::Bos(id) => (id, false),
-            _ => {
-                self.starts.clear();
-                data.source.indexed_starts(
-                    tokens.start + 1..tokens.end,
-                    &mut self.starts,
-                    &mut self.scratch,
-                )?;
-                self.edges.extend(self.starts.iter().map(|start| (start - tokens.start - 1) as usize));
-                return Ok(());
-            }
-        };
-        let Some(marker) = self.rules.token(marker) else { return Ok(()) };
-        for run in &self.runs {
-            let searched = if is_end { &ids[run.clone()] } else { &targets[run.clone()] };
-            find_all(self.cpu, searched, marker, |i| {
-                // A document ends with a whole run of end tokens.
-                if !is_end || targets[run.start + i] != marker {
-                    self.edges.push(run.start + i);
-                }
-            });
-        }
-        Ok(())
-    }
-
-    /// Cuts the span's runs at its edges.
-    #[inline]
-    fn note_documents(&mut self, at: usize) {
-        let mut starts = self.edges.iter().map(|place| place + 1).peekable();
-        for run in &self.runs {
-            let mut from = run.start;
-            while let Some(start) = starts.next_if(|&start| start < run.end) {
-                if start > from {
-                    self.documents.push(at + from..at + start);
-                    from = start;
-                }
-            }
-            self.documents.push(at + from..at + run.end);
-        }
-    }
-
-    fn apply_mask(&mut self, data: &Data, tokens: &Range<u64>, targets: &mut [T]) -> Result<()> {
-        self.mask.resize((tokens.end - tokens.start - 1) as usize, 0);
+    /// Ignores each target whose token is not trained on.
+    fn apply_mask(&mut self, data: &SourceData, span: &Span, targets: &mut [T]) -> Result<()> {
+        // The first token is no target, so its flag is not needed.
+        self.mask.resize(span.token_count() - 1, 0);
         if !self.mask.is_empty() {
-            data.source.read_mask(tokens.start + 1, &mut self.mask, &mut self.scratch)?;
+            data.read_mask(span.start + 1, &mut self.mask, &mut self.scratch)?;
         }
-        let (mask, ignore) = (&self.mask[..], self.rules.ignore);
+        let (mask, ignore_index) = (&self.mask[..], self.rules.ignore_index);
         self.cpu.run(
             #[inline(always)]
             || {
-                for (target, &trained) in targets.iter_mut().zip(mask) {
-                    *target = if trained == 0 { ignore } else { *target };
+                for (target, &is_trained) in targets.iter_mut().zip(mask) {
+                    *target = if is_trained == 0 { ignore_index } else { *target };
                 }
             },
         );

@@ -1,37 +1,42 @@
-//! Best-fit decreasing: the longest piece first, each into the fullest row that still holds it.
+//! Bin packing by best-fit decreasing: take the longest piece first, and put each piece into the fullest
+//! row that still has room for it.
 //!
-//! Pieces of one length go in file order, and of equally full rows the oldest wins. Saved checkpoints
-//! rely on both.
+//! Pieces of equal length are taken in file order, and among equally full rows the oldest is chosen. Saved
+//! checkpoints rely on both rules.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-/// Puts pieces of the given lengths, none over `capacity`, into rows. Returns each piece's row.
-pub(crate) fn pack(lengths: &[u32], capacity: u32) -> Vec<u32> {
+/// Packs pieces of the given `lengths` into rows of `capacity`, and returns the row of each piece.
+///
+/// No piece may be longer than `capacity`. Rows are numbered in the order in which they are started.
+pub(super) fn pack(lengths: &[u32], capacity: u32) -> Vec<u32> {
     let mut longest_first: Vec<_> =
         (0u32..).zip(lengths).map(|(piece, &len)| (Reverse(len), piece)).collect();
     longest_first.sort_unstable();
-    let shortest = longest_first.last().map_or(0, |(len, _)| len.0);
+    let shortest = longest_first.last().map_or(0, |&(Reverse(len), _)| len);
 
-    // The free places of a row in the high half, and its number in the low half.
-    let mut open = BTreeSet::<u64>::new();
-    let mut rows = vec![0; lengths.len()];
-    let mut opened = 0;
+    // The rows that may still take a piece, sorted by their free space and then by their number. Each is
+    // packed into one integer, which compares faster than a pair.
+    let entry = |free: u32, row: u32| u64::from(free) << 32 | u64::from(row);
+    let mut open_rows = BTreeSet::new();
+    let mut row_of_piece = vec![0; lengths.len()];
+    let mut row_count = 0;
     for (Reverse(len), piece) in longest_first {
-        let (free, row) = match open.range(u64::from(len) << 32..).next().copied() {
-            Some(entry) => {
-                open.remove(&entry);
-                ((entry >> 32) as u32, entry as u32)
+        let (free, row) = match open_rows.range(entry(len, 0)..).next().copied() {
+            Some(fullest) => {
+                open_rows.remove(&fullest);
+                ((fullest >> 32) as u32, fullest as u32)
             }
             None => {
-                opened += 1;
-                (capacity, opened - 1)
+                row_count += 1;
+                (capacity, row_count - 1)
             }
         };
-        rows[piece as usize] = row;
+        row_of_piece[piece as usize] = row;
         if free - len >= shortest {
-            open.insert(u64::from(free - len) << 32 | u64::from(row));
+            open_rows.insert(entry(free - len, row));
         }
     }
-    rows
+    row_of_piece
 }

@@ -1,152 +1,90 @@
 //! Cuts a source's tokens into samples.
 //!
-//! Offsets here count from the start of the source's range. In every layout a later sample starts at a
-//! later token, which is what lets a shard own a run of samples.
+//! A sample is one or more [`Span`]s of consecutive tokens. Nothing here reads a token: the layouts work
+//! from counts and from the offsets where documents end.
+//!
+//! All offsets count from the start of the source's `range`. In every layout, samples are numbered by their
+//! first token, so the samples that start in one shard have consecutive numbers.
 
 mod best_fit;
 mod documents;
+mod index;
+mod span;
+mod strided;
 
 use std::ops::Range;
 
-pub(crate) use documents::{Packing, document_start, documents_in};
+pub(crate) use documents::{Documents, DocumentsFingerprint, documents_in, next_document_start};
+pub(crate) use index::DocumentSamples;
+pub(crate) use span::{Span, SpanEnd};
+pub(crate) use strided::StridedSamples;
 
-/// Consecutive tokens that are consecutive ids of a sample.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Span {
-    pub start: u64,
-    pub ids: usize,
-    pub last: Last,
-}
-
-/// The target of a span's last id.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Last {
-    /// The token after the span.
-    #[default]
-    Next,
-    /// None: the data or the kept part of a document ends here.
-    Cut,
-    /// A whole document ends here.
-    DocumentEnd,
-}
-
-impl Span {
-    /// How many tokens are read for it.
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.ids + usize::from(self.last == Last::Next)
-    }
-
-    #[inline]
-    pub fn tokens(&self) -> Range<u64> {
-        self.start..self.start + self.len() as u64
-    }
-}
-
-/// `packed` and `rows`: a window of `width + 1` tokens at every `stride`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Windows {
-    tokens: u64,
-    stride: u64,
-    width: u64,
-    samples: u64,
-}
-
-impl Windows {
-    /// With `pad`, the tokens after the last whole window make one more, if they hold a target.
-    pub fn new(tokens: u64, stride: u64, width: u64, pad: bool) -> Self {
-        let whole = tokens.checked_sub(width + 1).map_or(0, |spare| spare / stride + 1);
-        let covered = whole.checked_sub(1).map_or(0, |last| last * stride + width + 1);
-        let partial = pad && covered < tokens && whole * stride + 1 < tokens;
-        Self { tokens, stride, width, samples: whole + u64::from(partial) }
-    }
-
-    #[inline]
-    fn span(&self, sample: u64) -> Span {
-        let start = sample * self.stride;
-        let left = self.tokens - start;
-        Span {
-            start,
-            ids: left.min(self.width) as usize,
-            last: if left > self.width { Last::Next } else { Last::Cut },
-        }
-    }
-
-    /// The samples whose first `reach` tokens hold `token`.
-    fn reaching(&self, token: u64, reach: u64) -> Range<u64> {
-        (token + 1).saturating_sub(reach).div_ceil(self.stride)..(token / self.stride + 1).min(self.samples)
-    }
-}
-
-/// A layout with its settings resolved.
+/// The samples of one source.
 #[derive(Debug)]
-pub(crate) enum Cutter {
-    Windows(Windows),
-    Documents(Packing),
+pub(crate) enum ResolvedLayout {
+    /// The layouts `packed` and `rows`.
+    Strided(StridedSamples),
+    /// The layouts `documents` and `best-fit`.
+    Documents(DocumentSamples),
 }
 
-/// What an epoch of a layout uses and loses.
+/// How much of a source one epoch uses.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Usage {
-    /// Places that hold a token.
+    /// The ids of all samples that are not padding.
     pub ids: u128,
-    /// Tokens in no sample.
-    pub dropped: u64,
+    /// The tokens that are in no sample.
+    pub dropped_tokens: u64,
 }
 
-impl Cutter {
-    pub fn samples(&self) -> u64 {
+impl ResolvedLayout {
+    pub fn sample_count(&self) -> u64 {
         match self {
-            Self::Windows(windows) => windows.samples,
-            Self::Documents(packing) => packing.samples(),
+            Self::Strided(samples) => samples.count(),
+            Self::Documents(samples) => samples.count(),
         }
     }
 
-    /// Gives `each` the spans of `sample` in order; there is at least one.
+    /// Calls `visit` with each span of `sample`, in order. There is at least one.
     #[inline]
-    pub fn spans(&self, sample: u64, mut each: impl FnMut(Span)) {
+    pub fn for_each_span(&self, sample: u64, mut visit: impl FnMut(Span)) {
         match self {
-            Self::Windows(windows) => each(windows.span(sample)),
-            Self::Documents(packing) => packing.spans(sample, each),
+            Self::Strided(samples) => visit(samples.span(sample)),
+            Self::Documents(samples) => samples.for_each_span(sample, visit),
         }
     }
 
-    /// From the first token of `sample` to its last.
+    /// The range from the first token that `sample` reads to the last.
     pub fn extent(&self, sample: u64) -> Range<u64> {
-        let mut extent = Range { start: u64::MAX, end: 0 };
-        self.spans(sample, |span| extent = extent.start.min(span.start)..span.tokens().end);
-        extent
+        let (mut start, mut end) = (u64::MAX, 0);
+        self.for_each_span(sample, |span| {
+            start = start.min(span.start);
+            end = span.tokens().end;
+        });
+        start..end
     }
 
     /// How many samples start before `token`.
     pub fn samples_before(&self, token: u64) -> u64 {
         match self {
-            Self::Windows(windows) => token.div_ceil(windows.stride).min(windows.samples),
-            Self::Documents(packing) => packing.samples_before(token),
+            Self::Strided(samples) => samples.count_before(token),
+            Self::Documents(samples) => samples.count_before(token),
         }
     }
 
-    /// The samples whose ids hold `token`; if there is none, those whose targets do.
-    pub fn holding(&self, token: u64) -> Range<u64> {
+    /// The samples that have `token` as an id. If there are none, those that have it as a target.
+    pub fn samples_holding(&self, token: u64) -> Range<u64> {
         match self {
-            Self::Windows(windows) => {
-                let as_id = windows.reaching(token, windows.width);
-                if as_id.is_empty() { windows.reaching(token, windows.width + 1) } else { as_id }
-            }
-            Self::Documents(packing) => packing.holding(token).map_or(0..0, |sample| sample..sample + 1),
+            Self::Strided(samples) => samples.holding(token),
+            Self::Documents(samples) => samples.holding(token).map_or(0..0, |sample| sample..sample + 1),
         }
     }
 
-    /// There is at least one sample.
+    /// There must be at least one sample.
     pub fn usage(&self) -> Usage {
         match self {
-            Self::Windows(windows) => {
-                let (before, last) = (windows.samples - 1, windows.span(windows.samples - 1));
-                let gaps = before * windows.stride.saturating_sub(windows.width + 1);
-                let ids = u128::from(before) * u128::from(windows.width) + last.ids as u128;
-                Usage { ids, dropped: gaps + windows.tokens - last.tokens().end }
-            }
-            Self::Documents(packing) => packing.usage(),
+            Self::Strided(samples) => samples.usage(),
+            Self::Documents(samples) => samples.usage(),
         }
     }
 }

@@ -1,69 +1,56 @@
-//! A keyed permutation of `0..len` that is computed on demand, in both directions.
+//! A pseudo-random permutation of `0..len` that is computed one index at a time, in either direction.
 //!
-//! Up to 256 items it is a Fisher-Yates table. Above that it is a Feistel network over a nearly square
-//! grid that just covers `len`, so that cycle walking is rare. Its rounds add, because XOR rounds give
-//! only even permutations.
+//! Shuffling a list of a billion samples would take gigabytes and seconds on every rank. So only up to 256
+//! items are shuffled into a table, by Fisher-Yates. Longer permutations use a Feistel network:
+//!
+//! 1. View the index as a row and a column of a nearly square grid with at least `len` cells.
+//! 2. Shift the row by a hash of the column, and then the column by a hash of the new row. Each shift can be
+//!    undone by subtracting the same hash, so no two cells end up together. Do this six times.
+//! 3. If the resulting cell is `len` or more, send it through the network again. This is called cycle
+//!    walking. It is rare, because the grid has less than one row to spare.
+//!
+//! The shifts add, where most Feistel networks use XOR, because XOR gives only even permutations.
+//!
+//! # Example
+//!
+//! 300 items get a grid of 19 rows and 16 columns, which is 304 cells. Take the first epoch of a source
+//! named `data` under seed 7.
+//!
+//! - Index 100 is row 6, column 4. The network moves it to row 3, column 2, so it maps to 50.
+//! - Index 82 is moved to cell 300, which is no item. A second pass moves that to 98, so 82 maps to 98.
 //!
 //! Saved checkpoints rely on every constant here.
 
-use rand::rngs::ChaCha8Rng;
-use rand::{Rng, SeedableRng};
-use xxhash_rust::xxh3::xxh3_64;
+use crate::order::key::stir;
 
+/// Shifts in one pass through the network, counting those of rows and those of columns.
 const ROUNDS: usize = 12;
-const TABLE: usize = 256;
-
-/// What a permutation or mixture is keyed by. Only ChaCha's raw words are used, since `rand` does not
-/// promise to keep its shuffles and ranges.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Key {
-    seed: u64,
-    name: u64,
-}
-
-impl Key {
-    pub fn new(seed: u64, name: &str) -> Self {
-        Self { seed, name: xxh3_64(name.as_bytes()) }
-    }
-
-    /// Independent words for each `epoch` and each `purpose` within it.
-    pub fn words(self, epoch: u64, purpose: u64) -> impl FnMut() -> u64 {
-        let mut seed = [0; 32];
-        for (bytes, word) in seed.as_chunks_mut().0.iter_mut().zip([self.seed, self.name, epoch, purpose]) {
-            *bytes = word.to_le_bytes();
-        }
-        let mut rng = ChaCha8Rng::from_seed(seed);
-        move || rng.next_u64()
-    }
-}
-
-/// Stirs `value` under `key`. The high bits are the best.
-#[inline(always)]
-pub(crate) fn stir(value: u64, key: u64) -> u64 {
-    let x = value.wrapping_add(key).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    (x ^ (x >> 32)).wrapping_mul(0xD6E8_FEB8_6659_FD93)
-}
+/// The longest permutation that is a table.
+const MAX_TABLE_LEN: usize = 256;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Permutation {
-    Table([u8; TABLE]),
+    Table([u8; MAX_TABLE_LEN]),
     Network(Network),
 }
 
 impl Permutation {
-    pub fn new(len: u64, mut word: impl FnMut() -> u64) -> Self {
-        if len > TABLE as u64 {
-            let bits = (len - 1).ilog2().div_ceil(2);
+    /// `random` gives the random numbers that choose the permutation.
+    pub fn new(len: u64, mut random: impl FnMut() -> u64) -> Self {
+        if len > MAX_TABLE_LEN as u64 {
+            let column_bits = (len - 1).ilog2().div_ceil(2);
             return Self::Network(Network {
                 len,
-                bits,
-                height: len.div_ceil(1 << bits),
-                keys: std::array::from_fn(|_| word()),
+                column_bits,
+                height: len.div_ceil(1 << column_bits),
+                keys: std::array::from_fn(|_| random()),
             });
         }
         let mut table = std::array::from_fn(|i| i as u8);
         for i in (1..len as usize).rev() {
-            table.swap(i, ((u128::from(word()) * (i as u128 + 1)) >> 64) as usize);
+            // Scales a random 64-bit number to `0..=i`.
+            let other = (u128::from(random()) * (i as u128 + 1)) >> 64;
+            table.swap(i, other as usize);
         }
         Self::Table(table)
     }
@@ -85,26 +72,28 @@ impl Permutation {
     }
 }
 
-/// A grid of `height` rows and `2^bits` columns, both at most 2^32.
+/// A Feistel network over a grid of `height` rows and `2^column_bits` columns. Both are at most 2^32.
 #[derive(Clone, Debug)]
 pub(crate) struct Network {
     len: u64,
-    bits: u32,
+    column_bits: u32,
     height: u64,
     keys: [u64; ROUNDS],
 }
 
 impl Network {
+    /// Applies `pass` until the result is below `len`.
     #[inline(always)]
-    fn walk(&self, mut index: u64, step: impl Fn(&Self, u64) -> u64) -> u64 {
+    fn walk(&self, mut index: u64, pass: impl Fn(&Self, u64) -> u64) -> u64 {
         loop {
-            index = step(self, index);
+            index = pass(self, index);
             if index < self.len {
                 return index;
             }
         }
     }
 
+    /// A hash of `column`, scaled to `0..height`.
     #[inline(always)]
     fn row_shift(&self, column: u64, key: u64) -> u64 {
         ((stir(column, key) >> 32) * self.height) >> 32
@@ -115,23 +104,25 @@ impl Network {
         Self::forward_each([self], [index])[0]
     }
 
-    /// Several independent passes in step: each alone is one long chain that leaves the CPU mostly idle.
+    /// Runs `N` independent passes in lockstep. One pass is a long chain of multiplications that each wait
+    /// for the one before, so a single pass leaves the CPU mostly idle.
     #[inline(always)]
     fn forward_each<const N: usize>(networks: [&Self; N], indexes: [u64; N]) -> [u64; N] {
-        let mask = |i: usize| (1u64 << networks[i].bits) - 1;
-        let mut rows: [u64; N] = std::array::from_fn(|i| indexes[i] >> networks[i].bits);
+        let mask = |i: usize| (1u64 << networks[i].column_bits) - 1;
+        let mut rows: [u64; N] = std::array::from_fn(|i| indexes[i] >> networks[i].column_bits);
         let mut columns: [u64; N] = std::array::from_fn(|i| indexes[i] & mask(i));
         for round in (0..ROUNDS).step_by(2) {
             for (i, network) in networks.iter().enumerate() {
                 let row = rows[i] + network.row_shift(columns[i], network.keys[round]);
+                // This is `row % height` with no division: if `row` is the smaller, the subtraction wraps.
                 rows[i] = row.min(row.wrapping_sub(network.height));
                 columns[i] = (columns[i] + (stir(rows[i], network.keys[round + 1]) >> 32)) & mask(i);
             }
         }
-        std::array::from_fn(|i| rows[i] << networks[i].bits | columns[i])
+        std::array::from_fn(|i| rows[i] << networks[i].column_bits | columns[i])
     }
 
-    /// [`Permutation::get`] of four at once.
+    /// [`Permutation::get`] for four indexes at once, each in its own network.
     #[inline]
     pub fn get_four(networks: [&Self; 4], indexes: [u64; 4]) -> [u64; 4] {
         let mut values = Self::forward_each(networks, indexes);
@@ -144,24 +135,34 @@ impl Network {
     }
 
     fn backward(&self, value: u64) -> u64 {
-        let mask = (1 << self.bits) - 1;
-        let (mut row, mut column) = (value >> self.bits, value & mask);
+        let mask = (1 << self.column_bits) - 1;
+        let (mut row, mut column) = (value >> self.column_bits, value & mask);
         for keys in self.keys.rchunks(2) {
             column = column.wrapping_sub(stir(row, keys[1]) >> 32) & mask;
             row = (row + self.height - self.row_shift(column, keys[0])) % self.height;
         }
-        row << self.bits | column
+        row << self.column_bits | column
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::order::key::{Key, Purpose};
+
+    #[test]
+    fn the_example_in_the_module_docs_holds() {
+        let permutation = Permutation::new(300, Key::new(7, "data").random(0, Purpose::Samples));
+        let Permutation::Network(network) = &permutation else { panic!("300 items need a network") };
+        assert_eq!((network.height, 1 << network.column_bits), (19, 16));
+        assert_eq!(permutation.get(100), 50);
+        assert_eq!((network.forward(82), network.forward(300), permutation.get(82)), (300, 98, 98));
+    }
 
     #[test]
     fn the_inverse_undoes_it_at_every_size() {
         for len in (1..300).chain([1023, 1024, 1025, 1 << 32, (1 << 62) - 57]) {
-            let permutation = Permutation::new(len, Key::new(len, "data").words(0, 0));
+            let permutation = Permutation::new(len, Key::new(len, "data").random(0, Purpose::Samples));
             for index in (0..len.min(1100)).chain([len - 1]) {
                 let value = permutation.get(index);
                 assert!(value < len);

@@ -1,36 +1,38 @@
 //! The `global` order, for data that is not tokens.
 
-use crate::Result;
-use crate::limits::{MAX_POSITION, within};
-use crate::order::permutation::Key;
-use crate::order::{Epoch, Scheme, Sequence};
+use crate::error::Result;
+use crate::order::{Epoch, Key, ResolvedOrder, SourceOrder};
+use crate::settings::DEFAULT_SOURCE_NAME;
+use crate::settings::limits::{MAX_POSITION, check_range};
 
-/// An endless order of `0..len`: every `len` positions hold each item once, shuffled anew.
+/// An endless shuffle of the items `0..len`. Each epoch of `len` positions holds every item once, in a new
+/// order.
 ///
-/// It is the `global` order of a lone source with the same seed, and as permanent. Keep one for each
-/// worker, since it remembers the current epoch's keys.
+/// It equals the `global` order of a single source with the same seed, and like that order it never changes
+/// between releases. Give each worker its own clone, because it caches the keys of the current epoch.
 #[derive(Debug)]
 pub struct Shuffle {
-    sequence: Sequence,
+    order: SourceOrder,
     epoch: Option<Epoch>,
 }
 
 impl Shuffle {
     /// The order of `len` items under `seed`. Fails if there are none.
     pub fn new(len: u64, seed: u64) -> Result<Self> {
-        within("the number of items to shuffle", Some(len), 1, MAX_POSITION)?;
-        Ok(Self { sequence: Sequence::new(Scheme::Global, Key::new(seed, "data"), &[0, len]), epoch: None })
+        check_range("the number of items to shuffle", len, 1..=MAX_POSITION)?;
+        let key = Key::new(seed, DEFAULT_SOURCE_NAME);
+        Ok(Self { order: SourceOrder::new(ResolvedOrder::Global, key, &[0, len]), epoch: None })
     }
 
     /// The item at `position`, which is taken modulo 2^62.
     pub fn at(&mut self, position: u64) -> u64 {
         let position = position % MAX_POSITION;
-        self.sequence.epoch_at(position, &mut self.epoch).sample(position)
+        self.order.epoch_at(position, &mut self.epoch).sample(position)
     }
 }
 
 impl Clone for Shuffle {
     fn clone(&self) -> Self {
-        Self { sequence: self.sequence.clone(), epoch: None }
+        Self { order: self.order.clone(), epoch: None }
     }
 }

@@ -1,30 +1,37 @@
-//! How a thread waits for its channel.
+//! How a thread waits for its channel: by yielding first, or by sleeping at once.
 //!
-//! It sleeps, unless its recent waits were all brief: then items pass so quickly that waking a thread for
-//! each would cost as much as filling it, and it first offers its core to the thread that it waits for.
-//! Under a real trainer a worker's waits are long, and so are anyone's on a crowded machine, where an
-//! offered core would go to a stranger.
+//! When the loader runs at full speed, items pass so quickly that waking a sleeping thread for each one
+//! would cost as much as filling it. So while a thread's waits are brief, it calls `yield_now` a few times
+//! before it sleeps, which lets the thread that it waits for run.
+//!
+//! Under a real trainer the waits are long, and yielding only wastes CPU time. On a busy machine
+//! `yield_now` gives the core to an unrelated process. So after one long wait we stop yielding and sleep at
+//! once.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, never, select_biased};
 
+/// A wait is brief if it is shorter than this.
 const BRIEF: Duration = Duration::from_micros(400);
-/// The brief waits in a row that it takes to forget a long one.
-const MEMORY: u32 = 32;
-/// Some microseconds' worth when nothing else wants the core.
-const YIELDS: usize = 32;
+/// After a long wait, this many brief waits must pass before the thread yields again.
+const BRIEF_WAITS_TO_RECOVER: u32 = 32;
+/// When nothing else wants the core, this many yields take a few microseconds.
+const MAX_YIELDS: usize = 32;
 
-/// One thread's end of its channels. The second arm of each `select` keeps the channel from spinning
-/// before it sleeps, as its plain `send` and `recv` do.
+/// Sends and receives for one thread, and remembers how long its recent waits were.
+///
+/// A channel's own `send` and `recv` spin before they sleep. A `select` with two arms does not, which is the
+/// only reason for the arms on `never()` below.
 #[derive(Default)]
 pub(super) struct Waiter {
-    wariness: u32,
+    /// The thread yields only while this is 0.
+    brief_waits_needed: u32,
 }
 
 impl Waiter {
-    /// Says whether the receiver is still there.
+    /// Returns false if the receiver is gone.
     pub fn send<T>(&mut self, channel: &Sender<T>, item: T) -> bool {
         self.wait(
             || channel.is_full(),
@@ -57,13 +64,20 @@ impl Waiter {
             return block();
         }
         let started = Instant::now();
-        if self.wariness == 0 {
-            (0..YIELDS)
-                .take_while(|_| is_blocked() && started.elapsed() < BRIEF)
-                .for_each(|_| thread::yield_now());
+        if self.brief_waits_needed == 0 {
+            for _ in 0..MAX_YIELDS {
+                if !is_blocked() || started.elapsed() >= BRIEF {
+                    break;
+                }
+                thread::yield_now();
+            }
         }
         let result = block();
-        self.wariness = if started.elapsed() < BRIEF { self.wariness.saturating_sub(1) } else { MEMORY };
+        self.brief_waits_needed = if started.elapsed() < BRIEF {
+            self.brief_waits_needed.saturating_sub(1)
+        } else {
+            BRIEF_WAITS_TO_RECOVER
+        };
         result
     }
 }

@@ -1,21 +1,27 @@
-//! Where each row of a step comes from.
+//! Says where each row of a step comes from.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use serde::Serialize;
 use shard_reader::{Edges, Scratch};
 
+use crate::element::Element;
+use crate::error::{Error, Result};
 use crate::layout::Span;
 use crate::run::Origin;
-use crate::track::{Data, Track};
-use crate::{Element, Error, Result, Stream};
+use crate::source::{SampledSource, SourceData};
+use crate::stream::Stream;
+use crate::timeline::Period;
 
-/// The most tokens that are scanned only to number the documents.
-const MOST_SCANNED: u64 = 1 << 30;
+/// The most tokens that are scanned just to find the numbers of documents.
+const MAX_SCANNED_TOKENS: u64 = 1 << 30;
 
 /// Where one row of a step comes from. A row of padding has no source.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Row {
-    /// Its position in the run; `None` in the padded tail.
+    /// Its position in the run, or `None` for a row that pads the last step.
     pub position: Option<u64>,
     /// Its source's name.
     pub source: Option<String>,
@@ -23,15 +29,17 @@ pub struct Row {
     pub epoch: Option<u64>,
     /// Which of the source's samples it is, in file order.
     pub sample: Option<u64>,
-    /// The shard of its first token.
+    /// The name of the shard that holds its first token.
     pub shard: Option<String>,
-    /// How many tokens into that shard it starts. Unknown for a removed source of documents.
+    /// How many tokens into that shard it starts. This is unknown if the source has been removed and had
+    /// the layout `documents` or `best-fit`.
     pub offset: Option<u64>,
     /// Whether it was padding because it touches an excluded shard.
     pub excluded: bool,
-    /// The documents, or parts of them, that its ids hold. Empty if the data has no edges or is gone.
+    /// The documents, or parts of them, that its ids hold. This is empty if the data has no document
+    /// boundaries, or is gone.
     pub documents: Vec<DocumentSpan>,
-    /// The stored tokens behind its ids, without what was padded on. `None` if the data is gone.
+    /// The stored tokens behind its ids, without the padding at the end. It is `None` if the data is gone.
     pub tokens: Option<Vec<i64>>,
 }
 
@@ -46,112 +54,138 @@ pub struct DocumentSpan {
     pub shard: String,
     /// How many tokens into that shard it starts.
     pub offset: u64,
-    /// Its first place in the row.
+    /// The index in the row where the part starts.
     pub start: usize,
-    /// Its length.
+    /// The length of the part.
     pub tokens: usize,
 }
 
 impl<T: Element> Stream<T> {
-    /// The origin of this rank's rows in `step`. On a resumed stream, a past step is given as it was run,
-    /// with the batch size, weights and sources of its time.
+    /// Says where this rank's rows in `step` come from.
+    ///
+    /// On a resumed stream, a past step is described as it was run, with the batch size, weights and sources
+    /// that it had then.
     pub fn explain(&self, step: u64) -> Result<Vec<Row>> {
         let run = &self.run;
-        if step >= run.pace.steps {
-            return Err(run.past_end(step));
+        run.check_exists(step)?;
+        let period = run.timeline.period_at(step);
+        let rank = run.settings.rank as u64;
+        if rank >= period.world_size {
+            let problem =
+                format!("is {rank}, but step {step} ran with world_size {}; lower it", period.world_size);
+            return Err(Error::setting("rank", problem));
         }
-        let (then, rank) = (run.pace.at(step).0, run.settings.rank as u64);
-        if rank >= then.world_size {
-            return Err(Error::setting(
-                "rank",
-                format!("is {rank}, but step {step} ran with world_size {}; lower it", then.world_size),
-            ));
-        }
+
+        let mut numberings = HashMap::new();
         let mut rows = Vec::new();
-        let mut ends = std::collections::HashMap::new();
-        for position in run.pace.rows(step, rank, then.batch_size) {
-            let Origin { track, epoch, sample } = run.origin(position);
-            let (name, (shard, offset)) = (&track.state.name, track.locate_sample(sample));
-            let mut spans = Vec::new();
-            track.cutter.iter().for_each(|cutter| cutter.spans(sample, |span| spans.push(span)));
-            let touches =
-                |excluded: &Vec<u64>| spans.iter().any(|span| track.touches(excluded, &span.tokens()));
-            let mut row = Row {
-                position: Some(position),
-                source: Some(name.clone()),
-                epoch: Some(epoch),
-                sample: Some(sample),
-                shard: Some(track.state.shards[shard].name.clone()),
-                offset,
-                excluded: then.sources.get(name).is_some_and(touches),
-                ..Row::default()
-            };
-            if let Some(data) = track.data.as_ref().filter(|data| !row.excluded && !touches(&data.excluded)) {
-                if can_number(track, data) && !ends.contains_key(name) {
-                    ends.insert(name, data.source.document_ends()?);
-                }
-                let ends = ends.get(name).and_then(Option::as_deref);
-                let mut tokens = Vec::new();
-                for span in &spans {
-                    let at = tokens.len();
-                    tokens.resize(at + span.ids, 0);
-                    data.source.read(data.base + span.start, &mut tokens[at..])?;
-                    row.documents.extend(documents(track, data, ends, span, at, &tokens[at..])?);
-                }
-                row.tokens = Some(tokens);
+        for position in run.timeline.positions(step, rank, period.batch_size) {
+            let origin = run.origin(position);
+            let (source, spans) = (origin.source, spans_of(&origin));
+            let mut row = locate_row(position, &origin, &spans, period);
+            // The row can be read unless one of its shards was excluded then, or is excluded now.
+            if let Some(data) = &source.data
+                && !row.excluded
+                && !overlaps_shards(source, &spans, &data.excluded)
+            {
+                let numbering = match numberings.entry(source.name()) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(entry) if can_number_documents(source, data) => {
+                        entry.insert(data.document_numbers()?)
+                    }
+                    Entry::Vacant(entry) => entry.insert(None),
+                };
+                read_row(&mut row, source, data, &spans, numbering.as_ref())?;
             }
             rows.push(row);
         }
-        rows.resize(then.batch_size as usize, Row::default());
+        rows.resize(period.batch_size as usize, Row::default());
         Ok(rows)
     }
 }
 
-/// Numbering documents takes the ends of all of them, which is not worth a scan of a large source, and is
-/// not possible with a shard excluded.
-fn can_number(track: &Track, data: &Data) -> bool {
-    let are_known = track.state.documents.is_some() || data.source.edges() == Some(Edges::Index);
-    data.excluded.is_empty() && (are_known || data.source.token_count() <= MOST_SCANNED)
+/// The spans of a sample. There are none if its source's layout is no longer known.
+fn spans_of(origin: &Origin<'_>) -> Vec<Span> {
+    let mut spans = Vec::new();
+    if let Some(layout) = &origin.source.layout {
+        layout.for_each_span(origin.sample, |span| spans.push(span));
+    }
+    spans
 }
 
-/// The parts of documents in `span`, whose `ids` start at place `at` of its row.
-fn documents(
-    track: &Track,
-    data: &Data,
-    ends: Option<&[u64]>,
-    span: &Span,
-    at: usize,
-    ids: &[i64],
-) -> Result<Vec<DocumentSpan>> {
-    let first = data.base + span.start;
-    let inner = |is_edge: &dyn Fn(usize) -> bool| {
-        (1..ids.len()).filter(|&i| is_edge(i)).map(|i| first + i as u64).collect()
-    };
-    let mut starts: Vec<u64> = match data.source.edges() {
-        None => return Ok(Vec::new()),
-        Some(Edges::Eos(eos)) => inner(&|i| ids[i - 1] as u64 == eos && ids[i] as u64 != eos),
-        Some(Edges::Bos(bos)) => inner(&|i| ids[i] as u64 == bos),
-        Some(_) => {
+fn overlaps_shards(source: &SampledSource, spans: &[Span], shards: &[u64]) -> bool {
+    spans.iter().any(|span| source.overlaps_shards(shards, &span.tokens()))
+}
+
+/// Everything about a row that is known without reading its data.
+fn locate_row(position: u64, origin: &Origin<'_>, spans: &[Span], period: &Period) -> Row {
+    let &Origin { source, epoch, sample } = origin;
+    let (shard, offset) = source.locate_sample(sample);
+    let excluded_then = period.sources.get(source.name());
+    Row {
+        position: Some(position),
+        source: Some(source.name().to_owned()),
+        epoch: Some(epoch),
+        sample: Some(sample),
+        shard: Some(source.record.shards[shard].name.clone()),
+        offset,
+        excluded: excluded_then.is_some_and(|shards| overlaps_shards(source, spans, shards)),
+        documents: Vec::new(),
+        tokens: None,
+    }
+}
+
+/// A document's number depends on all documents before it. They cannot be counted across an excluded shard,
+/// and counting them is not worth a scan of a large source.
+fn can_number_documents(source: &SampledSource, data: &SourceData) -> bool {
+    let needs_no_scan = source.record.documents.is_some() || data.boundaries() == Some(Edges::Index);
+    data.excluded.is_empty() && (needs_no_scan || data.whole_token_count() <= MAX_SCANNED_TOKENS)
+}
+
+/// Adds the tokens and the documents of `spans` to `row`.
+fn read_row(
+    row: &mut Row,
+    source: &SampledSource,
+    data: &SourceData,
+    spans: &[Span],
+    document_number: Option<&impl Fn(u64) -> u64>,
+) -> Result<()> {
+    let tokens = row.tokens.insert(Vec::new());
+    for span in spans {
+        let row_offset = tokens.len();
+        tokens.resize(row_offset + span.ids, 0);
+        data.read(span.start, &mut tokens[row_offset..])?;
+        let Some(inner_starts) = document_starts_inside(data, span, &tokens[row_offset..])? else { continue };
+
+        let cuts = [vec![0], inner_starts, vec![span.ids]].concat();
+        for &[start, end] in cuts.array_windows() {
+            let first_token = span.start + start as u64;
+            let (shard, offset) = source.locate_token(first_token);
+            row.documents.push(DocumentSpan {
+                document: document_number.map(|number_of| number_of(first_token)),
+                shard: source.record.shards[shard].name.clone(),
+                offset,
+                start: row_offset + start,
+                tokens: end - start,
+            });
+        }
+    }
+    Ok(())
+}
+
+/// The indexes after 0 where a document starts among the `ids` of `span`, or `None` if the source has no
+/// document boundaries.
+fn document_starts_inside(data: &SourceData, span: &Span, ids: &[i64]) -> Result<Option<Vec<usize>>> {
+    let Some(boundaries) = data.boundaries() else { return Ok(None) };
+    let inside = 1..ids.len();
+    Ok(Some(match boundaries {
+        // A document ends with a whole run of end tokens.
+        Edges::Eos(eos) => inside.filter(|&i| ids[i - 1] as u64 == eos && ids[i] as u64 != eos).collect(),
+        Edges::Bos(bos) => inside.filter(|&i| ids[i] as u64 == bos).collect(),
+        Edges::Index => {
             let mut starts = Vec::new();
-            data.source.indexed_starts(
-                first + 1..first + ids.len() as u64,
-                &mut starts,
-                &mut Scratch::default(),
-            )?;
-            starts
+            let after_first = span.start + 1..span.start + ids.len() as u64;
+            data.indexed_starts(after_first, &mut starts, &mut Scratch::default())?;
+            starts.into_iter().map(|start| 1 + start as usize).collect()
         }
-    };
-    starts.insert(0, first);
-    starts.push(first + ids.len() as u64);
-    let part = |edges: &[u64]| {
-        let (shard, offset) = track.locate(edges[0] - data.base);
-        DocumentSpan {
-            document: ends.map(|ends| ends.partition_point(|&end| end <= edges[0]) as u64),
-            shard: track.state.shards[shard].name.clone(),
-            offset,
-            start: at + (edges[0] - first) as usize,
-            tokens: (edges[1] - edges[0]) as usize,
-        }
-    };
-    Ok(starts.windows(2).map(part).collect())
+    }))
 }

@@ -1,14 +1,17 @@
-//! Which steps trained on a token: the whole stream, run backwards.
+//! Finds the steps that train on a token, by running each stage of the stream backward.
 
 use serde::Serialize;
 
-use crate::limits::MAX_POSITION;
+use crate::element::Element;
+use crate::error::{Error, Result};
 use crate::run::Run;
-use crate::{Element, Error, Result, Stream};
+use crate::settings::limits::MAX_POSITION;
+use crate::stream::Stream;
+use crate::timeline::Delivery;
 
 const MAX_HITS: u64 = 1_000_000;
 
-/// A row that holds the token looked for.
+/// A row that holds the token which [`Stream::find`] looked for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Hit {
@@ -27,78 +30,74 @@ pub struct Hit {
 }
 
 impl<T: Element> Stream<T> {
-    /// The rows whose ids hold the token at `offset` of the shard named `shard` (whose targets, if it is
-    /// never an id), in order, on every rank, in every source that has such a shard.
+    /// The rows that hold the token at `offset` of the shard named `shard`, on every rank and in the order of
+    /// delivery.
     ///
-    /// It covers each epoch of the run. Of an endless run it covers the epochs begun when it was resumed,
-    /// and at least one.
+    /// These are the rows that have the token as an id or, if it is never an id, as a target. Every source
+    /// with such a shard is searched, in each epoch of the run. For an endless run, that means the epochs that
+    /// had begun when it was resumed, and at least one.
     pub fn find(&self, shard: &str, offset: u64) -> Result<Vec<Hit>> {
         let run = &self.run;
-        let (mut hits, mut longest) = (Vec::new(), None);
-        for (source, track) in run.tracks.iter().enumerate() {
-            for (index, found) in
-                track.state.shards.iter().enumerate().filter(|(_, found)| found.name == shard)
-            {
-                longest = longest.max(Some(found.tokens));
-                if (found.offset..found.offset + found.used).contains(&offset) {
-                    find_in(run, source, track.shard_tokens(index).start + offset - found.offset, &mut hits)?;
+        let mut hits = Vec::new();
+        let mut longest_match = None;
+        for (source_number, source) in run.sources.iter().enumerate() {
+            let shards = source.record.shards.iter().enumerate();
+            for (shard_number, found) in shards.filter(|(_, found)| found.name == shard) {
+                longest_match = longest_match.max(Some(found.tokens));
+                if (found.offset..found.offset + found.used_tokens).contains(&offset) {
+                    let token = source.shard_tokens(shard_number).start + (offset - found.offset);
+                    find_in_source(run, source_number, token, &mut hits)?;
                 }
             }
         }
-        match longest {
-            None => {
-                let example = &run.tracks[0].state.shards[0].name;
-                Err(Error::setting(
-                    "shard",
-                    format!("no source uses tokens of {shard:?}; give a file name, such as {example:?}"),
-                ))
-            }
-            Some(tokens) if offset >= tokens => Err(Error::setting(
-                "offset",
-                format!("is {offset}, but {shard} holds {tokens} tokens, counted from 0; lower it"),
-            )),
-            Some(_) => {
-                hits.sort_by_key(|hit| hit.position);
-                Ok(hits)
-            }
+        let Some(tokens) = longest_match else {
+            let example = &run.sources[0].record.shards[0].name;
+            let problem =
+                format!("no source uses tokens of {shard:?}; give a file name, such as {example:?}");
+            return Err(Error::setting("shard", problem));
+        };
+        if offset >= tokens {
+            let problem = format!("is {offset}, but {shard} holds {tokens} tokens, counted from 0; lower it");
+            return Err(Error::setting("offset", problem));
         }
+        hits.sort_by_key(|hit| hit.position);
+        Ok(hits)
     }
 }
 
-fn find_in(run: &Run, source: usize, token: u64, hits: &mut Vec<Hit>) -> Result<()> {
-    let (track, pace) = (&run.tracks[source], &run.pace);
-    let name = &track.state.name;
-    let problem =
-        "was removed, and its documents are not in the checkpoint; put it back in the config to search it";
-    let cutter = track.cutter.as_ref().ok_or_else(|| Error::setting(format!("source {name:?}"), problem))?;
-    let end = if pace.is_endless { MAX_POSITION } else { pace.end };
-    let so_far = if pace.is_endless { pace.position(run.start) } else { end };
-    let epochs = run.mixture.counts(so_far)[source].div_ceil(track.state.samples).max(1);
-    let samples = cutter.holding(token);
-    if epochs.saturating_mul(samples.end.saturating_sub(samples.start)) > MAX_HITS {
-        return Err(Error::setting(
-            "epochs",
-            format!("the run holds that token over {MAX_HITS} times; lower epochs or max_tokens"),
-        ));
+/// Adds the rows that hold `token`, which is an offset in the range of source number `number`.
+fn find_in_source(run: &Run, number: usize, token: u64, hits: &mut Vec<Hit>) -> Result<()> {
+    let (source, timeline) = (&run.sources[number], &run.timeline);
+    let name = source.name();
+    let Some(layout) = &source.layout else {
+        let problem = "was removed, and its documents are not in the checkpoint; put it back in the config to search it";
+        return Err(Error::setting(format!("source {name:?}"), problem));
+    };
+    let samples = layout.samples_holding(token);
+    if samples.is_empty() {
+        return Ok(());
     }
-    for number in (0..epochs).take_while(|_| !samples.is_empty()) {
-        let epoch = track.sequence.epoch(number, None);
+    let end = if timeline.is_endless { MAX_POSITION } else { timeline.end };
+    let epochs_begun_by = if timeline.is_endless { timeline.position(run.start_step) } else { end };
+    let epochs = run.mixture.counts(epochs_begun_by)[number].div_ceil(source.record.samples).max(1);
+    if epochs.saturating_mul(samples.end - samples.start) > MAX_HITS {
+        let problem = format!("the run holds that token over {MAX_HITS} times; lower epochs or max_tokens");
+        return Err(Error::setting("epochs", problem));
+    }
+
+    for epoch in (0..epochs).map(|epoch| source.order.epoch(epoch)) {
         for sample in samples.clone() {
-            let own = epoch.position(sample);
-            let position =
-                run.mixture.first_past(0..end, |other| if other == source { own } else { u64::MAX });
+            // The position of the run at which this source's count goes past the sample's own position.
+            let own_position = epoch.position(sample);
+            let limit = |other| if other == number { own_position } else { u64::MAX };
+            let position = run.mixture.first_past_limit(0..end, limit);
             if position == end {
                 continue;
             }
-            let (step, rank, row) = pace.locate(position);
-            if !pace
-                .at(step)
-                .0
-                .sources
-                .get(name)
-                .is_some_and(|excluded| track.touches(excluded, &cutter.extent(sample)))
-            {
-                hits.push(Hit { source: name.clone(), epoch: number, step, rank, row, position });
+            let Delivery { step, rank, row } = timeline.locate(position);
+            let excluded_then = timeline.period_at(step).sources.get(name);
+            if !excluded_then.is_some_and(|shards| source.overlaps_shards(shards, &layout.extent(sample))) {
+                hits.push(Hit { source: name.to_owned(), epoch: epoch.number, step, rank, row, position });
             }
         }
     }

@@ -1,16 +1,14 @@
-//! What a config's data holds, and what its layouts make of it.
+//! Describes a config's data, and the samples that its layouts make of it.
 
 use serde::Serialize;
-use shard_reader::Edges;
 
-use crate::corpus::{self, Corpus};
-use crate::fill::STORED_PAD;
-use crate::layout::documents_in;
-use crate::run::{self, Run};
-use crate::track::Track;
-use crate::{Layout, Result, Settings};
+use crate::error::Result;
+use crate::open::{assemble_run, resolve_seq_len};
+use crate::settings::{LayoutSettings, Settings};
+use crate::source::{Corpus, STORED_PADDING, SampledSource};
+use crate::state::stream_id;
 
-/// Totals over the sources of a config. What depends on `seq_len` is `None` without one.
+/// Totals over the sources of a config. The fields that depend on `seq_len` are `None` if that is unknown.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
@@ -26,9 +24,9 @@ pub struct Summary {
     pub samples: Option<u64>,
     /// Tokens in no sample.
     pub dropped_tokens: Option<u64>,
-    /// The share of those samples' places that is padding.
+    /// The share of those samples' ids that is padding, from 0 to 1.
     pub padding: Option<f64>,
-    /// See [`Stream::stream_id`](crate::Stream::stream_id).
+    /// See [`Stream::stream_id`](crate::stream::Stream::stream_id).
     pub stream_id: Option<String>,
     /// The largest token plus one, after a scan.
     pub vocab_size: Option<u64>,
@@ -54,13 +52,15 @@ pub struct SourceSummary {
     pub shards: usize,
     /// Stored tokens inside its range.
     pub tokens: u64,
-    /// Documents that start there, empty ones included. Counting end tokens takes a scan.
+    /// Documents that start inside its range, including empty ones. If they are marked by end or start
+    /// tokens, they may be known only after a scan.
     pub documents: Option<u64>,
     /// Samples in an epoch.
     pub samples: Option<u64>,
     /// Tokens in no sample: after the last, between strides, or lost to `truncate` or `drop`.
     pub dropped_tokens: Option<u64>,
-    /// The share of its samples' places that is padding. Stored rows' own -100 counts after a scan.
+    /// The share of its samples' ids that is padding, from 0 to 1. A -100 in a stored row is counted only
+    /// after a scan.
     pub padding: Option<f64>,
     /// The largest token plus one, after a scan.
     pub vocab_size: Option<u64>,
@@ -69,29 +69,24 @@ pub struct SourceSummary {
 /// Describes the data of `settings`. With `scan`, it reads every token.
 pub fn inspect(settings: &impl AsRef<Settings>, scan: bool) -> Result<Summary> {
     let settings = settings.as_ref();
-    let store = corpus::store(settings)?;
-    let corpora = Corpus::open_in(settings, &store, None)?;
+    let store = settings.open_store()?;
+    let corpora = Corpus::open_all_in(settings, &store, &[])?;
     let mut sources = corpora.iter().map(|corpus| describe(corpus, scan)).collect::<Result<Vec<_>>>()?;
-    let seq_len = run::seq_len(settings, &corpora);
-    let mut stream_id = None;
-    if let Some(seq_len) = seq_len {
-        // How long the run is has no bearing on what the data holds.
-        let endless = Settings { epochs: None, max_tokens: None, ..settings.clone() };
-        let run = Run::assemble(&endless, store, corpora, None)?;
-        stream_id = Some(run.stream_id());
-        for source in &mut sources {
-            let track = &run.tracks[run.tracks.partition_point(|track| track.state.name < source.name)];
-            let (samples, usage) = (track.state.samples, track.live().0.usage());
-            let stored =
-                if scan && source.layout == Layout::Rows.to_string() { stored_padding(track)? } else { 0 };
-            source.samples = Some(samples);
-            source.dropped_tokens = Some(usage.dropped);
-            source.padding = Some(1.0 - (usage.ids - stored) as f64 / (samples as f64 * seq_len as f64));
+
+    let seq_len = resolve_seq_len(settings, &corpora);
+    // The length of the run has no bearing on what the data holds, and a run with no step would be refused.
+    let endless = Settings { epochs: None, max_tokens: None, ..settings.clone() };
+    let run = seq_len.map(|_| assemble_run(&endless, store, corpora, None)).transpose()?;
+    if let Some(run) = &run {
+        for summary in &mut sources {
+            let number = run.sources.partition_point(|source| source.name() < summary.name.as_str());
+            describe_samples(summary, &run.sources[number], run.seq_len(), scan)?;
         }
     }
+
     let total = |field: fn(&SourceSummary) -> Option<u64>| sources.iter().map(field).sum::<Option<u64>>();
     let samples = total(|source| source.samples);
-    let padded: Option<f64> =
+    let padding_in_samples: Option<f64> =
         sources.iter().map(|source| Some(source.padding? * source.samples? as f64)).sum();
     Ok(Summary {
         shards: sources.iter().map(|source| source.shards).sum(),
@@ -100,28 +95,25 @@ pub fn inspect(settings: &impl AsRef<Settings>, scan: bool) -> Result<Summary> {
         seq_len,
         samples,
         dropped_tokens: total(|source| source.dropped_tokens),
-        padding: padded.zip(samples).map(|(padded, samples)| padded / samples as f64),
-        stream_id,
+        padding: padding_in_samples.zip(samples).map(|(padding, samples)| padding / samples as f64),
+        stream_id: run.as_ref().map(stream_id),
         vocab_size: sources.iter().filter_map(|source| source.vocab_size).max(),
         sources,
     })
 }
 
+/// The fields that do not depend on `seq_len`.
 fn describe(corpus: &Corpus, scan: bool) -> Result<SourceSummary> {
-    let (source, tokens) = (&corpus.source, corpus.tokens());
-    let ends = match &corpus.document_ends {
-        None if scan || source.edges() == Some(Edges::Index) => source.document_ends()?,
-        known => known.clone(),
-    };
+    let (source, tokens) = (corpus.source(), corpus.tokens());
     Ok(SourceSummary {
-        name: corpus.name.clone(),
+        name: corpus.name().to_owned(),
         format: source.format().to_string(),
         dtype: source.dtype().to_string(),
         layout: corpus.layout.to_string(),
         row_len: source.row_len(),
         shards: source.shards().len(),
         tokens: tokens.end - tokens.start,
-        documents: ends.map(|ends| documents_in(&ends, &tokens).len() as u64),
+        documents: corpus.document_count(scan)?,
         samples: None,
         dropped_tokens: None,
         padding: None,
@@ -129,14 +121,33 @@ fn describe(corpus: &Corpus, scan: bool) -> Result<SourceSummary> {
     })
 }
 
-fn stored_padding(track: &Track) -> Result<u128> {
-    let (cutter, data) = track.live();
-    let (mut count, mut row) = (0, Vec::new());
-    for sample in 0..track.state.samples {
-        let tokens = cutter.extent(sample);
-        row.resize((tokens.end - tokens.start - 1) as usize, 0);
-        data.source.read(data.base + tokens.start, &mut row)?;
-        count += row.iter().filter(|&&token| token == STORED_PAD).count() as u128;
+/// Adds the fields that do.
+fn describe_samples(
+    summary: &mut SourceSummary,
+    source: &SampledSource,
+    seq_len: usize,
+    scan: bool,
+) -> Result<()> {
+    let samples = source.record.samples;
+    let usage = source.live_layout().usage();
+    let holds_rows = matches!(source.record.settings.layout, LayoutSettings::Rows { .. });
+    let stored_padding = if scan && holds_rows { count_stored_padding(source)? } else { 0 };
+    summary.samples = Some(samples);
+    summary.dropped_tokens = Some(usage.dropped_tokens);
+    summary.padding = Some(1.0 - (usage.ids - stored_padding) as f64 / (samples as f64 * seq_len as f64));
+    Ok(())
+}
+
+/// Reads every row of a source with the layout `rows`, and counts the ids that are stored padding.
+fn count_stored_padding(source: &SampledSource) -> Result<u128> {
+    let mut count = 0;
+    let mut ids = Vec::new();
+    for sample in 0..source.record.samples {
+        let tokens = source.live_layout().extent(sample);
+        // The last token is only a target.
+        ids.resize((tokens.end - tokens.start - 1) as usize, 0);
+        source.live_data().read(tokens.start, &mut ids)?;
+        count += ids.iter().filter(|&&token| token == STORED_PADDING).count() as u128;
     }
     Ok(count)
 }

@@ -1,11 +1,14 @@
-//! Answers about a run that need no loader: what it holds, what it will take, and what any step saw.
+//! Answers questions that need no loader: what the data holds and whether it is sound, what a run will take
+//! from it, and what any step saw.
 
 mod explain;
 mod find;
 mod inspect;
 mod plan;
+mod verify;
 
 pub use explain::{DocumentSpan, Row};
 pub use find::Hit;
 pub use inspect::{SourceSummary, Summary, inspect};
 pub use plan::{Plan, PlanSource, PlanStage};
+pub use verify::verify;

@@ -1,10 +1,12 @@
-//! How much a run takes from each source.
+//! Works out how much a run takes from each source.
 
 use serde::Serialize;
 
-use crate::{Element, Error, Result, Stream};
+use crate::element::Element;
+use crate::error::{Error, Result};
+use crate::stream::Stream;
 
-/// What a whole run takes from its sources. Tokens are ids, padding included, as `max_tokens` counts them.
+/// What a whole run takes from its sources. Like `max_tokens`, it counts ids as tokens, including padding.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
@@ -16,7 +18,7 @@ pub struct Plan {
     pub tokens: u64,
     /// Each source's part, in order of name.
     pub sources: Vec<PlanSource>,
-    /// The stretches with fixed weights.
+    /// The parts of the run between changes of the weights, in order.
     pub stages: Vec<PlanStage>,
 }
 
@@ -34,13 +36,13 @@ pub struct PlanSource {
     pub epochs: f64,
 }
 
-/// A stretch of a [`Plan`] with fixed weights.
+/// A part of a [`Plan`] during which the weights stay the same.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct PlanStage {
-    /// The tokens before it.
+    /// The tokens delivered before it starts.
     pub from_token: u64,
-    /// The tokens up to its end.
+    /// The tokens delivered by its end.
     pub to_token: u64,
     /// The samples that each source gives in it, in the order of [`Plan::sources`].
     pub samples: Vec<u64>,
@@ -49,35 +51,28 @@ pub struct PlanStage {
 impl<T: Element> Stream<T> {
     /// What the run takes from each source, from its first step to its end. Fails if it has no end.
     pub fn plan(&self) -> Result<Plan> {
-        let (run, end) = (&self.run, self.run.pace.end);
-        if run.pace.is_endless {
-            return Err(Error::setting(
-                "max_tokens",
-                "is unset, so the run never ends; set it, or epochs, to plan one",
-            ));
+        let run = &self.run;
+        if run.timeline.is_endless {
+            let problem = "is unset, so the run never ends; set it, or epochs, to plan one";
+            return Err(Error::setting("max_tokens", problem));
         }
-        let tokens = |samples: u64| samples.saturating_mul(run.seq_len as u64);
-        let sources = run.tracks.iter().zip(run.mixture.counts(end)).map(|(track, samples)| PlanSource {
-            name: track.state.name.clone(),
+        let end = run.timeline.end;
+        let tokens = |samples: u64| samples.saturating_mul(run.seq_len() as u64);
+        let sources = run.sources.iter().zip(run.mixture.counts(end)).map(|(source, samples)| PlanSource {
+            name: source.name().to_owned(),
             samples,
             tokens: tokens(samples),
-            epochs: samples as f64 / track.state.samples as f64,
+            epochs: samples as f64 / source.record.samples as f64,
         });
-        let edges: Vec<_> =
-            run.mixes.iter().map(|mix| mix.position).filter(|&start| start < end).chain([end]).collect();
-        let stages = edges.windows(2).map(|edges| PlanStage {
-            from_token: tokens(edges[0]),
-            to_token: tokens(edges[1]),
-            samples: run
-                .mixture
-                .counts(edges[1])
-                .iter()
-                .zip(run.mixture.counts(edges[0]))
-                .map(|(to, from)| to - from)
-                .collect(),
+        let stage_starts = run.mixes.iter().map(|mix| mix.position).filter(|&start| start < end);
+        let boundaries: Vec<_> = stage_starts.chain([end]).collect();
+        let stages = boundaries.array_windows().map(|&[from, to]| {
+            let counts = run.mixture.counts(from).into_iter().zip(run.mixture.counts(to));
+            let samples = counts.map(|(before, after)| after - before).collect();
+            PlanStage { from_token: tokens(from), to_token: tokens(to), samples }
         });
         Ok(Plan {
-            steps: run.pace.steps,
+            steps: run.timeline.steps,
             samples: end,
             tokens: tokens(end),
             sources: sources.collect(),

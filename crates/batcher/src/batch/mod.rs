@@ -1,0 +1,146 @@
+//! One step's data on one rank, and the memory that holds it.
+
+mod arrays;
+mod buffers;
+mod memory;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use arrays::{BatchArray, BatchArrayMut};
+pub(crate) use buffers::{Buffers, Extras, NO_SOURCE};
+use checkpoint::Checkpoint;
+pub(crate) use memory::{batch_bytes, check_memory};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+
+use crate::element::Element;
+use crate::pool::Lease;
+use crate::run::Run;
+use crate::state::checkpoint_before;
+
+const WHOLE_ROWS: &str = "buffers hold whole rows";
+
+/// One step's ids and targets on one rank, as contiguous `[batch_size, seq_len]` arrays.
+///
+/// Dropping it gives its buffers back to the worker for reuse. Keeping it is safe too: it is never
+/// overwritten, and the worker makes new buffers instead of waiting.
+pub struct Batch<T: Element = i64> {
+    buffers: Lease<Buffers<T>>,
+    run: Arc<Run>,
+    ignore_index: T,
+}
+
+impl<T: Element> Batch<T> {
+    pub(crate) fn new(buffers: Lease<Buffers<T>>, run: Arc<Run>, ignore_index: T) -> Self {
+        Self { buffers, run, ignore_index }
+    }
+
+    fn as_rows<'a, U>(&self, values: &'a [U]) -> ArrayView2<'a, U> {
+        ArrayView2::from_shape(self.shape(), values).expect(WHOLE_ROWS)
+    }
+
+    /// Its step. Steps count from 0, and go on counting across resumes.
+    pub fn step(&self) -> u64 {
+        self.buffers.index()
+    }
+
+    /// The position of the step's first sample, over all ranks.
+    pub fn position(&self) -> u64 {
+        self.run.timeline.position(self.step())
+    }
+
+    /// `(batch_size, seq_len)`.
+    pub fn shape(&self) -> (usize, usize) {
+        self.run.settings.batch_shape()
+    }
+
+    /// The model's input.
+    pub fn ids(&self) -> ArrayView2<'_, T> {
+        self.as_rows(&self.buffers.ids)
+    }
+
+    /// The token to predict after each id, or [`ignore_index`](Self::ignore_index).
+    pub fn targets(&self) -> ArrayView2<'_, T> {
+        self.as_rows(&self.buffers.targets)
+    }
+
+    /// The ids, row after row.
+    pub fn ids_slice(&self) -> &[T] {
+        &self.buffers.ids
+    }
+
+    /// The targets, row after row.
+    pub fn targets_slice(&self) -> &[T] {
+        &self.buffers.targets
+    }
+
+    /// Copies of the ids and the targets. Views are cheaper.
+    pub fn into_arrays(self) -> (Array2<T>, Array2<T>) {
+        (self.ids().to_owned(), self.targets().to_owned())
+    }
+
+    /// The target that the loss should ignore.
+    pub fn ignore_index(&self) -> T {
+        self.ignore_index
+    }
+
+    /// How many targets are not ignored. Divide a summed loss by it, but note that it can be 0.
+    pub fn target_count(&self) -> usize {
+        self.buffers.targets.iter().filter(|&&target| target != self.ignore_index).count()
+    }
+
+    /// The name of each row's source, or `None` for a row of padding.
+    pub fn sources(&self) -> impl ExactSizeIterator<Item = Option<&str>> {
+        source_names(&self.run, &self.buffers.sources)
+    }
+
+    /// The state just after this batch, however far the loader has gone since.
+    pub fn checkpoint(&self) -> Checkpoint {
+        checkpoint_before(&self.run, self.step() + 1)
+    }
+}
+
+impl<T: Element> fmt::Debug for Batch<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch")
+            .field("step", &self.step())
+            .field("shape", &self.shape())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A batch that is still on its worker, as the transform of `Loader::with_transform` sees it.
+pub struct BatchMut<'a, T: Element = i64> {
+    pub(crate) buffers: &'a mut Buffers<T>,
+    pub(crate) run: &'a Run,
+    pub(crate) step: u64,
+}
+
+impl<T: Element> BatchMut<'_, T> {
+    /// Its step.
+    pub fn step(&self) -> u64 {
+        self.step
+    }
+
+    /// The position of `row` in the stream. A transform that seeds its randomness with this resumes exactly,
+    /// even with another batch size or number of ranks.
+    pub fn row_position(&self, row: usize) -> u64 {
+        self.run.positions(self.step).start + row as u64
+    }
+
+    /// The name of each row's source, or `None` for a row of padding.
+    pub fn sources(&self) -> impl ExactSizeIterator<Item = Option<&str>> {
+        source_names(self.run, &self.buffers.sources)
+    }
+
+    /// The ids and the targets.
+    pub fn arrays_mut(&mut self) -> (ArrayViewMut2<'_, T>, ArrayViewMut2<'_, T>) {
+        let shape = self.run.settings.batch_shape();
+        let as_rows = |values| ArrayViewMut2::from_shape(shape, values).expect(WHOLE_ROWS);
+        (as_rows(&mut self.buffers.ids[..]), as_rows(&mut self.buffers.targets[..]))
+    }
+}
+
+fn source_names<'a>(run: &'a Run, sources: &'a [u32]) -> impl ExactSizeIterator<Item = Option<&'a str>> {
+    sources.iter().map(|&source| (source != NO_SOURCE).then(|| run.sources[source as usize].name()))
+}

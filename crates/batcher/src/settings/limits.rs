@@ -1,0 +1,69 @@
+//! The allowed range of each numeric setting. These checks need no data, and run before any is opened.
+
+use std::ops::RangeInclusive;
+
+use crate::error::{Error, Result};
+use crate::settings::Settings;
+
+/// The position where an endless stream stops. It is low enough that arithmetic on positions cannot overflow.
+pub(crate) const MAX_POSITION: u64 = 1 << 62;
+/// The most ids in one batch, so that `cu_seqlens` and `position_ids` fit every element type.
+pub(crate) const MAX_BATCH_IDS: u64 = i32::MAX as u64;
+
+pub(crate) const WORKERS: RangeInclusive<u64> = 0..=1024;
+pub(crate) const PREFETCH: RangeInclusive<u64> = 1..=4096;
+pub(crate) const PARTITIONS: RangeInclusive<u64> = 1..=1 << 30;
+/// For `seq_len`, `batch_size` and `run_length`.
+pub(crate) const BATCH_DIMENSION: RangeInclusive<u64> = 1..=MAX_BATCH_IDS;
+/// For a number of tokens, samples or blocks.
+pub(crate) const COUNT: RangeInclusive<u64> = 1..=MAX_POSITION;
+const WORLD_SIZE: RangeInclusive<u64> = 1..=1 << 20;
+
+pub(crate) fn check_range(setting: &str, value: u64, allowed: RangeInclusive<u64>) -> Result<()> {
+    let problem = if value < *allowed.start() {
+        format!("is {value}; set it to {} or more", allowed.start())
+    } else if value > *allowed.end() {
+        format!("is {value}, past the limit; set it to {} or less", allowed.end())
+    } else {
+        return Ok(());
+    };
+    Err(Error::setting(setting, problem))
+}
+
+pub(crate) fn check(settings: &Settings) -> Result<()> {
+    let as_u64 = |value: Option<usize>| value.map(|value| value as u64);
+    let of_run = [
+        ("seq_len", as_u64(settings.seq_len), BATCH_DIMENSION),
+        ("batch_size", as_u64(settings.batch_size), BATCH_DIMENSION),
+        ("world_size", as_u64(settings.world_size), WORLD_SIZE),
+        ("workers", as_u64(settings.workers), WORKERS),
+        ("prefetch", as_u64(settings.prefetch), PREFETCH),
+        ("partitions", settings.partitions, PARTITIONS),
+        ("run_length", settings.run_length, BATCH_DIMENSION),
+        ("block_size", settings.block_size, COUNT),
+        ("window_blocks", settings.window_blocks, COUNT),
+        ("epochs", settings.epochs, 1..=u64::MAX),
+        ("vocab_size", settings.vocab_size, 1..=u64::MAX),
+        ("pad_id", Some(settings.pad_id), 0..=i64::MAX as u64),
+    ];
+    let sources = settings.sources.iter().chain([&settings.defaults]);
+    let of_sources = sources.map(|source| ("stride", source.stride, COUNT));
+    for (setting, value, allowed) in of_run.into_iter().chain(of_sources) {
+        if let Some(value) = value {
+            check_range(setting, value, allowed)?;
+        }
+    }
+
+    let (rank, world_size) = (settings.rank, settings.world_size());
+    if rank >= world_size {
+        let problem = format!(
+            "is {rank}, but world_size is {world_size}; ranks count from 0, so lower rank or raise world_size"
+        );
+        return Err(Error::setting("rank", problem));
+    }
+    if let Some(size) = settings.vocab_size.filter(|&size| settings.pad_id >= size) {
+        let problem = format!("is {}, outside vocab_size {size}; choose a smaller one", settings.pad_id);
+        return Err(Error::setting("pad_id", problem));
+    }
+    Ok(())
+}

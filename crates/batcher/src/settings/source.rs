@@ -1,0 +1,145 @@
+//! Applies the defaults of one source's settings, and says which of them shape the stream.
+
+use std::collections::BTreeSet;
+
+use shard_reader::SourceOptions;
+
+use crate::error::{Error, Result};
+use crate::settings::{Layout, LongDocuments, Settings, SourceSettings};
+
+/// The name of the only source of a config, if it is given none.
+pub(crate) const DEFAULT_SOURCE_NAME: &str = "data";
+
+/// One source's settings, with the run's `defaults` applied. Its files have not been opened yet.
+#[derive(Debug)]
+pub(crate) struct ResolvedSource {
+    pub name: String,
+    pub reader_options: SourceOptions,
+    /// The default depends on whether the files hold rows.
+    pub layout: Option<Layout>,
+    /// The default is `seq_len`, which may itself depend on the files.
+    pub stride: Option<u64>,
+    /// Whether `stride` was set on this source, and not just for all sources.
+    pub has_own_stride: bool,
+    pub long_documents: LongDocuments,
+}
+
+/// The settings of an opened source that shape the stream.
+///
+/// Checkpoints hold them, the `stream_id` covers them, and a resume refuses a change to any of them. A
+/// setting that this source does not use is left out, so that it stays free to change.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SampleSettings {
+    pub layout: LayoutSettings,
+    pub has_mask: bool,
+    /// Set if this token marks document boundaries, and those decide the samples or the targets.
+    pub eos_id: Option<u64>,
+    /// Set if boundaries decide the samples or the targets, and the source has a `bos_id` but no `eos_id`.
+    pub bos_id: Option<u64>,
+}
+
+/// The `layout` setting, together with the settings that this layout uses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum LayoutSettings {
+    Packed { stride: u64 },
+    Rows { row_len: u64 },
+    Documents { long_documents: LongDocuments },
+    BestFit { long_documents: LongDocuments },
+}
+
+impl SourceSettings {
+    /// Its name, or the default name if it has none.
+    #[doc(hidden)]
+    pub fn resolved_name(&self) -> &str {
+        self.name.as_deref().unwrap_or(DEFAULT_SOURCE_NAME)
+    }
+}
+
+impl ResolvedSource {
+    /// Every source of `settings`, in the config's order.
+    pub fn all(settings: &Settings) -> Result<Vec<Self>> {
+        check_names_and_paths(&settings.sources)?;
+        Ok(settings.sources.iter().map(|source| Self::new(source, settings)).collect())
+    }
+
+    fn new(source: &SourceSettings, settings: &Settings) -> Self {
+        // This pattern has no `..` on purpose: a new setting must be put into one of these groups.
+        let SourceSettings {
+            // Checkpoints hold these, and a resume compares them. `schedule.rs` resolves the weight.
+            name: _,
+            weight: _,
+            exclude,
+            // These choose the tokens. A resume compares the fingerprints of the tokens instead, so that
+            // data can be moved or converted.
+            path,
+            base_dir,
+            range,
+            format,
+            dtype,
+            column,
+            // These decide how the tokens become samples, and end up in `SampleSettings`.
+            mask,
+            row_len,
+            eos_id,
+            bos_id,
+            layout,
+            stride,
+            long_documents,
+        } = source;
+        let defaults = &settings.defaults;
+
+        let mut options = SourceOptions::default();
+        options.path = path.clone();
+        options.base_dir = base_dir.clone();
+        options.range = range.clone();
+        options.exclude = exclude.clone();
+        options.shared_excludes =
+            exclude.iter().filter(|shard| settings.sources_that_exclude(shard) > 1).cloned().collect();
+        options.format = format.or(defaults.format);
+        // Kept apart, because a file that states its type overrules the default but not the source's own.
+        options.dtype = *dtype;
+        options.default_dtype = defaults.dtype;
+        options.column = column.clone().or_else(|| defaults.column.clone());
+        options.mask = if mask.is_empty() { defaults.mask.clone() } else { mask.clone() };
+        options.row_len = row_len.or(defaults.row_len);
+        options.eos_id = eos_id.or(defaults.eos_id);
+        options.bos_id = bos_id.or(defaults.bos_id);
+        Self {
+            name: source.resolved_name().to_owned(),
+            reader_options: options,
+            layout: layout.or(defaults.layout),
+            stride: stride.or(defaults.stride),
+            has_own_stride: stride.is_some(),
+            long_documents: long_documents.or(defaults.long_documents).unwrap_or_default(),
+        }
+    }
+}
+
+impl Settings {
+    /// How many sources list `shard` in their `exclude`.
+    pub(crate) fn sources_that_exclude(&self, shard: &String) -> usize {
+        self.sources.iter().filter(|source| source.exclude.contains(shard)).count()
+    }
+}
+
+fn check_names_and_paths(sources: &[SourceSettings]) -> Result<()> {
+    if sources.is_empty() {
+        return Err(Error::setting("source", "there is none; add a [[source]] with a path"));
+    }
+    let mut names = BTreeSet::new();
+    for (number, source) in (1..).zip(sources) {
+        let name = source.resolved_name();
+        if name.is_empty() || (source.name.is_none() && sources.len() > 1) {
+            let setting = format!("name of source {number}");
+            return Err(Error::setting(setting, "is missing; give each source its own name"));
+        }
+        if !names.insert(name) {
+            let problem = format!("two sources are named {name:?}; give each its own name");
+            return Err(Error::setting("name", problem));
+        }
+        if source.path.is_empty() {
+            return Err(Error::of_source(name, "path", "is missing; give a file, folder or glob"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! Opens the sources of a config, before any sample is cut from them.
+
+use std::ops::Range;
+
+use shard_reader::{Edges, Input, Source, Store, Words};
+
+use crate::error::{Error, Result};
+use crate::layout::{documents_in, next_document_start};
+use crate::settings::{Layout, LongDocuments, ResolvedSource, Settings, limits};
+use crate::source::record::{SourceRecord, find_record};
+
+/// The stored tokens of one source of a config. Opening it needs no `seq_len`.
+#[derive(Debug)]
+pub struct Corpus {
+    pub(super) name: String,
+    pub(super) source: Source,
+    pub(super) tokens: Range<u64>,
+    pub(crate) layout: Layout,
+    pub(super) stride: Option<u64>,
+    pub(super) long_documents: LongDocuments,
+    /// Where every document of the source ends. Present under the layouts `documents` and `best-fit`.
+    pub(super) document_ends: Option<Words>,
+    /// What to call its data in an error.
+    pub(super) display_path: String,
+}
+
+impl Corpus {
+    /// Opens every source of `settings`, in the config's order.
+    pub fn open_all(settings: &impl AsRef<Settings>) -> Result<Vec<Self>> {
+        let settings = settings.as_ref();
+        Self::open_all_in(settings, &settings.open_store()?, &[])
+    }
+
+    /// The source's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its shards, joined into one sequence of tokens.
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// The part of that sequence which `range` keeps. Under a layout of rows or documents, both ends are
+    /// moved forward to the next row or document.
+    pub fn tokens(&self) -> Range<u64> {
+        self.tokens.clone()
+    }
+
+    /// `saved` holds the sources of the checkpoint, if this is a resume.
+    pub(crate) fn open_all_in(
+        settings: &Settings,
+        store: &Store,
+        saved: &[SourceRecord],
+    ) -> Result<Vec<Self>> {
+        limits::check(settings)?;
+        let mut corpora = Vec::new();
+        for source in ResolvedSource::all(settings)? {
+            let record = find_record(saved, &source.name);
+            corpora.push(Self::open(source, store, record)?);
+        }
+        check_shared_excludes(settings, &corpora)?;
+        check_tokenizers(&corpora)?;
+        Ok(corpora)
+    }
+
+    fn open(settings: ResolvedSource, store: &Store, saved: Option<&SourceRecord>) -> Result<Self> {
+        let ResolvedSource { name, mut reader_options, layout, stride, has_own_stride, long_documents } =
+            settings;
+        if let Some(saved) = saved.filter(|_| !reader_options.exclude.is_empty()) {
+            // An excluded shard is never opened. With its old size, the reader can keep its place.
+            reader_options.known =
+                saved.shards.iter().map(|shard| (shard.name.clone(), shard.tokens)).collect();
+        }
+        let source = Source::open(&reader_options, store)?;
+        let layout = layout.unwrap_or(if source.row_len().is_some() { Layout::Rows } else { Layout::Packed });
+        if has_own_stride && layout != Layout::Packed {
+            tracing::warn!(
+                "stride of source {name:?} has no effect, since its layout is {layout}, not packed"
+            );
+        }
+
+        let range = source.range();
+        let mut document_ends = None;
+        let tokens = match layout {
+            Layout::Packed => range,
+            Layout::Rows => {
+                let row_len = required_row_len(&name, &source)?;
+                range.start.next_multiple_of(row_len)..range.end.next_multiple_of(row_len)
+            }
+            Layout::Documents | Layout::BestFit => {
+                let ends = document_ends.insert(required_document_ends(&name, &source, layout)?);
+                next_document_start(ends, range.start)..next_document_start(ends, range.end)
+            }
+        };
+        tracing::debug!(source = name, shards = source.shards().len(), ?tokens, %layout, "opened a source");
+        let display_path = match reader_options.path.first() {
+            // A URL may hold a secret, so for that we use the reader's own way to show it.
+            Some(Input::Path(path)) if !path.to_string_lossy().contains("://") => path.display().to_string(),
+            _ if source.shards().is_empty() => name.clone(),
+            _ => source.path(0),
+        };
+        Ok(Self { name, source, tokens, layout, stride, long_documents, document_ends, display_path })
+    }
+
+    /// The number of documents that start in its range, if it has boundaries. If counting them means reading
+    /// every token, that is done only with `scan`.
+    pub(crate) fn document_count(&self, scan: bool) -> Result<Option<u64>> {
+        let ends = match &self.document_ends {
+            None if scan || self.source.edges() == Some(Edges::Index) => self.source.document_ends()?,
+            known => known.clone(),
+        };
+        Ok(ends.map(|ends| documents_in(&ends, &self.tokens).len() as u64))
+    }
+}
+
+/// The default `seq_len`: the ids in the longest stored row, if every source has the layout `rows`.
+pub(crate) fn implied_seq_len(corpora: &[Corpus]) -> Option<usize> {
+    let mut seq_len = 1;
+    for corpus in corpora {
+        let row_len = corpus.source.row_len().filter(|_| corpus.layout == Layout::Rows)?;
+        seq_len = seq_len.max(row_len as usize - 1);
+    }
+    Some(seq_len)
+}
+
+pub(super) fn required_row_len(name: &str, source: &Source) -> Result<u64> {
+    let problem = "is rows, but its files do not state a row length; set row_len, or use layout = \"packed\"";
+    source.row_len().ok_or_else(|| Error::of_source(name, "layout", problem))
+}
+
+fn required_document_ends(name: &str, source: &Source, layout: Layout) -> Result<Words> {
+    if let Some(excluded) = source.shards().iter().find(|shard| shard.is_excluded()) {
+        return Err(Error::resume(format!(
+            "exclude names {}, but under layout {layout} no shard of source {name:?} can be excluded \
+             mid-run; restore the file, or remove the source",
+            excluded.name()
+        )));
+    }
+    source.document_ends()?.ok_or_else(|| no_boundaries(name, &format!("layout = \"{layout}\"")))
+}
+
+/// The error for a `setting` that needs document boundaries in a `source` that has none.
+pub(super) fn no_boundaries(source: &str, setting: &str) -> Error {
+    let problem = format!(
+        "needs document boundaries, but the files of source {source:?} store none; set its eos_id or bos_id"
+    );
+    Error::setting(setting, problem)
+}
+
+/// Refuses a name that several sources exclude, if none of them has such a shard.
+///
+/// The flag `--exclude` gives every source the same list, so it is enough that one source has the shard.
+fn check_shared_excludes(settings: &Settings, corpora: &[Corpus]) -> Result<()> {
+    let unmatched = || corpora.iter().map(|corpus| corpus.source.unmatched_excludes());
+    for name in unmatched().flatten() {
+        if unmatched().filter(|names| names.contains(name)).count() == settings.sources_that_exclude(name) {
+            let problem = format!("no shard is named {name:?}; correct the name or remove it");
+            return Err(Error::setting("exclude", problem));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses sources whose manifests name different tokenizers.
+fn check_tokenizers(corpora: &[Corpus]) -> Result<()> {
+    let mut known = corpora.iter().filter_map(|corpus| Some((&corpus.name, corpus.source.tokenizer()?)));
+    let Some((first, expected)) = known.next() else { return Ok(()) };
+    let Some((other, found)) = known.find(|(_, tokenizer)| tokenizer.digest != expected.digest) else {
+        return Ok(());
+    };
+    let problem = format!(
+        "{first:?} was built with the tokenizer {} ({}) and {other:?} with {} ({}), so their ids mean \
+         different things; build both with one tokenizer",
+        expected.name, expected.digest, found.name, found.digest
+    );
+    Err(Error::setting("source", problem))
+}

@@ -1,0 +1,52 @@
+//! What a run knows about a source without reading its data. Checkpoints hold all of it.
+
+use std::sync::Arc;
+
+use crate::layout::DocumentsFingerprint;
+use crate::mixture::SourceSizes;
+use crate::settings::SampleSettings;
+
+/// Enough about a source to recognise its data at a resume, and to order its samples once the data is gone.
+#[derive(Clone, Debug)]
+pub(crate) struct SourceRecord {
+    pub name: String,
+    /// Whether it was removed from the config at a resume.
+    pub is_removed: bool,
+    /// The samples in one epoch.
+    pub samples: u64,
+    pub settings: SampleSettings,
+    /// Present under the layouts `documents` and `best-fit`.
+    pub documents: Option<DocumentsFingerprint>,
+    /// The shards that have tokens inside the range. Within this crate, a shard's number is its index here.
+    pub shards: Arc<[ShardRecord]>,
+}
+
+/// The part of one shard that lies inside its source's range.
+#[derive(Clone, Debug)]
+pub(crate) struct ShardRecord {
+    /// Used for `exclude` and in messages. It does not identify the data, so files may be renamed.
+    pub name: String,
+    /// The tokens in the whole shard.
+    pub tokens: u64,
+    /// Where the part starts in the shard.
+    pub offset: u64,
+    /// The tokens in the part.
+    pub used_tokens: u64,
+    /// The samples that start in the part.
+    pub samples: u64,
+    /// A hash of a few tokens of the part.
+    pub fingerprint: u64,
+    /// A hash of the mask of those tokens.
+    pub mask_fingerprint: Option<u64>,
+}
+
+/// Looks up `name` in `records`, which must be sorted by name.
+pub(crate) fn find_record<'a>(records: &'a [SourceRecord], name: &str) -> Option<&'a SourceRecord> {
+    records.binary_search_by(|record| record.name.as_str().cmp(name)).ok().map(|index| &records[index])
+}
+
+/// The samples in one epoch of each source that has not been removed.
+pub(crate) fn sizes<'a>(records: impl IntoIterator<Item = &'a SourceRecord>) -> SourceSizes<'a> {
+    let in_use = records.into_iter().filter(|record| !record.is_removed);
+    in_use.map(|record| (record.name.as_str(), record.samples)).collect()
+}

@@ -1,0 +1,175 @@
+//! Makes a [`SampledSource`], from an open corpus or from the record in a checkpoint.
+
+use shard_reader::{Edges, Store};
+
+use crate::error::{Error, Result};
+use crate::layout::{DocumentSamples, Documents, ResolvedLayout, StridedSamples};
+use crate::settings::{
+    Layout, LayoutSettings, LongDocuments, ResolvedSettings, SampleSettings, StreamSettings,
+};
+use crate::source::corpus::{Corpus, no_boundaries, required_row_len};
+use crate::source::{SampledSource, ShardRecord, SourceData, SourceRecord};
+
+impl SampledSource {
+    pub fn open(corpus: Corpus, settings: &ResolvedSettings, store: &Store) -> Result<Self> {
+        let layout_settings = layout_settings(&corpus, &settings.stream)?;
+        let layout = cut_into_samples(&corpus, layout_settings, &settings.stream, store)?;
+        let inner_boundaries = inner_boundaries(&corpus, settings)?;
+        let (shards, excluded) = record_shards(&corpus, &layout)?;
+        let Corpus { name, source: reader, tokens, document_ends, .. } = corpus;
+
+        let stop_token = reader.bos_id().filter(|_| reader.eos_id().is_none());
+        // Boundaries that only the extras use do not change the ids or the targets.
+        let boundaries_shape_the_stream = document_ends.is_some() || settings.stream.mask_across_documents;
+        let boundaries = reader.edges().filter(|_| boundaries_shape_the_stream);
+        let has_mask = reader.has_mask();
+        let record = SourceRecord {
+            name,
+            is_removed: false,
+            samples: layout.sample_count(),
+            settings: SampleSettings {
+                layout: layout_settings,
+                has_mask,
+                eos_id: if let Some(Edges::Eos(id)) = boundaries { Some(id) } else { None },
+                bos_id: boundaries.and(stop_token),
+            },
+            documents: match &layout {
+                ResolvedLayout::Documents(samples) => Some(samples.documents.fingerprint()),
+                ResolvedLayout::Strided(_) => None,
+            },
+            shards: shards.into(),
+        };
+        let data =
+            SourceData { reader, base: tokens.start, excluded, inner_boundaries, stop_token, has_mask };
+        Ok(Self::new(record, Some(layout), Some(data), &settings.stream))
+    }
+
+    /// A source that is no longer in the config, and that only the checkpoint knows.
+    pub fn removed(saved: &SourceRecord, settings: &StreamSettings) -> Self {
+        let tokens = saved.shards.iter().map(|shard| shard.used_tokens).sum();
+        let samples = match saved.settings.layout {
+            LayoutSettings::Packed { stride } => Some(StridedSamples::packed(tokens, stride, settings)),
+            LayoutSettings::Rows { row_len } => Some(StridedSamples::rows(tokens, row_len, settings)),
+            LayoutSettings::Documents { .. } | LayoutSettings::BestFit { .. } => None,
+        };
+        // The counts differ only if the checkpoint contradicts itself. Lookups would then go out of bounds.
+        let layout = samples.filter(|samples| samples.count() == saved.samples).map(ResolvedLayout::Strided);
+        Self::new(SourceRecord { is_removed: true, ..saved.clone() }, layout, None, settings)
+    }
+}
+
+fn layout_settings(corpus: &Corpus, settings: &StreamSettings) -> Result<LayoutSettings> {
+    let seq_len = settings.seq_len as u64;
+    let long_documents = corpus.long_documents;
+    Ok(match corpus.layout {
+        Layout::Packed => LayoutSettings::Packed { stride: corpus.stride.unwrap_or(seq_len) },
+        Layout::Documents => LayoutSettings::Documents { long_documents },
+        Layout::BestFit => LayoutSettings::BestFit { long_documents },
+        Layout::Rows => {
+            let row_len = required_row_len(&corpus.name, &corpus.source)?;
+            if row_len - 1 > seq_len && long_documents != LongDocuments::Truncate {
+                let problem = format!(
+                    "is {seq_len}, but the rows of {} (source {:?}) hold {} ids; raise it, or set \
+                     long_documents = \"truncate\" or layout = \"packed\"",
+                    corpus.display_path,
+                    corpus.name,
+                    row_len - 1
+                );
+                return Err(Error::setting("seq_len", problem));
+            }
+            LayoutSettings::Rows { row_len }
+        }
+    })
+}
+
+/// Fails if there would be no sample.
+fn cut_into_samples(
+    corpus: &Corpus,
+    layout_settings: LayoutSettings,
+    settings: &StreamSettings,
+    store: &Store,
+) -> Result<ResolvedLayout> {
+    let tokens = corpus.tokens.end - corpus.tokens.start;
+    let seq_len = settings.seq_len as u64;
+    let layout = match layout_settings {
+        LayoutSettings::Packed { stride } => {
+            ResolvedLayout::Strided(StridedSamples::packed(tokens, stride, settings))
+        }
+        LayoutSettings::Rows { row_len } => {
+            ResolvedLayout::Strided(StridedSamples::rows(tokens, row_len, settings))
+        }
+        LayoutSettings::Documents { long_documents } | LayoutSettings::BestFit { long_documents } => {
+            let ends =
+                corpus.document_ends.clone().expect("a corpus with this layout has found its documents");
+            let documents = Documents::new(ends, &corpus.tokens, seq_len, long_documents);
+            ResolvedLayout::Documents(DocumentSamples::new(
+                documents,
+                corpus.layout == Layout::BestFit,
+                store,
+            )?)
+        }
+    };
+    if layout.sample_count() > 0 {
+        return Ok(layout);
+    }
+    let fix = match corpus.layout {
+        Layout::Packed if tokens > 1 => {
+            "one takes seq_len + 1, so lower seq_len, add data, or set tail = \"pad\""
+        }
+        Layout::Packed => "add data, or widen range",
+        Layout::Rows => "it takes at least one row, with a row_len of 2 or more",
+        Layout::Documents | Layout::BestFit => {
+            "add data, widen range, or keep long documents with long_documents = \"split\""
+        }
+    };
+    let problem = format!(
+        "{} has {tokens} tokens, which give no sample at seq_len {seq_len}; {fix}",
+        corpus.display_path
+    );
+    Err(Error::setting(format!("source {:?}", corpus.name), problem))
+}
+
+/// See [`SourceData::inner_boundaries`]. Fails if a setting needs boundaries and the source has none.
+fn inner_boundaries(corpus: &Corpus, settings: &ResolvedSettings) -> Result<Option<Edges>> {
+    if corpus.document_ends.is_some() {
+        return Ok(None);
+    }
+    let boundaries = corpus.source.edges();
+    let needed_by = if settings.stream.mask_across_documents {
+        "mask_across_documents".to_owned()
+    } else if let Some(extra) = settings.extras.iter().find(|extra| extra.needs_boundaries()) {
+        if corpus.layout == Layout::Rows {
+            // For the extras, a stored row with no boundaries inside it counts as one document.
+            return Ok(boundaries);
+        }
+        format!("{extra} in extras")
+    } else {
+        return Ok(None);
+    };
+    boundaries.map(Some).ok_or_else(|| no_boundaries(&corpus.name, &needed_by))
+}
+
+/// A record of each shard with tokens inside the range, and the numbers of the excluded ones among them.
+fn record_shards(corpus: &Corpus, layout: &ResolvedLayout) -> Result<(Vec<ShardRecord>, Vec<u64>)> {
+    let (mut records, mut excluded) = (Vec::new(), Vec::new());
+    let (mut tokens_before, mut samples_before) = (0, 0);
+    for part in corpus.source.fingerprint(corpus.tokens())? {
+        let shard = &corpus.source.shards()[part.shard];
+        if shard.is_excluded() {
+            excluded.push(records.len() as u64);
+        }
+        let samples = layout.samples_before(tokens_before + part.tokens) - samples_before;
+        records.push(ShardRecord {
+            name: shard.name().to_owned(),
+            tokens: shard.token_count(),
+            offset: part.offset,
+            used_tokens: part.tokens,
+            samples,
+            fingerprint: part.hash,
+            mask_fingerprint: part.mask_hash,
+        });
+        tokens_before += part.tokens;
+        samples_before += samples;
+    }
+    Ok((records, excluded))
+}

@@ -1,0 +1,64 @@
+//! The content of a checkpoint, in this crate's own types.
+
+use checkpoint::Cursor;
+
+use crate::run::{Origin, Run};
+use crate::settings::{Stage, StreamSettings};
+use crate::source::SourceRecord;
+use crate::timeline::History;
+
+#[derive(Debug)]
+pub(super) struct Snapshot {
+    pub settings: StreamSettings,
+    /// The weights and phases as the config gave them.
+    pub schedule: Vec<Stage>,
+    /// In order of name, including the removed ones.
+    pub sources: Vec<SourceRecord>,
+    pub history: History,
+    /// How many samples each of `sources` has given.
+    ///
+    /// This and `cursors` follow from the fields above. A resume computes them again, and so proves that it
+    /// has rebuilt the same stream.
+    pub source_positions: Vec<u64>,
+    /// The next sample of each worker of the rank that saved.
+    pub cursors: Vec<Cursor>,
+}
+
+impl Snapshot {
+    /// The state of `run` with `step` as the next step to deliver.
+    pub fn before(run: &Run, step: u64) -> Self {
+        let position = run.timeline.position(step);
+        let workers = run.settings.workers.max(1) as u64;
+        let period = run.timeline.current_period();
+        let cursors = (0..workers).map(|worker| {
+            let steps_until_its_turn = (worker + workers - step % workers) % workers;
+            let step_start = position + steps_until_its_turn * period.step_size();
+            cursor_at(run, step_start + run.settings.rank as u64 * period.batch_size)
+        });
+        Self {
+            settings: run.settings.stream,
+            schedule: run.settings.schedule.clone(),
+            sources: run.sources.iter().map(|source| source.record.clone()).collect(),
+            history: History {
+                step,
+                position,
+                periods: run.timeline.periods_until(step),
+                mixes: run.mixes.clone(),
+            },
+            source_positions: run.mixture.counts(position),
+            cursors: cursors.collect(),
+        }
+    }
+}
+
+fn cursor_at(run: &Run, position: u64) -> Cursor {
+    let Origin { source, epoch, sample } = run.origin(position);
+    let (shard, offset) = source.locate_sample(sample);
+    let mut cursor = Cursor::default();
+    cursor.position = position;
+    cursor.source = source.name().to_owned();
+    cursor.epoch = epoch;
+    cursor.shard = source.record.shards[shard].name.clone();
+    cursor.offset = offset.unwrap_or(0);
+    cursor
+}
