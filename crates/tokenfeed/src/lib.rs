@@ -22,16 +22,21 @@
 //! - [`Config`] holds the settings, from a TOML file or a builder.
 //! - [`Loader`] iterates over [`Batch`]es. [`Stream`] gives any step with no threads, and answers questions
 //!   about a run.
-//! - [`Shard`] adds a file format, and [`pool`] lends the workers to data that is not tokens.
+//! - Implement [`Shard`] to read your own file format. Use [`pool`] to run the workers on data that is not
+//!   tokens.
 //!
 //! The cargo features `arrow`, `parquet`, `zstd` and `remote` add formats and object storage, `build` adds
 //! the making of shards, and `full` all of them. None changes the stream.
+//!
+//! Items hidden from these docs serve tokenfeed's other crates, and may change in any release.
 
 mod config;
+#[doc(hidden)]
+pub mod typed;
 
 pub use batcher::{
-    Batch, BatchMut, BoxError, Element, Error, Extra, Layout, Loader, LongDocuments, Order, Phase, Result,
-    Settings, SourceSettings, Stats, Stream, Tail, pool,
+    Batch, BatchArray, BatchMut, BoxError, Element, Error, Extra, Layout, Loader, LongDocuments, Order,
+    Phase, Result, Settings, SourceSettings, Stats, Stream, Tail, pool,
 };
 pub use checkpoint::Checkpoint;
 pub use config::{Config, ConfigBuilder, Key};
@@ -39,6 +44,8 @@ pub use ndarray;
 pub use shard_reader::{Dtype, Format, Input, Io, Shard, TokenRange, Tokens};
 #[cfg(feature = "build")]
 pub use shard_writer as build;
+#[doc(hidden)]
+pub use {batcher::BatchArrayMut, checkpoint::durable, config::parse_whole_number};
 
 /// The stored tokens themselves, with no samples cut from them.
 pub mod data {
@@ -46,7 +53,7 @@ pub mod data {
     pub use shard_reader::{Error, Report, ShardInfo, Source, SourceOptions};
 }
 
-/// Answers about data, runs and checkpoints.
+/// Descriptions of data, runs and checkpoints.
 pub mod report {
     pub use batcher::{DocumentSpan, Hit, Plan, PlanSource, PlanStage, Row, SourceSummary, Summary, inspect};
     pub use checkpoint::{Cursor, Error as CheckpointError, SourceProgress, Value};

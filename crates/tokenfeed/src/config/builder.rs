@@ -1,4 +1,4 @@
-//! The settings of the file, as methods.
+//! A method for each key of a config file.
 
 use std::path::PathBuf;
 
@@ -11,21 +11,26 @@ use crate::{
 /// Builds a [`Config`] without a file. The values are checked when a loader or stream is opened.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct ConfigBuilder(Settings, Option<TokenRange>);
+pub struct ConfigBuilder {
+    settings: Settings,
+    /// Applied by `build`, so that it also reaches sources that are added later.
+    range: Option<TokenRange>,
+}
 
+/// Makes a method for each setting of the run, and for each default of the sources.
 macro_rules! setters {
     ($($name:ident: $type:ty),+; for every source: $($default:ident: $default_type:ty),+) => {
         $(
             #[doc = concat!("Sets [`Settings::", stringify!($name), "`].")]
             pub fn $name(mut self, $name: $type) -> Self {
-                self.0.$name = $name.into();
+                self.settings.$name = $name.into();
                 self
             }
         )+
         $(
             #[doc = concat!("Sets the default of [`SourceSettings::", stringify!($default), "`] for every source.")]
             pub fn $default(mut self, $default: $default_type) -> Self {
-                self.0.defaults.$default = Some($default.into());
+                self.settings.defaults.$default = Some($default.into());
                 self
             }
         )+
@@ -41,37 +46,38 @@ impl ConfigBuilder {
     /// Adds a source to a mixture.
     pub fn weighted(self, name: impl Into<String>, path: impl Into<Input>, weight: f64) -> Self {
         let mut source = SourceSettings::new(path);
-        (source.name, source.weight) = (Some(name.into()), Some(weight));
+        source.name = Some(name.into());
+        source.weight = Some(weight);
         self.source(source)
     }
 
     /// Adds a source.
     pub fn source(mut self, source: SourceSettings) -> Self {
-        self.0.sources.push(source);
+        self.settings.sources.push(source);
         self
     }
 
     /// Adds a phase.
     pub fn phase(mut self, phase: Phase) -> Self {
-        self.0.phases.push(phase);
+        self.settings.phases.push(phase);
         self
     }
 
     /// Sets [`Settings::extras`].
     pub fn extras(mut self, extras: impl IntoIterator<Item = Extra>) -> Self {
-        self.0.extras = extras.into_iter().collect();
+        self.settings.extras = extras.into_iter().collect();
         self
     }
 
     /// Sets [`Settings::cache_dir`].
     pub fn cache_dir(mut self, cache_dir: impl Into<PathBuf>) -> Self {
-        self.0.cache_dir = Some(cache_dir.into());
+        self.settings.cache_dir = Some(cache_dir.into());
         self
     }
 
     /// Sets the default of [`SourceSettings::mask`] for every source.
     pub fn mask(mut self, mask: impl Into<String>) -> Self {
-        self.0.defaults.mask = vec![mask.into()];
+        self.settings.defaults.mask = vec![mask.into()];
         self
     }
 
@@ -84,7 +90,7 @@ impl ConfigBuilder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn range(mut self, range: TokenRange) -> Self {
-        self.1 = Some(range);
+        self.range = Some(range);
         self
     }
 
@@ -98,11 +104,11 @@ impl ConfigBuilder {
         layout: Layout, stride: u64, long_documents: LongDocuments
     }
 
-    /// The config.
+    /// Finishes the config.
     pub fn build(mut self) -> Config {
-        if let Some(range) = self.1 {
-            self.0.sources.iter_mut().for_each(|source| source.range = range.clone());
+        if let Some(range) = self.range {
+            self.settings.sources.iter_mut().for_each(|source| source.range = range.clone());
         }
-        Config(self.0)
+        Config(self.settings)
     }
 }

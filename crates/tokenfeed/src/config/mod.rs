@@ -1,8 +1,10 @@
-//! The settings of a loader, as a file, a builder, or names and values.
+//! The ways to give a loader its settings: a TOML file, a builder, or names and values.
 
 mod builder;
 mod file;
 mod keys;
+mod overrides;
+mod table;
 mod value;
 
 use std::ops::{Deref, DerefMut};
@@ -12,12 +14,13 @@ pub use builder::ConfigBuilder;
 pub use keys::Key;
 use serde::{Deserialize, Deserializer};
 use toml::{Table, Value};
+pub use value::parse_whole_number;
 
 use crate::{Error, Input, Result, Settings};
 
 /// The settings of a loader. It dereferences to [`Settings`], whose fields can be read and set.
 ///
-/// Through serde it takes the keys of the file, so it can be a section of a trainer's own config; paths
+/// Through serde it takes the keys of the file, so it can be a section of a trainer's own config. Paths
 /// are then relative to the working directory.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -47,20 +50,18 @@ impl Config {
     /// Overrides one key, as a command-line flag does: lists are comma-separated, a source's key applies
     /// to every source, and paths are relative to the working directory.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        let value = match keys::all().find(|known| known.name == key) {
-            Some(known) if known.is_list => value::split_list(value),
-            _ => Value::String(value.to_owned()),
-        };
-        keys::override_key(&mut self.0, key, &value)
+        let is_list = keys::find(key).is_some_and(|key| key.is_list);
+        let value = if is_list { overrides::split_list(value) } else { Value::from(value) };
+        overrides::apply(&mut self.0, key, &value)
     }
 
-    /// Overrides several keys from any serde map, each as [`set`](Self::set) does. `source` and `phase`
-    /// replace those lists first.
+    /// Overrides several keys from any serde map, each as [`set`](Self::set) does. If the map has
+    /// `source` or `phase`, that list is replaced first.
     pub fn update<'de>(&mut self, overrides: impl Deserializer<'de>) -> Result<()> {
         let mut table = Table::deserialize(overrides)
             .map_err(|cause| Error::Setting { setting: "the settings".into(), problem: cause.to_string() })?;
-        file::take_lists(&mut self.0, &mut table, None)?;
-        table.iter().try_for_each(|(key, value)| keys::override_key(&mut self.0, key, value))
+        table::take_sources_and_phases(&mut self.0, &mut table, None)?;
+        table.iter().try_for_each(|(key, value)| overrides::apply(&mut self.0, key, value))
     }
 }
 
@@ -86,6 +87,8 @@ impl DerefMut for Config {
 
 impl<'de> Deserialize<'de> for Config {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        file::from_table(Table::deserialize(deserializer)?, None).map(Self).map_err(serde::de::Error::custom)
+        table::to_settings(Table::deserialize(deserializer)?, None)
+            .map(Self)
+            .map_err(serde::de::Error::custom)
     }
 }

@@ -1,15 +1,15 @@
-//! Reads one value, whether it is typed, as in a file, or text, as in a flag.
+//! Parses one value. It may have a type, as in a config file, or be text, as in a flag.
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use toml::Value;
 
-/// The error says what is wrong with the value; the caller names the key.
+/// The error says what is wrong with the value. The caller adds the name of the key.
 pub(super) type Parsed<T> = Result<T, String>;
 
-fn wrong<T>(value: &Value, expected: &str) -> Parsed<T> {
+fn expected(what: &str, value: &Value) -> String {
     let found = match value {
         Value::String(text) => format!("{text:?}"),
         Value::Integer(number) => number.to_string(),
@@ -17,89 +17,139 @@ fn wrong<T>(value: &Value, expected: &str) -> Parsed<T> {
         Value::Boolean(flag) => flag.to_string(),
         other => format!("of type {}", other.type_str()),
     };
-    Err(format!("is {found}; give {expected}"))
+    format!("is {found}; give {what}")
 }
 
-/// Also takes `3e9` and `1_000`, and text, since TOML's own integers stop at 2^63.
+/// Parses a whole number as every key of the config does, so that `1000`, `1_000` and `1e3` are the same.
+///
+/// The error reads like `is "ten"; give a whole number`, and is meant to follow the name of the flag.
+#[doc(hidden)]
+pub fn parse_whole_number<T: TryFrom<i128>>(text: &str) -> Result<T, String> {
+    integer(&Value::from(text))
+}
+
+/// A file may give it as text too, because TOML's own integers stop at 2^63.
 pub(super) fn integer<T: TryFrom<i128>>(value: &Value) -> Parsed<T> {
-    let whole = |number: f64| (number.fract() == 0.0 && number.abs() < 1e30).then_some(number as i128);
     let number = match value {
         Value::Integer(number) => Some(i128::from(*number)),
-        Value::Float(number) => whole(*number),
-        Value::String(text) => {
-            let text = text.trim().replace('_', "");
-            // Not "1.000", which may be meant as a thousand.
-            text.parse().ok().or_else(|| whole(text.parse().ok().filter(|_| text.contains(['e', 'E']))?))
-        }
+        Value::Float(number) => float_to_integer(*number),
+        Value::String(text) => text_to_integer(text),
         _ => None,
     };
-    match number.map(|number| (number, T::try_from(number))) {
-        Some((_, Ok(number))) => Ok(number),
-        Some((..0, _)) if T::try_from(-1).is_err() => wrong(value, "a number that is not negative"),
-        Some(_) => wrong(value, "a number that fits in 64 bits"),
-        None => wrong(value, "a whole number"),
-    }
+    let number = number.ok_or_else(|| expected("a whole number", value))?;
+    T::try_from(number).map_err(|_| {
+        let is_unsigned = T::try_from(-1).is_err();
+        let what = if number < 0 && is_unsigned {
+            "a number that is not negative"
+        } else {
+            "a number that fits in 64 bits"
+        };
+        expected(what, value)
+    })
+}
+
+fn text_to_integer(text: &str) -> Option<i128> {
+    let text = text.trim().replace('_', "");
+    // Only a number with an exponent is read as a float. "1.000" is refused, since it may mean a thousand.
+    if text.contains(['e', 'E']) { float_to_integer(text.parse().ok()?) } else { text.parse().ok() }
+}
+
+fn float_to_integer(number: f64) -> Option<i128> {
+    (number.fract() == 0.0 && number.abs() < 1e30).then_some(number as i128)
 }
 
 pub(super) fn float(value: &Value) -> Parsed<f64> {
-    let number = value.as_float().or(value.as_integer().map(|number| number as f64));
-    number.or_else(|| value.as_str()?.trim().parse().ok()).map_or_else(|| wrong(value, "a number"), Ok)
+    let number = match value {
+        Value::Float(number) => Some(*number),
+        Value::Integer(number) => Some(*number as f64),
+        Value::String(text) => text.trim().parse().ok(),
+        _ => None,
+    };
+    number.ok_or_else(|| expected("a number", value))
 }
 
 pub(super) fn flag(value: &Value) -> Parsed<bool> {
-    value.as_bool().or_else(|| value.as_str()?.parse().ok()).map_or_else(|| wrong(value, "true or false"), Ok)
+    value.as_bool().or_else(|| value.as_str()?.parse().ok()).ok_or_else(|| expected("true or false", value))
 }
 
 pub(super) fn text(value: &Value) -> Parsed<String> {
-    value.as_str().map_or_else(|| wrong(value, "text, in quotes"), |text| Ok(text.to_owned()))
+    value.as_str().map(str::to_owned).ok_or_else(|| expected("text, in quotes", value))
 }
 
-/// One of an enum's names, or a range.
-pub(super) fn word<T: FromStr<Err: Display>>(value: &Value) -> Parsed<T> {
+/// Text that its own type parses, such as the name of an order, or a range.
+pub(super) fn choice<T: FromStr<Err: Display>>(value: &Value) -> Parsed<T> {
     text(value)?.parse().map_err(|error: T::Err| error.to_string())
 }
 
-/// A lone value is a list of one.
-pub(super) fn list<T>(value: &Value, item: impl Fn(&Value) -> Parsed<T>) -> Parsed<Vec<T>> {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(item).collect()
+/// The items of a list. A single value counts as a list of one.
+pub(super) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
-/// Bytes, perhaps with a unit: `500MB`, `2 GiB`.
+pub(super) fn list<T>(value: &Value, parse_item: impl Fn(&Value) -> Parsed<T>) -> Parsed<Vec<T>> {
+    items(value).iter().map(parse_item).collect()
+}
+
+/// A number of bytes, with or without a unit.
 pub(super) fn bytes(value: &Value) -> Parsed<u64> {
-    let with_unit = || {
-        let text = value.as_str()?.trim().to_ascii_lowercase();
-        let (number, unit) = text.split_at(text.find(['k', 'm', 'g', 't', 'b'])?);
-        let power = "bkmgt".find(&unit[..1])? as i32;
-        let base: f64 = match &unit[1..] {
-            "" | "ib" => 1024.0,
-            "b" => 1000.0,
-            _ => return None,
-        };
-        let bytes = number.trim().parse::<f64>().ok()? * base.powi(power);
-        (0.0..1e19).contains(&bytes).then_some(bytes as u64)
-    };
-    integer(value)
-        .ok()
-        .or_else(with_unit)
-        .map_or_else(|| wrong(value, "a number of bytes, such as \"20GiB\""), Ok)
+    let bytes = integer(value).ok().or_else(|| bytes_with_unit(value.as_str()?));
+    bytes.ok_or_else(|| expected("a number of bytes, such as \"20GiB\"", value))
 }
 
-/// With a leading `~` as the home folder.
+/// `MB` is 1000² bytes, while `MiB` and a bare `M` are 1024².
+fn bytes_with_unit(text: &str) -> Option<u64> {
+    /// The first letter of each unit, at the index of its power.
+    const PREFIXES: &str = "bkmgt";
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|letter| PREFIXES.contains(letter))?);
+    let (prefix, suffix) = unit.split_at(1);
+    let base: f64 = match suffix {
+        "" | "ib" => 1024.0,
+        "b" => 1000.0,
+        _ => return None,
+    };
+    let bytes = number.trim().parse::<f64>().ok()? * base.powi(PREFIXES.find(prefix)? as i32);
+    (0.0..1e19).contains(&bytes).then_some(bytes as u64)
+}
+
+/// A leading `~/` stands for the home folder.
 pub(super) fn path(value: &Value) -> Parsed<PathBuf> {
     let text = text(value)?;
-    match (text.strip_prefix("~/"), std::env::home_dir()) {
-        _ if text.is_empty() => wrong(value, "a path"),
-        (Some(rest), Some(home)) => Ok(home.join(rest)),
-        _ => Ok(text.into()),
+    if text.is_empty() {
+        return Err(expected("a path", value));
     }
+    Ok(match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => text.into(),
+    })
 }
 
-/// Splits a flag's value at commas, but not at those inside a glob's braces or an existing file's name.
-pub(super) fn split_list(text: &str) -> Value {
-    let (mut depth, is_file) = (0, Path::new(text).exists());
-    let items = text.split(|letter| {
-        depth += i32::from(letter == '{') - i32::from(letter == '}');
-        letter == ',' && depth == 0 && !is_file
-    });
-    Value::Array(items.map(str::trim).filter(|item| !item.is_empty()).map(Value::from).collect())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_number_may_have_underscores_or_an_exponent_but_no_bare_point() {
+        for text in ["1500", " 1_500 ", "+1500", "1.5e3", "15E2"] {
+            assert_eq!(parse_whole_number::<u64>(text), Ok(1500), "{text}");
+        }
+        assert_eq!(parse_whole_number::<u64>("18_446_744_073_709_551_615"), Ok(u64::MAX));
+        for (text, fix) in [
+            ("1.500", "whole number"),
+            ("1e-3", "whole number"),
+            ("ten", "whole number"),
+            ("-1", "not negative"),
+            ("2e19", "64 bits"),
+        ] {
+            let problem = parse_whole_number::<u64>(text).unwrap_err();
+            assert!(problem.contains(text) && problem.contains(fix), "{problem}");
+        }
+    }
+
+    #[test]
+    fn units_of_bytes_are_binary_unless_they_end_in_a_plain_b() {
+        let sizes =
+            ["500MB", "2 GiB", "2g", "1.5k", "7b", "1e3"].map(|text| bytes(&Value::from(text)).unwrap());
+        assert_eq!(sizes, [500_000_000, 2 << 30, 2 << 30, 1536, 7, 1000]);
+    }
 }

@@ -1,0 +1,105 @@
+//! Turns a table with the structure of a config file into settings.
+//!
+//! Throughout, `folder` is where relative paths start from. `None` stands for the working directory.
+
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use super::keys::{self, setting_error};
+use super::value::{float, integer, items};
+use crate::{Error, Phase, Result, Settings, SourceSettings};
+
+const PHASE_KEYS: [&str; 2] = ["from_token", "weights"];
+
+pub(super) fn to_settings(mut table: Table, folder: Option<&Path>) -> Result<Settings> {
+    let mut settings = Settings::default();
+    take_sources_and_phases(&mut settings, &mut table, folder)?;
+    for (key, value) in &table {
+        if keys::set_on_run(&mut settings, key, value)? || keys::set_default(&mut settings, key, value)? {
+            continue;
+        }
+        return Err(match keys::find(key) {
+            Some(_) => setting_error(key, "belongs to one source; move it below a [[source]] line"),
+            None => keys::unknown_at_top_level(key),
+        });
+    }
+    if let (Some(folder), Some(cache_dir)) = (folder, &mut settings.cache_dir) {
+        *cache_dir = folder.join(&*cache_dir);
+    }
+    Ok(settings)
+}
+
+/// If `table` has `source` or `phase`, removes it from there and replaces that list in `settings`.
+pub(super) fn take_sources_and_phases(
+    settings: &mut Settings,
+    table: &mut Table,
+    folder: Option<&Path>,
+) -> Result<()> {
+    if let Some(sources) = table.remove("source") {
+        settings.sources = each_table("source", &sources, |table| to_source(table, folder))?;
+    }
+    if let Some(phases) = table.remove("phase") {
+        settings.phases = each_table("phase", &phases, to_phase)?;
+    }
+    Ok(())
+}
+
+/// Converts each table of the list under `key`. An error says which one it is about, as in "weight of
+/// source 2".
+fn each_table<T>(key: &str, list: &Value, convert: impl Fn(&Table) -> Result<T>) -> Result<Vec<T>> {
+    let mut converted = Vec::new();
+    for (number, item) in (1..).zip(items(list)) {
+        let Some(table) = item.as_table() else {
+            return Err(setting_error(key, format!("must be a table; write [[{key}]], and its keys below")));
+        };
+        converted.push(convert(table).map_err(|error| match error {
+            Error::Setting { setting, problem } => {
+                setting_error(&format!("{setting} of {key} {number}"), problem)
+            }
+            other => other,
+        })?);
+    }
+    Ok(converted)
+}
+
+fn to_source(table: &Table, folder: Option<&Path>) -> Result<SourceSettings> {
+    let mut source = SourceSettings::default();
+    source.base_dir = folder.map(Path::to_owned);
+    for (key, value) in table {
+        if !keys::set_on_source(&mut source, key, value)? {
+            return Err(misplaced_or_unknown(key, keys::all().map(|key| key.name)));
+        }
+    }
+    Ok(source)
+}
+
+fn to_phase(table: &Table) -> Result<Phase> {
+    if let Some(key) = table.keys().find(|key| !PHASE_KEYS.contains(&key.as_str())) {
+        return Err(misplaced_or_unknown(key, PHASE_KEYS.into_iter()));
+    }
+    let Some(from_token) = table.get("from_token") else {
+        return Err(setting_error("from_token", "is missing; give the token count where it starts"));
+    };
+    let Some(weights) = table.get("weights").and_then(Value::as_table) else {
+        return Err(setting_error("weights", "must be a table, such as { web = 0.4, code = 0.6 }"));
+    };
+    let mut phase = Phase::default();
+    for (name, weight) in weights {
+        let weight = float(weight).map_err(|problem| setting_error(&format!("weights.{name}"), problem))?;
+        phase.weights.insert(name.clone(), weight);
+    }
+    phase.from_token = integer(from_token).map_err(|problem| setting_error("from_token", problem))?;
+    Ok(phase)
+}
+
+/// In TOML every line belongs to the table above it, so a key of the run easily ends up in a source or phase.
+fn misplaced_or_unknown(key: &str, known: impl Iterator<Item = &'static str>) -> Error {
+    if keys::find(key).is_some_and(|key| !key.is_of_source) {
+        return setting_error(
+            key,
+            "belongs to the whole run; move it above the first [[source]] or [[phase]]",
+        );
+    }
+    keys::unknown(key, known)
+}
