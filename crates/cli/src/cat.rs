@@ -7,6 +7,7 @@ use tokenfeed::data::Corpus;
 
 use crate::target::Target;
 
+/// Tokens that are read and printed at a time.
 const CHUNK: usize = 1 << 16;
 
 #[derive(clap::Args)]
@@ -21,12 +22,12 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let mut config = self.target.config()?;
-        let names: Vec<_> =
-            config.sources.iter().map(|source| source.name.clone().unwrap_or("data".into())).collect();
-        match self.source.map(|wanted| names.iter().position(|name| *name == wanted)) {
-            Some(Some(index)) => config.sources = vec![config.sources[index].clone()],
-            None if names.len() <= 1 => {}
-            _ => bail!("cat prints one source; pick one of {names:?} with --source"),
+        let names: Vec<_> = config.sources.iter().map(|source| source.resolved_name().to_owned()).collect();
+        let chosen = names.iter().position(|name| Some(name) == self.source.as_ref());
+        if let Some(index) = chosen {
+            config.sources = vec![config.sources.swap_remove(index)];
+        } else if self.source.is_some() || names.len() > 1 {
+            bail!("cat prints one source; pick one of {names:?} with --source");
         }
         let (mut tokens, mut text, mut digits) = (Vec::new(), Vec::new(), itoa::Buffer::new());
         for corpus in Corpus::open_all(&config)? {

@@ -1,4 +1,4 @@
-//! `tokenfeed demo`: the whole promise in a few seconds, with no data and no network.
+//! `tokenfeed demo`: shows an exact resume in a few seconds, with no data and no network.
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use tokenfeed::build::{BuildOptions, Builder};
 use tokenfeed::{Checkpoint, Config, Loader};
 
+use crate::bench::Trainer;
 use crate::output::{count, rounded, say};
 
 /// Real text that every copy of the program has: some of its own source.
@@ -53,9 +54,9 @@ pub fn run(program: &[OsString]) -> Result<()> {
         saved.to_bytes().len(),
         saved.step()
     )?;
-    crate::inspect::print_cursors(&saved)?;
+    crate::checkpoint::print_cursors(&saved)?;
 
-    // Like a trainer's updates, whatever came after the last checkpoint is lost.
+    // Steps after the last checkpoint are lost, just as a trainer's updates would be.
     lines.truncate(saved.step() as usize);
     let kept = lines.len();
     lines.extend(dump(5, Some(&checkpoint), STEPS.saturating_sub(kept))?);
@@ -63,21 +64,18 @@ pub fn run(program: &[OsString]) -> Result<()> {
     say!("\n4. Resumed with 5 workers. All {STEPS} steps are identical to the uninterrupted run's.\n")?;
 
     let config = Config::builder().path(data).seq_len(1024).batch_size(32).world_size(1).build();
-    let report = crate::bench::measure(
-        Loader::open(&config)?,
-        Instant::now(),
-        u64::MAX,
-        Duration::from_secs(1),
-        None,
-    )?;
+    let trainer = Trainer { max_steps: u64::MAX, max_time: Duration::from_secs(1), step_time: None };
+    let report = trainer.measure(Loader::open(&config)?, Instant::now())?;
     let speed = rounded(report.tokens_per_second);
     say!("5. Shuffled [32, 1024] batches of this small, cached data come at {speed} tokens a second.\n")?;
     say!("On your own text:\n  tokenfeed build text.jsonl --out data --tokenizer openai-community/gpt2")?;
     Ok(say!("  tokenfeed bench data --seq-len 1024 --batch-size 32")?)
 }
 
-/// Runs `dump` in another process, kills it once it has printed `at_least` lines, and returns its whole
-/// lines: all of them on a first run with a checkpoint, which may have gone on past those.
+/// Runs `dump` in another process, kills it once it has printed `at_least` lines, and returns those lines.
+///
+/// The process runs ahead of our reading, so a checkpoint that it saves may lie past them. If it started a
+/// new checkpoint, every complete line that it printed is therefore returned.
 fn dump_and_kill(
     program: &[OsString],
     data: &Path,
@@ -94,7 +92,7 @@ fn dump_and_kill(
         .arg(data)
         .args(SETTINGS.split(' '))
         .args(["--workers", &workers.to_string()]);
-    let keeps_all = checkpoint.is_some_and(|path| !path.exists());
+    let starts_checkpoint = checkpoint.is_some_and(|path| !path.exists());
     if let Some(path) = checkpoint {
         command.args(["--checkpoint-every", "5", "--checkpoint"]).arg(path);
     }
@@ -105,6 +103,6 @@ fn dump_and_kill(
     child.kill()?;
     child.wait()?;
     ensure!(lines.len() == at_least, "the reader stopped early, with the error above");
-    lines.extend(output.filter(|line| keeps_all && line.ends_with('}')));
+    lines.extend(output.filter(|line| starts_checkpoint && line.ends_with('}')));
     Ok(lines)
 }

@@ -5,11 +5,15 @@
 mod bench;
 mod build;
 mod cat;
+mod checkpoint;
 mod demo;
 mod dump;
 mod explain;
+mod find;
+mod flags;
 mod inspect;
 mod output;
+mod overrides;
 mod plan;
 mod target;
 mod verify;
@@ -52,16 +56,16 @@ enum Command {
     /// Show how many tokens and epochs each source will give
     Plan(plan::Args),
     /// Show the files, offsets and documents of a step
-    Explain(explain::Explain),
+    Explain(explain::Args),
     /// Show the steps that train on a token
-    Find(explain::Find),
+    Find(find::Args),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command line `args`, which leaves out the program's name, and returns the exit status.
 ///
-/// `program` is the command that starts this program again; `demo` needs a process to kill.
+/// `program` is the command that starts this program again. `demo` uses it to start a process that it can kill.
 pub fn run(program: &[OsString], args: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = match Cli::try_parse_from([OsString::from("tokenfeed")].into_iter().chain(args)) {
         Ok(cli) => cli,
@@ -86,28 +90,27 @@ pub fn run(program: &[OsString], args: impl IntoIterator<Item = OsString>) -> u8
     };
     match result.and_then(|()| Ok(io::stdout().flush()?)) {
         Ok(()) => 0,
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            0
-        }
+        Err(error) if is_closed_pipe(&error) => 0,
         Err(error) => {
-            output::complain("error", format_args!("{error:#}"));
+            output::complain("error", output::describe_error(&error));
             1
         }
     }
 }
 
+/// A reader such as `head` closes the pipe once it has enough. That is no failure.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
-    // Into memory first, since the generator panics on a closed pipe.
+    // The script goes into memory first, because the generator panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "tokenfeed", &mut script);
     Ok(io::stdout().write_all(&script)?)
 }
 
-/// Warnings and progress, or what `RUST_LOG` asks for.
+/// Logs warnings and progress, or whatever `RUST_LOG` asks for.
 fn log_to_stderr() {
     let asked =
         std::env::var("RUST_LOG").ok().filter(|asked| !asked.is_empty()).and_then(|asked| asked.parse().ok());

@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use indicatif::HumanCount;
 use serde::Serialize;
 
-/// `println!` that returns a closed pipe as an error instead of panicking.
+/// Like `println!`, but a closed pipe is an error instead of a panic.
 macro_rules! say {
     ($($arguments:tt)*) => {{
         use std::io::Write;
@@ -14,37 +15,54 @@ macro_rules! say {
 }
 pub(crate) use say;
 
+/// Writes `level: message` to stderr.
 pub fn complain(level: &str, message: impl Display) {
     let lines: Vec<_> = message.to_string().lines().map(plain).collect();
     let _ = writeln!(io::stderr(), "{level}: {}", lines.join("\n"));
+}
+
+/// An error's message, followed by each of its causes that the message does not include already.
+///
+/// The library's errors include their causes. The context that a command adds to an error does not.
+pub fn describe_error(error: &anyhow::Error) -> String {
+    let mut message = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    message
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
     Ok(say!("{}", serde_json::to_string_pretty(value)?)?)
 }
 
-/// Escapes control characters, so that a name or a document cannot drive the terminal.
+/// Escapes control characters, so that a file's name or a document's text cannot send commands to the terminal.
 pub fn plain(text: &str) -> String {
-    text.chars()
-        .map(
-            |letter| if letter.is_control() { letter.escape_default().collect() } else { letter.to_string() },
-        )
-        .collect()
-}
-
-/// With commas between the thousands.
-pub fn count(number: u64) -> String {
-    match number / 1000 {
-        0 => number.to_string(),
-        thousands => format!("{},{:03}", count(thousands), number % 1000),
+    let mut escaped = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() {
+            escaped.extend(letter.escape_default());
+        } else {
+            escaped.push(letter);
+        }
     }
+    escaped
 }
 
-/// To three or four digits: `1.25 B`.
+/// A number with commas between the thousands.
+pub fn count(number: u64) -> String {
+    HumanCount(number).to_string()
+}
+
+/// A large number in thousands, millions, billions or trillions, such as `1.25 B`.
 pub fn rounded(number: f64) -> String {
-    let unit =
-        [(1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K")].into_iter().find(|(size, _)| number >= *size);
-    unit.map_or(format!("{number:.0}"), |(size, unit)| format!("{:.2} {unit}", number / size))
+    let units = [(1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K")];
+    match units.into_iter().find(|&(size, _)| number >= size) {
+        Some((size, unit)) => format!("{:.2} {unit}", number / size),
+        None => format!("{number:.0}"),
+    }
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

@@ -6,92 +6,112 @@ use tokenfeed::report::Plan;
 
 use crate::output::{plain, rounded};
 
-/// Told apart with any kind of colour blindness. The last is for all the smaller sources together.
+/// These can be told apart with any kind of colour blindness. The last is for all the smaller sources together.
 const COLOURS: [&str; 10] = [
     "#332288", "#88ccee", "#44aa99", "#ddcc77", "#cc6677", "#117733", "#aa4499", "#999933", "#882255",
     "#bbbbbb",
 ];
+/// The position and the size of the plotted area, in pixels.
 const LEFT: f64 = 60.0;
 const TOP: f64 = 50.0;
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 300.0;
+const BOTTOM: f64 = TOP + HEIGHT;
+/// A longer name is cut short in the legend.
+const MAX_NAME_CHARS: usize = 28;
 
-/// A band of the chart: its label, and the sources in it.
-fn bands(plan: &Plan) -> Vec<(String, Vec<usize>)> {
-    let mut largest_first: Vec<_> = (0..plan.sources.len()).collect();
-    largest_first.sort_by_key(|&i| std::cmp::Reverse(plan.sources[i].samples));
-    let rest = largest_first.split_off(largest_first.len().min(COLOURS.len() - 1));
-    let band = |i: usize| {
-        let source = &plan.sources[i];
-        let short: String = source.name.chars().take(28).collect();
-        let more = if short.len() < source.name.len() { "…" } else { "" };
-        (format!("{short}{more}: {}, {:.2} epochs", rounded(source.tokens as f64), source.epochs), vec![i])
-    };
-    largest_first
-        .into_iter()
-        .map(band)
-        .chain((!rest.is_empty()).then(|| (format!("{} more", rest.len()), rest)))
-        .collect()
+/// One colour of the chart.
+struct Band {
+    label: String,
+    /// Indexes into the plan's sources.
+    sources: Vec<usize>,
 }
 
+pub fn draw(plan: &Plan) -> Result<String, fmt::Error> {
+    let mut svg = String::new();
+    writeln!(
+        svg,
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="1000" height="410" viewBox="0 0 1000 410" font-family="sans-serif" font-size="13">"#
+    )?;
+    writeln!(svg, r#"<rect width="1000" height="410" fill="white"/>"#)?;
+    let title = format!("Share of the samples, over {} tokens", rounded(plan.tokens as f64));
+    writeln!(svg, r#"<text x="{LEFT}" y="30" font-size="17">{title}</text>"#)?;
+    let bands = bands(plan);
+    draw_stages(&mut svg, plan, &bands)?;
+    draw_axes(&mut svg, plan.tokens)?;
+    draw_legend(&mut svg, &bands)?;
+    Ok(svg + "</svg>\n")
+}
+
+/// A band for each of the largest sources, and one for all the others.
+fn bands(plan: &Plan) -> Vec<Band> {
+    let mut largest: Vec<_> = (0..plan.sources.len()).collect();
+    largest.sort_by_key(|&i| std::cmp::Reverse(plan.sources[i].samples));
+    let others = largest.split_off(largest.len().min(COLOURS.len() - 1));
+    let mut bands = Vec::new();
+    for i in largest {
+        let source = &plan.sources[i];
+        let name: String = source.name.chars().take(MAX_NAME_CHARS).collect();
+        let ellipsis = if name.len() < source.name.len() { "…" } else { "" };
+        let label =
+            format!("{name}{ellipsis}: {}, {:.2} epochs", rounded(source.tokens as f64), source.epochs);
+        bands.push(Band { label, sources: vec![i] });
+    }
+    if !others.is_empty() {
+        bands.push(Band { label: format!("{} more", others.len()), sources: others });
+    }
+    bands
+}
+
+/// Draws each stage as a stack of rectangles, one for each band.
+fn draw_stages(svg: &mut String, plan: &Plan, bands: &[Band]) -> fmt::Result {
+    let x_of = |token: u64| LEFT + WIDTH * token as f64 / plan.tokens.max(1) as f64;
+    for stage in &plan.stages {
+        let x = x_of(stage.from_token);
+        let width = x_of(stage.to_token) - x;
+        let total = stage.samples.iter().sum::<u64>().max(1) as f64;
+        let mut y = TOP;
+        for (band, colour) in bands.iter().zip(COLOURS) {
+            let height = HEIGHT * band.sources.iter().map(|&i| stage.samples[i]).sum::<u64>() as f64 / total;
+            writeln!(
+                svg,
+                r#"<rect x="{x:.2}" y="{y:.2}" width="{width:.2}" height="{height:.2}" fill="{colour}"/>"#
+            )?;
+            y += height;
+        }
+    }
+    Ok(())
+}
+
+/// Marks and labels each quarter of both axes.
+fn draw_axes(svg: &mut String, tokens: u64) -> fmt::Result {
+    for share in [0.0, 0.25, 0.5, 0.75, 1.0] {
+        let (x, y) = (LEFT + WIDTH * share, BOTTOM - HEIGHT * share);
+        writeln!(svg, r#"<path d="M{x} {BOTTOM}v5M{LEFT} {y}h-5" stroke="black"/>"#)?;
+        draw_label(svg, (x, BOTTOM + 20.0), "middle", &rounded(tokens as f64 * share))?;
+        draw_label(svg, (LEFT - 8.0, y + 4.0), "end", &format!("{}%", 100.0 * share))?;
+    }
+    draw_label(svg, (LEFT + WIDTH / 2.0, BOTTOM + 44.0), "middle", "tokens")
+}
+
+fn draw_label(svg: &mut String, (x, y): (f64, f64), anchor: &str, text: &str) -> fmt::Result {
+    writeln!(svg, r#"<text x="{x}" y="{y}" text-anchor="{anchor}">{text}</text>"#)
+}
+
+fn draw_legend(svg: &mut String, bands: &[Band]) -> fmt::Result {
+    for (i, (band, colour)) in bands.iter().zip(COLOURS).enumerate() {
+        let (x, y) = (LEFT + WIDTH + 20.0, TOP + 24.0 * i as f64);
+        writeln!(svg, r#"<rect x="{x}" y="{y}" width="14" height="14" fill="{colour}"/>"#)?;
+        writeln!(svg, r#"<text x="{}" y="{}">{}</text>"#, x + 20.0, y + 12.0, escape(&band.label))?;
+    }
+    Ok(())
+}
+
+/// Makes a source's name safe as the text of an XML element. XML also forbids U+FFFE and U+FFFF.
 fn escape(text: &str) -> String {
     plain(text)
         .replace('&', "&amp;")
         .replace('<', "&lt;")
         .replace('>', "&gt;")
         .replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
-}
-
-pub fn draw(plan: &Plan) -> Result<String, fmt::Error> {
-    let mut svg = String::new();
-    let (bands, bottom) = (bands(plan), TOP + HEIGHT);
-    writeln!(
-        svg,
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="1000" height="410" viewBox="0 0 1000 410" font-family="sans-serif" font-size="13">"#
-    )?;
-    writeln!(svg, r#"<rect width="1000" height="410" fill="white"/>"#)?;
-    writeln!(
-        svg,
-        r#"<text x="{LEFT}" y="30" font-size="17">Share of the samples, over {} tokens</text>"#,
-        rounded(plan.tokens as f64)
-    )?;
-
-    let x = |token: u64| LEFT + WIDTH * token as f64 / plan.tokens.max(1) as f64;
-    for stage in &plan.stages {
-        let (left, width, mut top) = (x(stage.from_token), x(stage.to_token) - x(stage.from_token), TOP);
-        let total = stage.samples.iter().sum::<u64>().max(1) as f64;
-        for ((_, sources), colour) in bands.iter().zip(COLOURS) {
-            let height = HEIGHT * sources.iter().map(|&i| stage.samples[i]).sum::<u64>() as f64 / total;
-            writeln!(
-                svg,
-                r#"<rect x="{left:.2}" y="{top:.2}" width="{width:.2}" height="{height:.2}" fill="{colour}"/>"#
-            )?;
-            top += height;
-        }
-    }
-    for quarter in (0..=4).map(|i| f64::from(i) / 4.0) {
-        let (x, y, tokens) =
-            (LEFT + WIDTH * quarter, bottom - HEIGHT * quarter, rounded(plan.tokens as f64 * quarter));
-        writeln!(svg, r#"<path d="M{x} {bottom}v5M{LEFT} {y}h-5" stroke="black"/>"#)?;
-        writeln!(svg, r#"<text x="{x}" y="{}" text-anchor="middle">{tokens}</text>"#, bottom + 20.0)?;
-        writeln!(
-            svg,
-            r#"<text x="{}" y="{}" text-anchor="end">{}%</text>"#,
-            LEFT - 8.0,
-            y + 4.0,
-            100.0 * quarter
-        )?;
-    }
-    writeln!(
-        svg,
-        r#"<text x="{}" y="{}" text-anchor="middle">tokens</text>"#,
-        LEFT + WIDTH / 2.0,
-        bottom + 44.0
-    )?;
-    for (i, ((label, _), colour)) in bands.iter().zip(COLOURS).enumerate() {
-        let (x, y) = (LEFT + WIDTH + 20.0, TOP + 24.0 * i as f64);
-        writeln!(svg, r#"<rect x="{x}" y="{y}" width="14" height="14" fill="{colour}"/>"#)?;
-        writeln!(svg, r#"<text x="{}" y="{}">{}</text>"#, x + 20.0, y + 12.0, escape(label))?;
-    }
-    Ok(svg + "</svg>\n")
 }

@@ -5,13 +5,15 @@ mod chart;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use tokenfeed::report::Plan;
 
 use crate::output::{self, complain, count, rounded, say, table};
-use crate::target::Asked;
+use crate::target::Query;
 
-/// Past about four passes, repeated data stops being nearly as good as new data.
+/// For up to about four epochs, repeated data is nearly as good as new data. Past that we warn.
 const MANY_EPOCHS: f64 = 4.0;
-const BAR: f64 = 30.0;
+/// The length in characters of the bar for a share of 100%.
+const BAR_WIDTH: f64 = 30.0;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,44 +21,41 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
     #[command(flatten)]
-    asked: Asked,
+    query: Query,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let plan = self.asked.stream()?.plan()?;
+        let plan = self.query.stream()?.plan()?;
         if let Some(path) = &self.svg {
             let fix = || format!("{}: cannot write the chart; choose a writable folder", path.display());
             std::fs::write(path, chart::draw(&plan)?).with_context(fix)?;
         }
-        if self.asked.json {
+        if self.query.json {
             output::json(&plan)?;
         } else {
-            let rows = plan.sources.iter().map(|source| {
-                let share = source.samples as f64 / plan.samples.max(1) as f64;
-                let (epochs, bar) =
-                    (format!("{:.3}", source.epochs), "█".repeat((share * BAR).round() as usize));
-                [
-                    source.name.clone(),
-                    count(source.samples),
-                    count(source.tokens),
-                    epochs,
-                    format!("{:.1}%", 100.0 * share),
-                    bar,
-                ]
-            });
-            table(["source", ">samples", ">tokens", ">epochs", ">share", ""], rows)?;
-            say!("\n{} tokens in {} steps", rounded(plan.tokens as f64), count(plan.steps))?;
+            print_plan(&plan)?;
         }
         for source in plan.sources.iter().filter(|source| source.epochs > MANY_EPOCHS) {
-            let (name, epochs) = (&source.name, source.epochs);
-            complain(
-                "warning",
-                format_args!(
-                    "source {name:?} repeats {epochs:.2} times, more than four; lower its weight, or add data"
-                ),
-            );
+            let repeats = format!("source {:?} repeats {:.2} times", source.name, source.epochs);
+            complain("warning", format_args!("{repeats}, more than four; lower its weight, or add data"));
         }
         Ok(())
     }
+}
+
+fn print_plan(plan: &Plan) -> Result<()> {
+    let rows = plan.sources.iter().map(|source| {
+        let share = source.samples as f64 / plan.samples.max(1) as f64;
+        [
+            source.name.clone(),
+            count(source.samples),
+            count(source.tokens),
+            format!("{:.3}", source.epochs),
+            format!("{:.1}%", 100.0 * share),
+            "█".repeat((share * BAR_WIDTH).round() as usize),
+        ]
+    });
+    table(["source", ">samples", ">tokens", ">epochs", ">share", ""], rows)?;
+    Ok(say!("\n{} tokens in {} steps", rounded(plan.tokens as f64), count(plan.steps))?)
 }

@@ -137,6 +137,59 @@ fn verify_names_each_bad_file() {
 }
 
 #[test]
+fn verify_reports_each_source_as_json_and_still_fails_on_bad_data() {
+    let sandbox = Sandbox::new();
+    let source = |name, path| format!("[[source]]\nname = '{name}'\npath = '{path}'\n");
+    sandbox.write("mix.toml", source("all", "data") + &source("last", "data/shard_2.bin"));
+    let expected = json!({
+        "ok": true, "shards": 4, "tokens": 649,
+        "sources": [
+            { "name": "all", "ok": true, "shards": 3, "tokens": 401, "problems": [] },
+            { "name": "last", "ok": true, "shards": 1, "tokens": 248, "problems": [] },
+        ],
+    });
+    assert_eq!(sandbox.json("verify mix.toml --dtype u16 --json"), expected);
+
+    sandbox.write("data/shard_0.bin", "odd");
+    let output = sandbox.command("verify mix.toml --dtype u16 --json").output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let (all, last) = (&report["sources"][0], &report["sources"][1]);
+    assert_eq!([&report["ok"], &all["ok"], &last["ok"]], [false, false, true]);
+    assert_eq!(all["tokens"], 251);
+    let [problem] = &all["problems"].as_array().unwrap()[..] else { panic!("{all}") };
+    let path = problem["path"].as_str().unwrap();
+    assert!(path.ends_with("data/shard_0.bin") && problem["message"].as_str().unwrap().starts_with(path));
+}
+
+#[test]
+fn every_count_may_have_an_exponent_or_underscores() {
+    let sandbox = Sandbox::new();
+    let dump = |flags| sandbox.lines(&format!("dump {DATA} {flags}"));
+    assert_eq!(
+        dump("--skip 1_000 --steps 1e1 --checkpoint c --checkpoint-every 5e0"),
+        dump("--skip 1000 --steps 10")
+    );
+    assert_eq!(sandbox.json(&format!("bench {DATA} --steps 2e1 --json"))["steps"], 20);
+    assert_eq!(sandbox.json(&format!("explain {DATA} --step 1e6 --json"))["step"], 1_000_000);
+    let find = |offset| sandbox.json(&format!("find {DATA} --shard shard_2.bin --offset {offset} --json"));
+    assert_eq!(find("1e2"), find("100"));
+    sandbox.fails(&format!("dump {DATA} --steps 1.5"), 2, &["--steps", "whole number"]);
+    sandbox.fails(&format!("bench {DATA} --steps 0"), 2, &["--steps", "1 or more"]);
+}
+
+#[test]
+fn the_cause_of_an_error_is_printed_once() {
+    let sandbox = Sandbox::new();
+    // The first error is the library's, and includes its cause. The second is the command's, and does not.
+    for flags in ["--checkpoint missing", "--svg missing/plan.svg"] {
+        let output = sandbox.command(&format!("plan {DATA} --epochs 1 {flags}")).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(message.matches("(os error 2)").count(), 1, "{message}");
+    }
+}
+
+#[test]
 fn twenty_thousand_shards_stream_with_256_descriptors() {
     let sandbox = Sandbox::new();
     (0..20_000u16).for_each(|i| {
