@@ -1,61 +1,76 @@
-//! A batch as Python sees it. Each array has the batch as its base, so the buffers go back to their worker
-//! only when the last array, view or tensor over them is gone.
+//! A batch as Python sees it.
+//!
+//! Its NumPy arrays point into the batch's own buffers, and each has the batch as its `base`. So the buffers
+//! go back to their worker only when the last array, view or tensor over them is gone.
 
 #![allow(unsafe_code)]
 
+use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyTuple};
+use tokenfeed::typed::AnyBatch;
+use tokenfeed::{BatchArrayMut, Extra, any_typed, map_typed, with_typed};
 
-use crate::memory::Region;
-use crate::process::Local;
-use crate::{Typed, state};
+use crate::memory::SharedArray;
+use crate::process::ProcessLocal;
+use crate::state;
 
-pub type AnyBatch = Typed<tokenfeed::Batch<i64>, tokenfeed::Batch<i32>, tokenfeed::Batch<u32>>;
-
-/// The arrays of the batch's element type, in the order of `slices_mut`.
-const NAMES: [&str; 5] = ["ids", "targets", "position_ids", "segment_ids", "labels"];
-
-struct Lent<T: tokenfeed::Element> {
-    /// Owns the memory of the regions, on the heap. Its own accessors to that memory are not used.
+/// A batch whose arrays have been handed over to NumPy.
+struct SharedBatch<T: tokenfeed::Element> {
+    /// Owns the memory of the arrays. Its own accessors for that memory must not be used.
     batch: tokenfeed::Batch<T>,
     max_seqlen: Option<usize>,
-    arrays: [Option<Region<T>>; 5],
-    loss_mask: Option<Region<u8>>,
-    cu_seqlens: Option<Region<i32>>,
+    element_arrays: Vec<SharedArray<T>>,
+    u8_arrays: Vec<SharedArray<u8>>,
+    i32_arrays: Vec<SharedArray<i32>>,
 }
 
-impl<T: tokenfeed::Element + numpy::Element> Lent<T> {
+impl<T: tokenfeed::Element + numpy::Element> SharedBatch<T> {
     fn new(mut batch: tokenfeed::Batch<T>) -> Self {
         let max_seqlen = batch.max_seqlen();
-        let (arrays, loss_mask, cu_seqlens) = batch.slices_mut();
-        Self {
-            arrays: arrays.map(|array| array.map(Region::new)),
-            loss_mask: loss_mask.map(Region::new),
-            cu_seqlens: cu_seqlens.map(Region::new),
-            max_seqlen,
-            batch,
+        let (mut element_arrays, mut u8_arrays, mut i32_arrays) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, array) in batch.arrays_mut() {
+            match array {
+                BatchArrayMut::Element(view) => element_arrays.push(SharedArray::new(name, view)),
+                BatchArrayMut::U8(view) => u8_arrays.push(SharedArray::new(name, view)),
+                BatchArrayMut::I32(view) => i32_arrays.push(SharedArray::new(name, view)),
+            }
         }
+        Self { batch, max_seqlen, element_arrays, u8_arrays, i32_arrays }
     }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        (self.element_arrays.iter().map(|array| array.name))
+            .chain(self.u8_arrays.iter().map(|array| array.name))
+            .chain(self.i32_arrays.iter().map(|array| array.name))
+    }
+}
+
+fn find<'a, T>(arrays: &'a [SharedArray<T>], name: &str) -> Option<&'a SharedArray<T>> {
+    arrays.iter().find(|array| array.name == name)
 }
 
 /// One step's arrays on one rank. `ids, targets = batch` unpacks it.
 ///
 /// The arrays are the loader's own memory, not copies. They may be kept and written to.
 #[pyclass(frozen, module = "tokenfeed")]
-pub struct Batch(Local<Typed<Lent<i64>, Lent<i32>, Lent<u32>>>);
+pub struct Batch(ProcessLocal<any_typed!(SharedBatch)>);
 
 impl From<AnyBatch> for Batch {
     fn from(batch: AnyBatch) -> Self {
-        Self(Local::new(map!(batch, batch => Lent::new(batch))))
+        Self(ProcessLocal::new(map_typed!(batch, batch => SharedBatch::new(batch))))
     }
 }
 
 type Array<'py> = Option<Bound<'py, PyAny>>;
 
-fn array<'py>(owner: &Bound<'py, Batch>, index: usize) -> Array<'py> {
-    each!(&*owner.get().0, lent => {
-        // SAFETY: the region is of `owner`, which is frozen and holds the buffers until it is dropped.
-        Some(unsafe { lent.arrays[index].as_ref()?.lend(lent.batch.shape(), owner) })
+/// The array called `name`, if the batch has it.
+fn array<'py>(owner: &Bound<'py, Batch>, name: &str) -> Array<'py> {
+    // SAFETY: each array belongs to `owner`, which is frozen and holds the buffers until it is dropped.
+    with_typed!(&*owner.get().0, shared => unsafe {
+        (find(&shared.element_arrays, name).map(|array| array.to_numpy(owner)))
+            .or_else(|| find(&shared.u8_arrays, name).map(|array| array.to_numpy(owner)))
+            .or_else(|| find(&shared.i32_arrays, name).map(|array| array.to_numpy(owner)))
     })
 }
 
@@ -64,108 +79,113 @@ impl Batch {
     /// The model's input, `[batch_size, seq_len]`.
     #[getter]
     fn ids<'py>(this: &Bound<'py, Self>) -> Array<'py> {
-        array(this, 0)
+        array(this, "ids")
     }
 
-    /// The token to predict at each place, or `ignore_index`.
+    /// The token to predict after each id, or `ignore_index`.
     #[getter]
     fn targets<'py>(this: &Bound<'py, Self>) -> Array<'py> {
-        array(this, 1)
+        array(this, "targets")
     }
 
-    /// If among the `extras`: 0 at the start of each row, document and run of padding.
+    /// If among the `extras`: counts up from 0 within each row, document and run of padding.
     #[getter]
     fn position_ids<'py>(this: &Bound<'py, Self>) -> Array<'py> {
-        array(this, 2)
+        array(this, "position_ids")
     }
 
     /// If among the `extras`: documents numbered from 1 in each row, and 0 for padding.
     #[getter]
     fn segment_ids<'py>(this: &Bound<'py, Self>) -> Array<'py> {
-        array(this, 3)
+        array(this, "segment_ids")
     }
 
-    /// If among the `extras`: the targets one place later, for models that shift by themselves.
+    /// If among the `extras`: the targets shifted right by one, for models that shift them back themselves.
     #[getter]
     fn labels<'py>(this: &Bound<'py, Self>) -> Array<'py> {
-        array(this, 4)
+        array(this, "labels")
     }
 
     /// If among the `extras`: 1 where the target counts, else 0, as `uint8`.
     #[getter]
     fn loss_mask<'py>(this: &Bound<'py, Self>) -> Array<'py> {
-        let region = each!(&*this.get().0, lent => lent.loss_mask.as_ref())?;
-        // SAFETY: as in `array`.
-        Some(unsafe { region.lend(this.get().shape(), this) })
+        array(this, "loss_mask")
     }
 
     /// If among the `extras`: where `position_ids` is 0 in the flattened batch, then its length, as `int32`.
     #[getter]
     fn cu_seqlens<'py>(this: &Bound<'py, Self>) -> Array<'py> {
-        let region = each!(&*this.get().0, lent => lent.cu_seqlens.as_ref())?;
-        // SAFETY: as in `array`.
-        Some(unsafe { region.lend(region.len(), this) })
+        array(this, "cu_seqlens")
     }
 
-    /// The longest gap in `cu_seqlens`.
+    /// Makes every extra an attribute. The getters above only add a docstring and a type.
+    fn __getattr__<'py>(this: &Bound<'py, Self>, name: &str) -> PyResult<Array<'py>> {
+        if !Extra::NAMES.contains(&name) {
+            return Err(PyAttributeError::new_err(format!(
+                "'tokenfeed.Batch' object has no attribute '{name}'"
+            )));
+        }
+        Ok(array(this, name))
+    }
+
+    /// The largest difference between neighbours in `cu_seqlens`.
     #[getter]
     fn max_seqlen(&self) -> Option<usize> {
-        each!(&*self.0, lent => lent.max_seqlen)
+        with_typed!(&*self.0, shared => shared.max_seqlen)
     }
 
-    /// Its step, from 0, counted on across resumes.
+    /// Its step. Steps count from 0, and go on counting across resumes.
     #[getter]
     fn step(&self) -> u64 {
-        each!(&*self.0, lent => lent.batch.step())
+        with_typed!(&*self.0, shared => shared.batch.step())
     }
 
     /// The position of the step's first sample, over all ranks.
     #[getter]
     fn position(&self) -> u64 {
-        each!(&*self.0, lent => lent.batch.position())
+        with_typed!(&*self.0, shared => shared.batch.position())
     }
 
     /// `(batch_size, seq_len)`.
     #[getter]
     fn shape(&self) -> (usize, usize) {
-        each!(&*self.0, lent => lent.batch.shape())
+        with_typed!(&*self.0, shared => shared.batch.shape())
     }
 
     /// The name of each row's source; `None` for a row of padding.
     #[getter]
     fn sources(&self) -> Vec<Option<&str>> {
-        each!(&*self.0, lent => lent.batch.sources().collect())
+        with_typed!(&*self.0, shared => shared.batch.sources().collect())
     }
 
-    /// The target that does not count.
+    /// The target that the loss should ignore.
     #[getter]
     fn ignore_index(&self) -> i64 {
-        each!(&*self.0, lent => widen(lent.batch.ignore_index()))
+        with_typed!(&*self.0, shared => to_i64(shared.batch.ignore_index()))
     }
 
-    /// How many targets count, to divide a summed loss by. It can be 0.
+    /// How many targets are not ignored. Divide a summed loss by it, but note that it can be 0.
     #[getter]
     fn target_count(&self) -> usize {
-        each!(&*self.0, lent => lent.arrays[1].as_ref().map_or(0, |targets| {
+        with_typed!(&*self.0, shared => {
+            let targets = find(&shared.element_arrays, "targets").expect("every batch has targets");
             // SAFETY: `self` holds the buffers.
-            unsafe { targets.count_except(lent.batch.ignore_index()) }
-        }))
+            unsafe { targets.count_except(shared.batch.ignore_index()) }
+        })
     }
 
     /// The ids, the targets and the listed extras, by name.
     fn arrays<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
         let arrays = PyDict::new(this.py());
-        let of_element = NAMES.into_iter().enumerate().map(|(index, name)| (name, array(this, index)));
-        let others = [("loss_mask", Self::loss_mask(this)), ("cu_seqlens", Self::cu_seqlens(this))];
-        for (name, array) in of_element.chain(others) {
-            array.map(|array| arrays.set_item(name, array)).transpose()?;
-        }
+        with_typed!(&*this.get().0, shared => {
+            shared.names().try_for_each(|name| arrays.set_item(name, array(this, name)))?
+        });
         Ok(arrays)
     }
 
     /// The state just after this batch, however far the loader has gone since.
     fn state_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        state::to_dict(py, &py.detach(|| each!(&*self.0, lent => lent.batch.checkpoint())))
+        state::to_dict(py, &py.detach(|| with_typed!(&*self.0, shared => shared.batch.checkpoint())))
     }
 
     fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyIterator>> {
@@ -177,6 +197,7 @@ impl Batch {
     }
 }
 
-fn widen(value: impl Into<i64>) -> i64 {
+/// A plain `.into()` would be a useless conversion for one of the three types, which clippy refuses.
+fn to_i64(value: impl Into<i64>) -> i64 {
     value.into()
 }

@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use serde_json::Value;
-use tokenfeed::{Input, Order, Tokens};
+use tokenfeed::{Input, Tokens};
 
 use crate::error::Failure;
 use crate::memory::ArrayBytes;
 use crate::process::interruptible;
 use crate::stream::json;
 
-/// A part of a source that JSON cannot carry.
+/// An entry of a source's `path` that JSON cannot hold.
 #[derive(FromPyObject)]
 pub enum Part<'py> {
-    /// An array's bytes, its type, and the width of its rows.
+    /// An array's bytes, the name of its type, and its row length if it has two dimensions.
     Array(PyReadonlyArray1<'py, u8>, String, Option<u64>),
     /// A path that is not UTF-8.
     Path(PathBuf),
@@ -28,7 +28,10 @@ impl Part<'_> {
             Self::Array(bytes, dtype, row_len) => {
                 let dtype = dtype.parse().map_err(Failure::from)?;
                 let tokens = Tokens::from_bytes(ArrayBytes::new(bytes)?, dtype).map_err(Failure::from)?;
-                row_len.iter().copied().fold(tokens, Tokens::with_row_len).into()
+                match *row_len {
+                    Some(row_len) => tokens.with_row_len(row_len).into(),
+                    None => tokens.into(),
+                }
             }
         })
     }
@@ -39,8 +42,9 @@ pub struct Config(pub tokenfeed::Config);
 
 #[pymethods]
 impl Config {
-    /// `overrides` is a JSON object, in which a path of NUL and a number stands for that one of `parts`.
-    /// Relative paths stay relative to `folder`, wherever the program goes before it opens them again.
+    /// `overrides` is a JSON object. In it, the path `"\0N"` (a NUL and a number) stands for `parts[N]`.
+    ///
+    /// Relative paths start from `folder`, even if the program later changes its working directory.
     #[new]
     fn new(file: Option<PathBuf>, overrides: &str, parts: Vec<Part<'_>>, folder: PathBuf) -> PyResult<Self> {
         let mut config = match file {
@@ -65,14 +69,7 @@ impl Config {
     /// The same stream with one sample a step, so that step `i` is position `i` with its extras.
     fn by_sample(&self) -> Self {
         let mut config = self.0.clone();
-        // These two default to values of the settings that are about to change.
-        if matches!(config.order, Order::Partitioned | Order::Block) {
-            let workers = if config.order == Order::Block { 1 } else { config.workers.unwrap_or(2).max(1) };
-            let partitions = workers.saturating_mul(config.world_size.unwrap_or(1)) as u64;
-            config.partitions.get_or_insert(partitions);
-            config.run_length = config.run_length.or(config.batch_size.map(|rows| rows as u64));
-        }
-        (config.batch_size, config.rank, config.world_size) = (Some(1), 0, Some(1));
+        config.use_one_sample_per_step();
         Self(config)
     }
 
@@ -82,6 +79,7 @@ impl Config {
     }
 }
 
+/// The index into `parts` that a path stands for, if it is a placeholder.
 fn placeholder(input: &Input) -> Option<usize> {
     let Input::Path(path) = input else { return None };
     path.file_name()?.to_str()?.strip_prefix('\0')?.parse().ok()

@@ -1,4 +1,6 @@
-//! Which exception each error becomes. The classes are in `_errors.py`, since they have two bases.
+//! Says which Python exception each error becomes.
+//!
+//! The classes are defined in `_errors.py`, because most have two base classes, which pyo3 cannot declare.
 
 use pyo3::{PyErr, import_exception};
 use tokenfeed::report::CheckpointError as Stored;
@@ -12,7 +14,7 @@ import_exception!(tokenfeed._errors, OutOfRangeError);
 import_exception!(tokenfeed._errors, SettingError);
 import_exception!(tokenfeed._errors, UsageError);
 
-/// A failure that can be made without the GIL, and raised more than once.
+/// An exception that has not been raised yet. It can be made without the GIL, and raised more than once.
 #[derive(Clone)]
 pub struct Failure {
     class: fn(String) -> PyErr,

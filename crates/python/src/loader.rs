@@ -1,4 +1,6 @@
-//! The workers and the place in the stream. A `Loader` has one cursor, and it is every iterator over it.
+//! The running workers of a Python `Loader`, and its current step.
+//!
+//! A `Loader` has one `Cursor`, which also serves as every iterator over it.
 //!
 //! The lock is never held while Python code runs or the GIL is awaited, so a signal handler or another
 //! thread may take the state of a loader that is waiting for a batch.
@@ -7,14 +9,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use tokenfeed::typed::AnyLoader;
+use tokenfeed::{map_typed, with_typed};
 
-use crate::Typed;
 use crate::batch::Batch;
 use crate::error::Failure;
-use crate::process::{Local, SIGNAL_INTERVAL};
+use crate::process::{ProcessLocal, SIGNAL_INTERVAL};
 use crate::stream::Stream;
-
-type AnyLoader = Typed<tokenfeed::Loader<i64>, tokenfeed::Loader<i32>, tokenfeed::Loader<u32>>;
 
 const FORKED: &str = "this Loader was made in another process and came here through a fork, as into a \
     DataLoader's worker, where its threads are gone and it would repeat data. It has workers of its own: loop \
@@ -22,49 +23,64 @@ const FORKED: &str = "this Loader was made in another process and came here thro
 
 struct Running {
     loader: AnyLoader,
-    is_inline: bool,
-    /// Whether it has reported the end since it was last moved.
+    has_no_workers: bool,
+    /// Whether it has reported the end of the stream since the last seek.
     has_ended: bool,
-    /// Raised again until it is moved, because a silent stop would pass for the end.
+    /// It is raised again until the next seek. If the loader just stopped, that would look like the end.
     failure: Option<Failure>,
 }
 
 impl Running {
     fn start(stream: &Stream) -> Result<Self, Failure> {
-        let loader = map!(&*stream.typed, stream => tokenfeed::Loader::from_stream(stream.clone())?);
-        Ok(Self { loader, is_inline: stream.is_inline, has_ended: false, failure: None })
+        let loader = stream.typed.start()?;
+        Ok(Self { loader, has_no_workers: stream.has_no_workers, has_ended: false, failure: None })
     }
 
     fn wait(&mut self, timeout: Duration) -> bool {
-        each!(&mut self.loader, loader => loader.wait(timeout))
+        with_typed!(&mut self.loader, loader => loader.wait(timeout))
     }
 
     fn step(&self) -> u64 {
-        each!(&self.loader, loader => loader.step())
+        with_typed!(&self.loader, loader => loader.step())
     }
 
     fn take(&mut self) -> Result<Option<Batch>, Failure> {
-        fn next(loader: &mut AnyLoader) -> Option<tokenfeed::Result<Batch>> {
-            let batch = map!(loader, loader => match loader.next()? {
-                Ok(batch) => batch,
-                Err(error) => return Some(Err(error)),
-            });
-            Some(Ok(batch.into()))
-        }
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let batch = next(&mut self.loader).transpose();
+        let batch = next_batch(&mut self.loader);
         self.has_ended = matches!(batch, Ok(None));
-        batch.map_err(|error| self.failure.insert(error.into()).clone())
+        batch.map_err(|error| self.fail(error))
+    }
+
+    /// Remembers the failure, and returns it to be raised.
+    fn fail(&mut self, error: tokenfeed::Error) -> Failure {
+        self.failure.insert(error.into()).clone()
     }
 }
 
-/// `None` once it is closed.
+fn next_batch(loader: &mut AnyLoader) -> tokenfeed::Result<Option<Batch>> {
+    let batch = map_typed!(loader, loader => match loader.next() {
+        Some(batch) => batch?,
+        None => return Ok(None),
+    });
+    Ok(Some(batch.into()))
+}
+
+/// What `__next__` finds while it still holds the GIL.
+enum Next {
+    /// A batch was ready, or the stream has ended.
+    Taken(Option<Batch>),
+    /// There are no workers, so this thread has to fill the batch.
+    FillHere,
+    Wait,
+}
+
+/// `None` once the loader is closed.
 type Slot = Option<Running>;
 
 #[pyclass(frozen, module = "tokenfeed._native")]
-pub struct Cursor(Local<Mutex<Slot>>);
+pub struct Cursor(ProcessLocal<Mutex<Slot>>);
 
 fn running(slot: &mut Slot) -> Result<&mut Running, Failure> {
     slot.as_mut().ok_or_else(|| Failure::usage("this Loader is closed; make a new one"))
@@ -76,8 +92,8 @@ impl Cursor {
         Ok(self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// For work that may block.
-    fn detached<T: Send>(
+    /// Runs `work` that may block, with the GIL released.
+    fn without_gil<T: Send>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(&mut Running) -> Result<T, Failure> + Send,
@@ -85,8 +101,9 @@ impl Cursor {
         py.detach(|| work(running(&mut *self.lock()?)?))
     }
 
-    /// For work that does not block. Giving up the GIL for it could cost a whole switch interval.
-    fn quickly<T: Send>(
+    /// Runs `work` that does not block. It keeps the GIL unless it has to wait for the lock, because getting
+    /// the GIL back from a busy thread takes milliseconds.
+    fn with_gil<T: Send>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(&mut Running) -> Result<T, Failure> + Send,
@@ -95,7 +112,7 @@ impl Cursor {
         if let Ok(mut slot) = self.0.try_lock() {
             return work(running(&mut slot)?);
         }
-        self.detached(py, work)
+        self.without_gil(py, work)
     }
 
     fn check_process(&self) -> Result<(), Failure> {
@@ -107,7 +124,7 @@ impl Cursor {
 impl Cursor {
     #[new]
     fn new(py: Python<'_>, stream: &Stream) -> Result<Self, Failure> {
-        Ok(Self(Local::new(Mutex::new(Some(py.detach(|| Running::start(stream))?)))))
+        Ok(Self(ProcessLocal::new(Mutex::new(Some(py.detach(|| Running::start(stream))?)))))
     }
 
     fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -116,55 +133,63 @@ impl Cursor {
 
     fn __next__(&self, py: Python<'_>) -> PyResult<Option<Batch>> {
         loop {
-            // Before the batch is taken, so that an interrupted wait loses none.
+            // Signals are checked before the batch is taken, so that Ctrl-C never loses one.
             py.check_signals()?;
-            let mut is_inline = false;
-            let ready = self.quickly(py, |running| {
-                is_inline = running.is_inline;
-                (!is_inline && running.wait(Duration::ZERO)).then(|| running.take()).transpose()
+            let next = self.with_gil(py, |running| {
+                Ok(if running.has_no_workers {
+                    Next::FillHere
+                } else if running.wait(Duration::ZERO) {
+                    Next::Taken(running.take()?)
+                } else {
+                    Next::Wait
+                })
             })?;
-            match ready {
-                Some(batch) => return Ok(batch),
-                None if is_inline => return Ok(self.detached(py, Running::take)?),
-                None => self.detached(py, |running| Ok(running.wait(SIGNAL_INTERVAL)))?,
+            match next {
+                Next::Taken(batch) => return Ok(batch),
+                Next::FillHere => return Ok(self.without_gil(py, Running::take)?),
+                Next::Wait => self.without_gil(py, |running| Ok(running.wait(SIGNAL_INTERVAL)))?,
             };
         }
     }
 
     /// Fails if the cursor is closed or inherited, as every other method does.
     fn check(&self, py: Python<'_>) -> Result<(), Failure> {
-        self.quickly(py, |_| Ok(()))
+        self.with_gil(py, |_| Ok(()))
     }
 
     #[getter]
     fn step(&self, py: Python<'_>) -> Result<u64, Failure> {
-        self.quickly(py, |running| Ok(running.step()))
+        self.with_gil(py, |running| Ok(running.step()))
     }
 
     #[getter]
     fn has_ended(&self, py: Python<'_>) -> Result<bool, Failure> {
-        self.quickly(py, |running| Ok(running.has_ended))
+        self.with_gil(py, |running| Ok(running.has_ended))
     }
 
     fn seek(&self, py: Python<'_>, step: u64) -> Result<(), Failure> {
-        self.detached(py, |running| {
-            match each!(&mut running.loader, loader => loader.seek(step)) {
-                Ok(()) => (running.has_ended, running.failure) = (false, None),
-                Err(error @ tokenfeed::Error::OutOfRange { .. }) => Err(error)?,
+        self.without_gil(py, |running| {
+            match with_typed!(&mut running.loader, loader => loader.seek(step)) {
+                Ok(()) => {
+                    running.has_ended = false;
+                    running.failure = None;
+                    Ok(())
+                }
+                Err(error @ tokenfeed::Error::OutOfRange { .. }) => Err(error.into()),
                 // The old workers are gone, and new ones did not start.
-                Err(error) => Err(running.failure.insert(error.into()).clone())?,
+                Err(error) => Err(running.fail(error)),
             }
-            Ok(())
         })
     }
 
-    /// Goes on with `stream`, at its start. A failure leaves the cursor as it was.
+    /// Switches to `stream`, at the step where that was opened or resumed. A failure changes nothing.
     fn replace(&self, py: Python<'_>, stream: &Stream) -> Result<(), Failure> {
-        self.detached(py, |running| Running::start(stream).map(|new| *running = new))
+        self.without_gil(py, |running| Running::start(stream).map(|new| *running = new))
     }
 
     fn stats(&self, py: Python<'_>) -> Result<(u64, u64, f64, usize, usize, u64), Failure> {
-        let stats = self.detached(py, |running| Ok(each!(&running.loader, loader => loader.stats())))?;
+        let stats =
+            self.without_gil(py, |running| Ok(with_typed!(&running.loader, loader => loader.stats())))?;
         let wait = stats.wait.as_secs_f64();
         Ok((stats.batches, stats.tokens, wait, stats.queue_depth, stats.open_shards, stats.bytes_held))
     }

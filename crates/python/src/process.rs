@@ -1,4 +1,4 @@
-//! Living inside a Python process: its forks and its signals.
+//! Copes with the forks and the signals of the Python process.
 
 #![allow(unsafe_code)]
 
@@ -15,10 +15,12 @@ use crate::error::Failure;
 /// How long a wait lasts before Python's signal handlers get a turn.
 pub const SIGNAL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Forks between the first process and this one. Unlike the process id, it is read with no system call.
+/// The number of forks between the first process and this one. Unlike the process id, it can be read
+/// without a system call.
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
-/// Python's own `register_at_fork` would come too late: a child drops the other threads' objects first.
+/// Counts forks. Python's own `os.register_at_fork` would run too late, because a child first drops the
+/// objects of the parent's other threads.
 pub fn watch_forks() -> io::Result<()> {
     extern "C" fn in_child() {
         GENERATION.fetch_add(1, Ordering::Relaxed);
@@ -31,24 +33,26 @@ pub fn watch_forks() -> io::Result<()> {
     }
 }
 
-/// A value that only the process that made it may drop. A forked child has the parent's locks and
-/// channels but not its threads, so there the drop could wait for ever.
-pub struct Local<T> {
+/// A value that is dropped only in the process that made it, and leaked in a forked child.
+///
+/// A child has the parent's locks and channels but not its threads, so a drop there could wait for ever.
+pub struct ProcessLocal<T> {
     value: Option<T>,
     generation: u64,
 }
 
-impl<T> Local<T> {
+impl<T> ProcessLocal<T> {
     pub fn new(value: T) -> Self {
         Self { value: Some(value), generation: GENERATION.load(Ordering::Relaxed) }
     }
 
+    /// Whether this process got it through a fork.
     pub fn is_inherited(&self) -> bool {
         self.generation != GENERATION.load(Ordering::Relaxed)
     }
 }
 
-impl<T> Deref for Local<T> {
+impl<T> Deref for ProcessLocal<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -56,13 +60,13 @@ impl<T> Deref for Local<T> {
     }
 }
 
-impl<T> DerefMut for Local<T> {
+impl<T> DerefMut for ProcessLocal<T> {
     fn deref_mut(&mut self) -> &mut T {
         self.value.as_mut().expect("held until dropped")
     }
 }
 
-impl<T> Drop for Local<T> {
+impl<T> Drop for ProcessLocal<T> {
     fn drop(&mut self) {
         if self.is_inherited() {
             mem::forget(self.value.take());
@@ -84,7 +88,7 @@ pub fn interruptible<T: Send + 'static>(
         let receiver = &mut receiver;
         match py.detach(move || receiver.recv_timeout(SIGNAL_INTERVAL)) {
             Err(RecvTimeoutError::Timeout) => py.check_signals()?,
-            // Joined, so that a fork right afterwards finds no thread of ours.
+            // The thread is joined, so that a fork right afterwards cannot catch it holding a lock.
             result => match thread.join() {
                 Ok(()) => return Ok(result.expect("the thread sent before it ended")?),
                 Err(cause) => panic::resume_unwind(cause),

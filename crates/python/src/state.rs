@@ -1,7 +1,8 @@
 //! A checkpoint as a `state_dict`: the file's own bytes as text, and the step for people to read.
 //!
-//! Two plain values under fixed keys pass through JSON, `torch.load(weights_only=True)` and
-//! `torch.distributed.checkpoint`, which loads into the keys that a fresh loader has.
+//! It is always the same two keys with plain values. So it can be stored as JSON, and loaded by
+//! `torch.load(weights_only=True)`. It also suits `torch.distributed.checkpoint`, which loads only the keys
+//! that a new loader's state already has.
 
 use std::path::PathBuf;
 

@@ -25,6 +25,7 @@ def test_sequential_batches_are_the_tokens_and_the_tokens_one_later(data, tokens
 def test_arrays_are_the_batch_s_own_memory(mixture):
     batch = next(Loader(mixture))
     assert len(batch.arrays()) == 7
+    assert " ".join(batch.arrays()) == "ids targets position_ids segment_ids labels loss_mask cu_seqlens"
     for name, array in batch.arrays().items():
         assert array.base is batch
         assert array.flags.c_contiguous and array.flags.writeable
@@ -36,6 +37,7 @@ def test_an_extra_that_is_not_listed_is_none(data):
     batch = next(Loader(data, **SMALL, extras="labels"))
     assert list(batch.arrays()) == ["ids", "targets", "labels"]
     assert batch.position_ids is batch.loss_mask is batch.cu_seqlens is batch.max_seqlen is None
+    assert not hasattr(batch, "label")
 
 
 def test_an_array_that_is_held_is_never_overwritten(data):

@@ -38,6 +38,14 @@ def test_a_batch_s_state_is_the_one_just_after_it(data):
     assert take(Loader(data, **SMALL, resume=state), 5) == rest
 
 
+@pytest.mark.parametrize(("dtype", "default"), [("int64", -100), ("int32", -100), ("uint32", 2**32 - 1)])
+def test_the_default_ignore_index_may_be_written_out_at_a_resume(data, dtype, default):
+    loader = Loader(data, **SMALL, output_dtype=dtype)
+    take(loader, 2)
+    resumed = Loader(data, **SMALL, output_dtype=dtype, ignore_index=default, resume=loader.state_dict())
+    assert (resumed.stream_id, take(resumed, 3)) == (loader.stream_id, take(loader, 3))
+
+
 def test_a_refused_state_leaves_the_loader_as_it_was(data):
     loader = Loader(data, **SMALL)
     take(loader, 2)

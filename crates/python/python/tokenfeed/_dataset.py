@@ -37,14 +37,14 @@ class Dataset:
         output_dtype: object = "int64",
         **settings: Any,
     ) -> None:
-        self._recipe = (target, settings, os.getcwd())
+        self._arguments = (target, settings, os.getcwd())
         self._dtype = dtype_name("output_dtype", output_dtype)
         self._as_dict = as_dict
         stream = self._open()
         self._stream: _native.Stream | None = stream
         self._stream_id = stream.stream_id
         self._length = stream.epoch_samples if stream.steps is None else stream.steps
-        # The process id of each read that is under way.
+        # One entry for each read that is in progress: the id of the process that started it.
         self._reads: list[int] = []
 
     @property
@@ -60,8 +60,9 @@ class Dataset:
         if not -self._length <= position < self._length:
             raise OutOfRangeError(f"sample {position} is out of range: the dataset has {self._length}")
         process = os.getpid()
-        # A fork in the middle of another thread's read may have left the open stream locked for good.
-        if self._stream is None or self._reads[:1] not in ([], [process]):
+        # If this process was forked during another thread's read, the stream's locks may be held for ever.
+        forked_during_a_read = any(reader != process for reader in self._reads[:1])
+        if self._stream is None or forked_during_a_read:
             self._stream, self._reads = self._open_again(), []
         reads = self._reads
         reads.append(process)
@@ -71,6 +72,7 @@ class Dataset:
             reads.pop()
         if not self._as_dict:
             return Sample(arrays["ids"][0], arrays["targets"][0])
+        # This one describes a whole batch, and cannot be stacked with those of other rows.
         arrays.pop("cu_seqlens", None)
         return {"input_ids" if name == "ids" else name: array[0] for name, array in arrays.items()}
 
@@ -82,7 +84,7 @@ class Dataset:
         return f"Dataset(samples={self._length})"
 
     def _open(self) -> _native.Stream:
-        return _native.Stream(make_config(*self._recipe).by_sample(), self._dtype, None, False)
+        return _native.Stream(make_config(*self._arguments).by_sample(), self._dtype, None, False)
 
     def _open_again(self) -> _native.Stream:
         stream = self._open()

@@ -23,16 +23,16 @@ _USE_A_DATASET = (
 
 @dataclass(frozen=True)
 class Stats:
-    """A snapshot of a loader at work. The counts start again when a state is loaded."""
+    """What a loader has delivered and what it holds. The counts start again when a state is loaded."""
 
     batches: int
     """Batches delivered."""
     tokens: int
-    """Their ids, padding included."""
+    """The ids in those batches, including padding."""
     wait_seconds: float
-    """How long the loop has waited for them in all."""
+    """The total time that the loop has waited for them."""
     queue_depth: int
-    """Batches ready now."""
+    """Batches that are filled and not yet delivered."""
     open_shards: int
     """Files and maps open now."""
     bytes_held: int
@@ -40,6 +40,7 @@ class Stats:
 
 
 def _count(name: str, value: int) -> int:
+    """Checks that a step or an offset fits the native code's unsigned integer."""
     number = operator.index(value)
     if not 0 <= number < 2**64:
         raise OutOfRangeError(f"{name} {number} is out of range; {name}s are counted from 0")
@@ -47,14 +48,14 @@ def _count(name: str, value: int) -> int:
 
 
 def _refuse_data_loader_worker() -> None:
-    """Even a loader that is made there would repeat: in each worker, and again in each epoch."""
+    """A loader that is made in a `DataLoader`'s worker would repeat data in every worker and epoch."""
     data = sys.modules.get("torch.utils.data")
     if data is not None and data.get_worker_info() is not None:
         raise UsageError(f"a Loader in a DataLoader's worker would repeat data. {_USE_A_DATASET}")
 
 
 class BaseLoader:
-    """Everything but the form of a batch."""
+    """What the NumPy loader and the PyTorch loader share: everything but the type of their batches."""
 
     def __init__(
         self,
@@ -106,9 +107,10 @@ class BaseLoader:
         return self._stream.state_dict(self.step)
 
     def load_state_dict(self, state_dict: State, *, allow_change: bool = False) -> None:
-        """Goes on from a state, as do iterators made earlier. If it is refused, nothing changes.
+        """Continues from a saved state. Existing iterators continue from there too.
 
-        `allow_change` also accepts new weights, sources added or removed, and shards excluded.
+        If the state is refused, nothing changes. `allow_change` also accepts new weights, sources added
+        or removed, and shards excluded.
         """
         self._cursor.check()
         if state_dict is None:
@@ -160,7 +162,7 @@ class BaseLoader:
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise UsageError(
             f"a Loader cannot be pickled or copied, since the copy would repeat data. {_USE_A_DATASET}. "
-            "To keep its place, save state_dict()"
+            "To keep its position, save state_dict()"
         )
 
     def __repr__(self) -> str:

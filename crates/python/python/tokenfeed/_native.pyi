@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 __all__ = [
+    "EXTRAS",
     "Batch",
     "Config",
     "Cursor",
@@ -17,6 +18,7 @@ __all__ = [
     "save_state",
 ]
 __version__: str
+EXTRAS: list[str]
 
 @final
 class Batch:

@@ -75,11 +75,16 @@ def _is_config(path: str) -> bool:
 
 
 def _is_utf8(text: str) -> bool:
+    """Python represents the bytes of a file name that are not UTF-8 as surrogates."""
     return text.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in text)
 
 
 class _Encoder:
-    """Makes values that JSON can hold. What it cannot goes into `parts`, and leaves a placeholder."""
+    """Converts settings to values that JSON can hold.
+
+    An array of tokens, or a path that is not UTF-8, goes into `parts`. Its path becomes a NUL followed by
+    its index there.
+    """
 
     def __init__(self) -> None:
         self.parts: list[tuple[NDArray[np.uint8], str, int | None] | str] = []
@@ -114,11 +119,13 @@ class _Encoder:
         except TypeError:
             kind = type(value).__name__
             raise SettingError(f"{key}: is of type {kind}; give what a config file would hold") from None
+        # The library reads the settings as TOML values, whose integers stop at 2**63.
         return number if abs(number) < 2**63 else str(number)
 
     def _paths(self, value: Any) -> list[str]:
         is_list = isinstance(value, Sequence) and not isinstance(value, str | bytes)
-        if is_list and not (value and isinstance(value[0], int | np.integer)):
+        is_list_of_tokens = is_list and len(value) > 0 and isinstance(value[0], int | np.integer)
+        if is_list and not is_list_of_tokens:
             return [self._path(item) for item in value]
         return [self._path(value)]
 

@@ -1,7 +1,7 @@
 """A batch of tensors."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -49,6 +49,14 @@ class Batch:
     def cu_seqlens(self) -> torch.Tensor | None:
         return self._tensors.get("cu_seqlens")
 
+    if not TYPE_CHECKING:
+        # Makes every extra an attribute; the properties above only add a type. Type checkers must not see
+        # this, or they would accept any misspelt attribute.
+        def __getattr__(self, name: str) -> torch.Tensor | None:
+            if name not in _native.EXTRAS:
+                raise AttributeError(f"'Batch' object has no attribute {name!r}")
+            return self._tensors.get(name)
+
     @property
     def max_seqlen(self) -> int | None:
         return self._host.max_seqlen
@@ -75,7 +83,7 @@ class Batch:
 
     @property
     def target_count(self) -> int:
-        """How many targets count. It is taken on the host, so it never waits for a device."""
+        """How many targets are not ignored. They are counted on the host, so this never waits for a GPU."""
         return self._host.target_count
 
     def tensors(self) -> dict[str, torch.Tensor]:

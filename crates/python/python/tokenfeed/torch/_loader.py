@@ -49,7 +49,7 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
         )
         self._group = process_group
         self._transfer = Transfer(device, pin_memory)
-        # Taken from the workers, and not yet delivered.
+        # Batches that have been taken from the workers to be copied, and are not yet delivered.
         self._ahead: deque[_Staged] = deque()
 
     @property
@@ -100,18 +100,21 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
         self._cursor.check()
         current = self._stage(0)
         if self._transfer.leaves_host and self.step + 1 != self.steps:
-            # The cursor raises it again at the step where it belongs.
+            # Start copying the next batch. If that step has failed, the cursor raises again when it is due.
             with contextlib.suppress(Error):
                 self._stage(1)
         batch = self._transfer.finish(*current)
         self._ahead.popleft()
         return batch
 
-    def _stage(self, place: int) -> tuple[Batch, torch.cuda.Event | None]:
-        """A batch is queued before its copy starts, so a device that is out of memory skips none."""
-        if len(self._ahead) == place:
+    def _stage(self, index: int) -> tuple[Batch, torch.cuda.Event | None]:
+        """Makes sure that the copy of the batch `index` steps ahead has started, and returns it.
+
+        The batch is queued before its copy starts, so it is not lost if the device is out of memory.
+        """
+        if len(self._ahead) == index:
             self._ahead.append(_Staged(Batch(next(self._cursor))))
-        staged = self._ahead[place]
+        staged = self._ahead[index]
         if staged.copy is None:
             staged.copy = self._transfer.start(staged.batch)
         return staged.copy
@@ -119,12 +122,18 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
 
 @dataclass
 class _Staged:
+    """A batch on the host, and its copy with the event that marks the copy's end."""
+
     batch: Batch
     copy: tuple[Batch, torch.cuda.Event | None] | None = None
 
 
 class _Iterator(Iterator[Batch]):
-    """Unlike a generator, it goes on after an error or a seek. Unlike the loader, it may be spent twice."""
+    """An iterator over a loader that copies its batches.
+
+    A generator would end for good at the first error, and could not go on after a seek. The loader itself
+    cannot be the iterator, because `iter(loader)` raises once the stream has ended.
+    """
 
     def __init__(self, loader: Loader) -> None:
         self._loader = loader

@@ -1,4 +1,4 @@
-"""Gets batches to a device, in two halves so that a copy can overlap the step before it."""
+"""Copies batches to a device. A copy is started and finished separately, so it can overlap a step."""
 
 import warnings
 
@@ -19,7 +19,7 @@ class Transfer:
             if not torch.cuda.is_available():
                 raise SettingError(f"device: is {self._device}, but PyTorch finds no GPU; use cpu")
             self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
-            # With its index, so that a later `set_device` does not part the copies from their stream.
+            # This has the GPU's index, so the copies stay on the stream's GPU after a later `set_device`.
             self._device = self._stream.device
         if pin_memory and not torch.cuda.is_available():
             warnings.warn("pin_memory is set, but PyTorch finds no GPU, so nothing is pinned", stacklevel=3)
@@ -29,7 +29,7 @@ class Transfer:
         self.is_needed = self.leaves_host or self._pins
 
     def start(self, batch: Batch) -> tuple[Batch, torch.cuda.Event | None]:
-        """Begins the copy. Only `finish` may look at the result."""
+        """Starts the copy. Its result must go through `finish` before it is used."""
         if self._stream is None:
             return (batch.pin_memory() if self._pins else batch).to(self._device), None
         with torch.cuda.stream(self._stream):
@@ -38,7 +38,7 @@ class Transfer:
         return moved, self._stream.record_event()
 
     def finish(self, batch: Batch, copied: torch.cuda.Event | None) -> Batch:
-        """Makes the caller's stream wait for the copy. The host does not."""
+        """Makes the caller's CUDA stream wait for the copy. The host does not wait."""
         if copied is not None:
             current = torch.cuda.current_stream(self._device)
             current.wait_event(copied)
