@@ -1,7 +1,7 @@
-//! The saved state: a place in the run, and all that decides what is found there.
+//! The saved state: a position in the run, and everything that decides which image lies there.
 //!
-//! Its bytes are a magic number that ends in the format's version, nine little-endian `u64`s, and the
-//! XXH3 of all that.
+//! Its bytes are a magic number whose last character is the format's version, nine little-endian `u64`s,
+//! and the XXH3-64 of all that.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -22,36 +22,62 @@ pub struct Checkpoint {
     pub(crate) position: u64,
     images: u64,
     fingerprint: u64,
+    /// The values of [`stream_settings`].
     settings: [u64; 5],
+}
+
+#[derive(Clone, Copy)]
+enum Setting {
+    Number(u64),
+    Flag(bool),
+}
+
+impl Setting {
+    fn to_u64(self) -> u64 {
+        match self {
+            Self::Number(number) => number,
+            Self::Flag(flag) => flag.into(),
+        }
+    }
+}
+
+/// The options that shape the stream, in the order in which a checkpoint stores them.
+fn stream_settings(options: &Options) -> [(&'static str, Setting); 5] {
+    [
+        ("seed", Setting::Number(options.seed)),
+        ("shuffle", Setting::Flag(options.shuffle)),
+        ("flip", Setting::Flag(options.flip)),
+        ("crop_padding", Setting::Number(options.crop_padding as u64)),
+        ("normalize", Setting::Flag(options.normalize)),
+    ]
 }
 
 impl Checkpoint {
     /// The state before the first step.
     pub(crate) fn start(data: &Dataset, options: &Options) -> Self {
-        let &Options { seed, shuffle, flip, crop_padding, normalize, .. } = options;
-        let settings = [seed, shuffle.into(), flip.into(), crop_padding as u64, normalize.into()];
+        let settings = stream_settings(options).map(|(_, setting)| setting.to_u64());
         Self { step: 0, position: 0, images: data.len() as u64, fingerprint: data.fingerprint, settings }
     }
 
     /// Refuses data or options that would not continue its stream.
     pub(crate) fn check(&self, data: &Dataset, options: &Options) -> Result<()> {
-        let now = Self::start(data, options);
-        if (self.images, self.fingerprint) != (now.images, now.fingerprint) {
+        if self.images != data.len() as u64 || self.fingerprint != data.fingerprint {
             return Err(refusal(format!(
                 "it was made on {} images with hash {:016x}, but these are {} with hash {:016x}; \
                  open the same split of the same files",
-                self.images, self.fingerprint, now.images, now.fingerprint
+                self.images,
+                self.fingerprint,
+                data.len(),
+                data.fingerprint
             )));
         }
-        let names = ["seed", "shuffle", "flip", "crop_padding", "normalize"];
-        for (name, (saved, given)) in names.into_iter().zip(self.settings.into_iter().zip(now.settings)) {
-            let show = |value: u64| match name {
-                "seed" | "crop_padding" => value.to_string(),
-                _ => (value != 0).to_string(),
-            };
-            if saved != given {
-                let (saved, given) = (show(saved), show(given));
-                return Err(refusal(format!("{name} was {saved} and is now {given}; set it back")));
+        for ((name, now), was) in stream_settings(options).into_iter().zip(self.settings) {
+            if was != now.to_u64() {
+                let change = match now {
+                    Setting::Number(now) => format!("was {was} and is now {now}"),
+                    Setting::Flag(now) => format!("was {} and is now {now}", was != 0),
+                };
+                return Err(refusal(format!("{name} {change}; set it back")));
             }
         }
         Ok(())

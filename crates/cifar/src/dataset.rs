@@ -1,4 +1,7 @@
-//! The standard binary files, read whole: a record is a label byte, then the red, green and blue planes.
+//! Reads the standard binary files into memory.
+//!
+//! A file is a sequence of records. Each is one byte for the label, followed by the red, green and blue
+//! planes.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,9 +13,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::image::{PIXELS, SIDE};
 use crate::{Error, Result};
 
-const RECORD: usize = 1 + PIXELS;
+const RECORD_BYTES: usize = 1 + PIXELS;
 /// The standard files have 30 MB each.
 const MAX_FILE_BYTES: u64 = 1 << 30;
+/// The folder that the archive unpacks to.
 const UNPACKED: &str = "cifar-10-batches-bin";
 const CLASSES: [&str; 10] =
     ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"];
@@ -42,7 +46,10 @@ impl Dataset {
     pub fn open(folder: impl AsRef<Path>, split: Split) -> Result<Self> {
         let folder = folder.as_ref();
         if !folder.is_dir() {
-            return Err(bad(folder, "is not a folder; unpack cifar-10-binary.tar.gz and give its folder"));
+            return Err(bad_file(
+                folder,
+                "is not a folder; unpack cifar-10-binary.tar.gz and give its folder",
+            ));
         }
         let names = match split {
             Split::Train => (1..=5).map(|number| format!("data_batch_{number}.bin")).collect(),
@@ -65,7 +72,7 @@ impl Dataset {
     /// How many images it has.
     #[expect(clippy::len_without_is_empty, reason = "empty files are refused")]
     pub fn len(&self) -> usize {
-        self.records.len() / RECORD
+        self.records.len() / RECORD_BYTES
     }
 
     /// The ten names, by label: those of `batches.meta.txt`, or without that file the standard ones.
@@ -80,7 +87,7 @@ impl Dataset {
     }
 
     pub(crate) fn record(&self, index: usize) -> (&[u8], u8) {
-        let record = &self.records[index * RECORD..][..RECORD];
+        let record = &self.records[index * RECORD_BYTES..][..RECORD_BYTES];
         (&record[1..], record[0])
     }
 }
@@ -91,18 +98,20 @@ impl fmt::Debug for Dataset {
     }
 }
 
-fn bad(path: &Path, problem: impl Into<String>) -> Error {
+fn bad_file(path: &Path, problem: impl Into<String>) -> Error {
     Error::File { path: path.to_owned(), problem: problem.into() }
 }
 
 /// `None` if there is no such file.
 fn read(path: &Path) -> Result<Option<Vec<u8>>> {
-    let unreadable = |cause| bad(path, format!("cannot be read: {cause}"));
+    let unreadable = |cause| Error::Io { path: path.to_owned(), cause };
     match fs::metadata(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(cause) => Err(unreadable(cause)),
-        Ok(found) if !found.is_file() => Err(bad(path, "is not a regular file; unpack the archive again")),
-        Ok(found) if found.len() > MAX_FILE_BYTES => Err(bad(
+        Ok(found) if !found.is_file() => {
+            Err(bad_file(path, "is not a regular file; unpack the archive again"))
+        }
+        Ok(found) if found.len() > MAX_FILE_BYTES => Err(bad_file(
             path,
             format!("has {} bytes, past the limit of 1 GiB; check that it is CIFAR-10", found.len()),
         )),
@@ -115,17 +124,26 @@ fn read_records(path: &Path) -> Result<Vec<u8>> {
         let is_pickled =
             path.with_extension("").exists() || path.with_file_name("cifar-10-batches-py").exists();
         let cause = if is_pickled { ": this is the Python version of CIFAR-10" } else { "" };
-        return Err(bad(path, format!("is missing{cause}; unpack cifar-10-binary.tar.gz here")));
+        return Err(bad_file(path, format!("is missing{cause}; unpack cifar-10-binary.tar.gz here")));
     };
     let fix = "unpack cifar-10-binary.tar.gz again";
-    if bytes.is_empty() || bytes.len() % RECORD != 0 {
+    if bytes.is_empty() || bytes.len() % RECORD_BYTES != 0 {
         let size = bytes.len();
-        return Err(bad(path, format!("has {size} bytes, not one or more records of {RECORD}; {fix}")));
+        return Err(bad_file(
+            path,
+            format!("has {size} bytes, not one or more records of {RECORD_BYTES}; {fix}"),
+        ));
     }
-    match bytes.iter().step_by(RECORD).enumerate().find(|&(_, &label)| usize::from(label) >= CLASSES.len()) {
-        Some((record, label)) => {
-            Err(bad(path, format!("record {record} has label {label}, but CIFAR-10's are 0 to 9; {fix}")))
-        }
+    match bytes
+        .iter()
+        .step_by(RECORD_BYTES)
+        .enumerate()
+        .find(|&(_, &label)| usize::from(label) >= CLASSES.len())
+    {
+        Some((record, label)) => Err(bad_file(
+            path,
+            format!("record {record} has label {label}, but CIFAR-10's are 0 to 9; {fix}"),
+        )),
         None => Ok(bytes),
     }
 }
@@ -135,11 +153,11 @@ fn read_class_names(path: &Path) -> Result<Vec<String>> {
         return Ok(CLASSES.map(String::from).into());
     };
     let fix = "write ten names in UTF-8, one a line, or delete the file to get the standard ones";
-    let text = str::from_utf8(&bytes).map_err(|_| bad(path, format!("is not UTF-8; {fix}")))?;
+    let text = str::from_utf8(&bytes).map_err(|_| bad_file(path, format!("is not UTF-8; {fix}")))?;
     let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
     let names: Vec<_> = lines.filter(|name| !name.is_empty()).map(String::from).collect();
     if names.len() != CLASSES.len() {
-        return Err(bad(path, format!("names {} classes; {fix}", names.len())));
+        return Err(bad_file(path, format!("names {} classes; {fix}", names.len())));
     }
     Ok(names)
 }

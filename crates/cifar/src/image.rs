@@ -1,6 +1,6 @@
 //! Turns stored pixels into a model's input: pad with black, crop, flip, then normalise.
 //!
-//! Saved checkpoints rely on the draws made here. Changing them is a format change.
+//! Saved checkpoints rely on the random choices made here. Changing them is a format change.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -34,10 +34,13 @@ impl Augmenter {
 
     /// Overwrites `out` with `pixels` as they are shown at `position` of the run.
     pub fn render(&self, position: u64, pixels: &[u8], out: &mut [f32]) {
-        // Each choice has bits of its own, so that turning one off leaves the others as they were.
+        // Each choice has its own bits of the hash, so that turning one off leaves the others as they were.
         let bits = xxh3_64_with_seed(&position.to_le_bytes(), self.seed);
-        let offset = |bits: u64| (((bits & 0xff_ffff) * (2 * self.padding as u64 + 1)) >> 24) as usize;
-        let (top, left, is_flipped) = (offset(bits), offset(bits >> 24), self.flip && bits >> 63 == 1);
+        // Scales the low 24 bits to `0..=2 × padding`.
+        let crop_offset = |bits: u64| (((bits & 0xff_ffff) * (2 * self.padding as u64 + 1)) >> 24) as usize;
+        let top = crop_offset(bits);
+        let left = crop_offset(bits >> 24);
+        let is_flipped = self.flip && bits >> 63 == 1;
 
         let (stored, _) = pixels.as_chunks::<SIDE>();
         for (index, out) in out.as_chunks_mut::<SIDE>().0.iter_mut().enumerate() {

@@ -1,4 +1,4 @@
-//! Batches on the public pool, whose item `k` is this rank's share of step `k`.
+//! Fills batches with tokenfeed's worker pool. Item `k` of the pool is this rank's batch of step `k`.
 
 use std::fmt;
 
@@ -12,22 +12,23 @@ use crate::{Checkpoint, Dataset, Error, Options, Result};
 
 /// Maps steps to positions, from where the loader was opened or resumed.
 #[derive(Clone)]
-struct Pace {
+struct Timeline {
     start: Checkpoint,
     /// Positions in a step, over all ranks.
-    stride: u64,
+    step_size: u64,
     /// The position after the last image.
     end: u64,
 }
 
-impl Pace {
+impl Timeline {
     fn position(&self, step: u64) -> u64 {
-        (self.start.position + (step - self.start.step) * self.stride).min(self.end)
+        (self.start.position + (step - self.start.step) * self.step_size).min(self.end)
     }
 
     fn checkpoint(&self, step: u64) -> Checkpoint {
         let mut state = self.start.clone();
-        (state.step, state.position) = (step, self.position(step));
+        state.step = step;
+        state.position = self.position(step);
         state
     }
 }
@@ -39,15 +40,15 @@ struct Buffers {
     indexes: Vec<usize>,
 }
 
-struct Batches {
+struct BatchProducer {
     data: Dataset,
     options: Options,
     order: Option<Shuffle>,
     augmenter: Augmenter,
-    pace: Pace,
+    timeline: Timeline,
 }
 
-impl Producer for Batches {
+impl Producer for BatchProducer {
     type Item = Buffers;
     type State = Option<Shuffle>;
 
@@ -61,8 +62,8 @@ impl Producer for Batches {
 
     fn fill(&self, step: u64, batch: &mut Buffers, order: &mut Self::State) -> Result<(), BoxError> {
         let size = self.options.batch_size as u64;
-        let first = self.pace.position(step) + self.options.rank as u64 * size;
-        let rows = self.pace.end.saturating_sub(first).min(size) as usize;
+        let first = self.timeline.position(step) + self.options.rank as u64 * size;
+        let rows = self.timeline.end.saturating_sub(first).min(size) as usize;
         batch.images.resize(rows * PIXELS, 0.0);
         batch.labels.clear();
         batch.indexes.clear();
@@ -81,7 +82,7 @@ impl Producer for Batches {
 ///
 /// A step takes the next `batch_size × world_size` positions, and rank `r` gets the `r`-th run of them.
 pub struct Loader {
-    pool: Pool<Batches>,
+    pool: Pool<BatchProducer>,
     steps: u64,
 }
 
@@ -90,9 +91,9 @@ impl Loader {
     pub fn open(data: &Dataset, options: &Options) -> Result<Self> {
         let loader = Self::resume(data, options, &Checkpoint::start(data, options))?;
         if loader.steps == 0 {
-            let Pace { stride, end, .. } = loader.pool.producer().pace;
+            let Timeline { step_size, end, .. } = loader.pool.producer().timeline;
             let problem = format!(
-                "a step takes {stride} images, but the run has only {end}; lower it, or turn drop_last off"
+                "a step takes {step_size} images, but the run has only {end}; lower it, or turn drop_last off"
             );
             return Err(Error::Setting { setting: "batch_size", problem });
         }
@@ -107,16 +108,17 @@ impl Loader {
         let images = data.len() as u64;
         let end = options.epochs.unwrap_or(u64::MAX).saturating_mul(images).min(MAX_POSITION);
         let left = end.saturating_sub(checkpoint.position);
-        let stride = options.batch_size as u64 * options.world_size as u64;
-        let steps = checkpoint.step + if options.drop_last { left / stride } else { left.div_ceil(stride) };
-        let batches = Batches {
+        let step_size = options.batch_size as u64 * options.world_size as u64;
+        let steps =
+            checkpoint.step + if options.drop_last { left / step_size } else { left.div_ceil(step_size) };
+        let producer = BatchProducer {
             data: data.clone(),
             options: options.clone(),
             order: options.shuffle.then(|| Shuffle::new(images, options.seed)).transpose()?,
             augmenter: Augmenter::new(options),
-            pace: Pace { start: checkpoint.clone(), stride, end: checkpoint.position + left },
+            timeline: Timeline { start: checkpoint.clone(), step_size, end: checkpoint.position + left },
         };
-        let pool = Pool::new(batches, checkpoint.step..steps, options.workers, options.prefetch)?;
+        let pool = Pool::new(producer, checkpoint.step..steps, options.workers, options.prefetch)?;
         Ok(Self { pool, steps })
     }
 
@@ -131,9 +133,9 @@ impl Loader {
     }
 
     /// Makes `step` the next to deliver, in a time that does not depend on it. It cannot go back past the
-    /// step that it resumed at, where the batch size may have been another.
+    /// step that it resumed at, because earlier steps may have had another batch size.
     pub fn seek(&mut self, step: u64) -> Result<()> {
-        let (first, last) = (self.pool.producer().pace.start.step, self.steps);
+        let (first, last) = (self.pool.producer().timeline.start.step, self.steps);
         if !(first..=last).contains(&step) {
             let problem = format!("is {step}; seek to one between {first} and {last}");
             return Err(Error::Setting { setting: "step", problem });
@@ -141,9 +143,9 @@ impl Loader {
         Ok(self.pool.seek(step)?)
     }
 
-    /// The state after the batches delivered so far. Those merely prefetched do not count.
+    /// The state after the batches delivered so far. Batches that are only prefetched do not count.
     pub fn checkpoint(&self) -> Checkpoint {
-        self.pool.producer().pace.checkpoint(self.step())
+        self.pool.producer().timeline.checkpoint(self.step())
     }
 }
 
@@ -166,14 +168,16 @@ impl fmt::Debug for Loader {
     }
 }
 
-/// One step's images and labels on one rank. Dropping it recycles its buffers; keeping it blocks nobody.
+/// One step's images and labels on one rank.
+///
+/// Dropping it gives its buffers back to the worker. Keeping it is safe, and never blocks the worker.
 pub struct Batch {
     buffers: Lease<Buffers>,
     after: Checkpoint,
 }
 
 impl Batch {
-    /// Its step, from 0, counted on across resumes.
+    /// Its step. Steps count from 0, and go on counting across resumes.
     pub fn step(&self) -> u64 {
         self.buffers.index()
     }

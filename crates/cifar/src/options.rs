@@ -3,17 +3,18 @@
 use crate::image::SIDE;
 use crate::{Error, Result};
 
-/// 768 MiB of `f32`.
+/// A batch of this size takes 768 MiB.
 const MAX_BATCH_SIZE: usize = 1 << 16;
 const MAX_WORLD_SIZE: usize = 1 << 20;
 
 /// Start from [`training`](Self::training) or [`evaluation`](Self::evaluation), then set any field.
 ///
-/// The first five shape the stream, and a resume refuses a change to them. The others are free to change.
+/// The first five fields shape the stream, and a resume refuses a change to them. The others are free to
+/// change.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// Keys the order, the crops and the flips.
+    /// The seed of the order, the crops and the flips.
     pub seed: u64,
     /// Shuffles the images anew in each epoch.
     pub shuffle: bool,
@@ -25,7 +26,7 @@ pub struct Options {
     pub normalize: bool,
     /// Images in a batch, per rank.
     pub batch_size: usize,
-    /// Passes over the images, counted over all resumes; `None` is endless. Batches run across their edges.
+    /// Passes over the images, counted over all resumes; `None` is endless. A batch may span two epochs.
     pub epochs: Option<u64>,
     /// Leaves out a last step that is not full. Otherwise its batches are short, and on later ranks empty.
     pub drop_last: bool,

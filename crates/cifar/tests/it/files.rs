@@ -56,6 +56,17 @@ fn a_damaged_file_is_named_with_its_fault() {
 }
 
 #[test]
+fn an_unreadable_file_keeps_its_cause_and_reads_well_under_debug() {
+    let folder = folder();
+    let path = folder.path().join("test_batch.bin");
+    fs::remove_file(&path).unwrap();
+    std::os::unix::fs::symlink(&path, &path).unwrap();
+    let error = Dataset::open(&folder, Split::Test).unwrap_err();
+    let cause = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>().unwrap();
+    assert_eq!(format!("{error:?}"), format!("{}: cannot be read: {cause}", path.display()));
+}
+
+#[test]
 fn what_is_not_the_binary_version_is_refused_with_the_fix() {
     let folder = folder();
     let (file, pickle) = (folder.path().join("test_batch.bin"), folder.path().join("test_batch"));
