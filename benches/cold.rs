@@ -1,4 +1,6 @@
-//! A file that is not in the page cache: `cargo bench --bench cold [disk] [mixing]`.
+//! Reading a file that is not in the page cache, and how well each order mixes.
+//!
+//! `cargo bench --bench cold [disk] [mixing]`.
 
 #![allow(unsafe_code)]
 
@@ -13,7 +15,7 @@ use tokenfeed::{ConfigBuilder, Io, Loader, Order, Stream};
 use tokenfeed_benches::*;
 
 const TOKENS: usize = 1 << 30;
-/// The steps of a random read. They touch under 2% of the file, so that it stays cold.
+/// How many steps of random rows are measured. They touch under 2% of the file, so that it stays cold.
 const RANDOM_STEPS: usize = 500;
 
 /// A case that evicts the file and then times `read`, which returns the tokens it got, start-up included.
@@ -66,14 +68,12 @@ fn disk(folder: &Path) -> Result {
     compare(3, vec![sequential, whole(Order::Block), whole(Order::Partitioned)])
 }
 
-/// How well each order mixes, which depends on no machine.
+/// How well each order mixes, which does not depend on the machine.
 fn mixing(folder: &Path) -> Result {
     (0..256).try_for_each(|i| File::create(folder.join(format!("{i}.bin")))?.set_len(128 << 20))?;
     println!("distinct shards and blocks of 2^20 tokens in a step, from 256 shards of 64 Mi tokens");
-    for (order, world_size) in [1, 8]
-        .into_iter()
-        .flat_map(|size| [Order::Global, Order::Block, Order::Partitioned].map(|order| (order, size)))
-    {
+    let orders = [Order::Global, Order::Block, Order::Partitioned];
+    for (order, world_size) in [1, 8].into_iter().flat_map(|size| orders.map(|order| (order, size))) {
         let open =
             |rank| Stream::open(&usual().path(folder).order(order).world_size(world_size).rank(rank).build());
         let streams = (0..world_size).map(open).collect::<tokenfeed::Result<Vec<_>>>()?;

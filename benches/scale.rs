@@ -1,4 +1,4 @@
-//! Start-up and memory at size: `cargo bench --bench scale [start] [packing] [ranks]`.
+//! Start-up time and memory with very large data: `cargo bench --bench scale [start] [packing] [ranks]`.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -69,7 +69,7 @@ fn packing(folder: &Path) -> Result {
     let config =
         usual().path(path).seq_len(2048).layout(Layout::BestFit).cache_dir(folder.join("cache")).build();
     for name in ["built", "from the cache"] {
-        // Resets the peak.
+        // This resets the peak that `VmHWM` reports.
         std::fs::write("/proc/self/clear_refs", "5")?;
         let before = memory("VmRSS")?;
         let (_, time) = timed(|| Ok(Stream::open(&config)?))?;
@@ -95,8 +95,11 @@ fn ranks(folder: &Path) -> Result {
         "{RANKS} ranks, each opened on its own, on 150 sparse files of 15 trillion tokens, at [4, 4096]"
     );
     for order in [Order::Global, Order::Block] {
-        let (mut seen, mut count, mut ids, mut times, mut size) =
-            (HashSet::new(), 0, HashSet::new(), Vec::new(), 0);
+        let mut seen = HashSet::new();
+        let mut count = 0;
+        let mut stream_ids = HashSet::new();
+        let mut times = Vec::new();
+        let mut checkpoint_bytes = 0;
         for rank in 0..RANKS {
             let config = usual()
                 .path(data.as_path())
@@ -112,9 +115,10 @@ fn ranks(folder: &Path) -> Result {
                 Ok(stream)
             })?;
             times.push(time);
-            ids.insert(stream.stream_id());
-            size = size.max(stream.checkpoint(200_000)?.to_bytes().len());
-            // A worker's cursor tells where a step starts on this rank; the first step is checked in full.
+            stream_ids.insert(stream.stream_id());
+            checkpoint_bytes = checkpoint_bytes.max(stream.checkpoint(200_000)?.to_bytes().len());
+            // All rows of the first step are checked. For later steps, the workers' cursors give the first
+            // row.
             let cursors = [1, 1000, 200_000]
                 .map(|step| stream.checkpoint(step))
                 .into_iter()
@@ -123,15 +127,15 @@ fn ranks(folder: &Path) -> Result {
                 .iter()
                 .flat_map(Checkpoint::workers)
                 .map(|cursor| (Some(cursor.shard.clone()), Some(cursor.offset)));
-            for place in stream.explain(0)?.into_iter().map(|row| (row.shard, row.offset)).chain(later) {
+            for sample in stream.explain(0)?.into_iter().map(|row| (row.shard, row.offset)).chain(later) {
                 count += 1;
-                seen.insert(place);
+                seen.insert(sample);
             }
         }
         let worst = times.iter().copied().fold(0.0, f64::max);
-        println!("  {order}: {} distinct of {count} samples, {} stream_id", seen.len(), ids.len());
+        println!("  {order}: {} distinct of {count} samples, {} stream_id", seen.len(), stream_ids.len());
         println!(
-            "    to the first batch: median {:.1} ms, worst {worst:.1} ms; checkpoint {size} bytes",
+            "    to the first batch: median {:.1} ms, worst {worst:.1} ms; checkpoint {checkpoint_bytes} bytes",
             median(times)
         );
         if seen.len() != count {

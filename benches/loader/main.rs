@@ -1,4 +1,6 @@
-//! The loader beside the machine's limit: `cargo bench --bench loader [limit] [shapes] [types] [idle] [mixture] [shards]`.
+//! Compares the loader with the fastest loop that this machine can run.
+//!
+//! `cargo bench --bench loader [limit] [shapes] [types] [idle] [mixture] [shards]`.
 
 #![allow(unsafe_code)]
 
@@ -30,7 +32,7 @@ fn against_the_limit(path: &Path, map: &Mmap, shape: (usize, usize), rounds: usi
     compare(rounds, vec![limit(map, shape, 1), loader_case("workers = 0", &config.workers(0).build())?])
 }
 
-/// The same tokens, stored in each type.
+/// Compares the same tokens, stored in each type.
 fn each_type(folder: &Path, map: &Mmap) -> Result {
     println!("each stored type to i64, with 2 workers");
     let case = |dtype: Dtype| {
@@ -96,18 +98,13 @@ fn main() -> Result {
         let order = |order: Order| {
             loader_case(&order.to_string(), &usual().path(path.as_path()).order(order).build())
         };
-        compare(
-            11,
-            [Order::Global, Order::Sequential, Order::Partitioned, Order::Block]
-                .map(order)
-                .into_iter()
-                .collect::<Result<_>>()?,
-        )?;
+        let orders = [Order::Global, Order::Sequential, Order::Partitioned, Order::Block];
+        compare(11, orders.into_iter().map(order).collect::<Result<_>>()?)?;
     }
     if is_chosen("shapes") {
-        [(8, 128), (4, 32_768), (512, 2048)]
-            .into_iter()
-            .try_for_each(|shape| against_the_limit(&path, &map, shape, 11))?;
+        for shape in [(8, 128), (4, 32_768), (512, 2048)] {
+            against_the_limit(&path, &map, shape, 11)?;
+        }
     }
     if is_chosen("types") {
         each_type(folder.path(), &map)?;

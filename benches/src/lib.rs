@@ -1,4 +1,5 @@
-//! What the benchmarks share. Each compares things within one run, since machines differ and drift.
+//! What the benchmarks share. Each reports ratios within one run, because speeds differ between
+//! machines, and on one machine over time.
 
 use std::fs::File;
 use std::io::Write;
@@ -15,7 +16,7 @@ pub const SHAPE: (usize, usize) = (32, 1024);
 /// The end token of [`write_tokens`], and the largest.
 pub const EOS: u16 = 50_256;
 
-/// A quick generator of test data.
+/// A fast generator of test data, with its state. It is a linear congruential generator.
 pub struct Random(pub u64);
 
 impl Random {
@@ -42,7 +43,7 @@ pub fn usual() -> ConfigBuilder {
     Config::builder().dtype(Dtype::U16).batch_size(SHAPE.0).seq_len(SHAPE.1).world_size(1)
 }
 
-/// The ids that `loader` delivers in a second, measured over `time`.
+/// How many ids `loader` delivers each second, measured over `time`.
 pub fn speed(loader: &mut Loader, time: Duration) -> Result<f64> {
     let (started, mut ids) = (Instant::now(), 0);
     while started.elapsed() < time {
@@ -60,10 +61,10 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Something to time, by name. It returns its tokens a second.
+/// The name of something to measure, and a function that runs it once and returns its tokens per second.
 pub type Case<'a> = (String, Box<dyn FnMut() -> Result<f64> + 'a>);
 
-/// A case that times a loader, once its maps are faulted in.
+/// A case that measures a loader. The loader first runs for a while, so that page faults are not measured.
 pub fn loader_case(name: &str, config: &Config) -> Result<Case<'static>> {
     let mut loader = Loader::open(config)?;
     speed(&mut loader, Duration::from_millis(500))?;
@@ -79,10 +80,8 @@ pub fn compare(rounds: usize, mut cases: Vec<Case<'_>>) -> Result {
     let round = |_| cases.iter_mut().map(|(_, case)| case()).collect::<Result<Vec<_>>>();
     let rounds = (0..rounds).map(round).collect::<Result<Vec<_>>>()?;
     for (i, (name, _)) in cases.iter().enumerate() {
-        let (speed, ratio) = (
-            median(rounds.iter().map(|round| round[i])),
-            median(rounds.iter().map(|round| round[i] / round[0])),
-        );
+        let speed = median(rounds.iter().map(|round| round[i]));
+        let ratio = median(rounds.iter().map(|round| round[i] / round[0]));
         println!("  {name:<52} {:>9.1} M tokens/s {ratio:>7.2}", speed / 1e6);
     }
     Ok(())
@@ -101,7 +100,7 @@ pub fn is_chosen(name: &str) -> bool {
     names.peek().is_none() || names.any(|chosen| chosen == name)
 }
 
-/// A temporary folder on the disk of the build, since `/tmp` may be memory.
+/// A temporary folder beside the benchmark's executable, because `/tmp` may be in memory and not on a disk.
 pub fn folder() -> Result<tempfile::TempDir> {
     Ok(tempfile::tempdir_in(std::env::current_exe()?.parent().ok_or("the benchmark has no folder")?)?)
 }

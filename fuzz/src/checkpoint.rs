@@ -1,16 +1,22 @@
 //! Decodes a checkpoint, and resumes from it.
 //!
-//! An input is a byte that picks a config, two patches, and the payload, which gets a valid checksum.
+//! An input is one byte that picks a config, two patches, and a payload. The payload is patched and given
+//! a valid header and checksum, so that the fuzzer gets past those checks.
 
 use tokenfeed::{Checkpoint, Config, Layout, Loader, Order, Phase, SourceSettings, Stream, Tail, Tokens};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Target, folder};
 
-/// A `u16` offset, and a `u64` for the one-byte number there. Few mutations make a number grow in place.
+/// The bytes in a patch: a `u16` offset into the payload, and a `u64` that replaces the one-byte number
+/// there. bincode stores small numbers in one byte, and random mutations would seldom turn one into a large
+/// number.
 const PATCH: usize = 10;
-/// The magic number and the version.
+/// The bytes of the magic number and the version.
 const HEADER: usize = 12;
+const CHECKSUM: usize = 8;
+/// In bincode, this byte says that a `u64` follows.
+const U64_MARKER: u8 = 253;
 
 /// Documents that end with 7.
 pub fn tokens(count: u16, seed: u16) -> Vec<u16> {
@@ -49,14 +55,15 @@ pub fn target() -> Target {
     let (configs, mut seeds) = (configs(), Vec::new());
     let mut add = |number: u8, stream: &Stream, step| {
         let bytes = stream.checkpoint(step).unwrap().to_bytes();
-        seeds.push([&[number], &[0xff; 2 * PATCH][..], &bytes[HEADER..bytes.len() - 8]].concat());
+        seeds.push([&[number], &[0xff; 2 * PATCH][..], &bytes[HEADER..bytes.len() - CHECKSUM]].concat());
     };
     let mut earlier: Option<Stream> = None;
     for (number, config) in (0..).zip(&configs) {
         let mut stream = Stream::open(config).unwrap();
         add(number, &stream, 3);
         add(number, &stream, stream.steps().map_or(1 << 40, |steps| steps - 1));
-        // Where this config is a change of the one before, also the checkpoints around that change.
+        // If this config can resume the run of the one before it, add checkpoints from both sides of that
+        // change.
         if let Some(earlier) = earlier
             && let Ok(changed) =
                 Stream::resume_with_change(config, &earlier.checkpoint(earlier.start_step() + 3).unwrap())
@@ -72,15 +79,15 @@ pub fn target() -> Target {
         let Some(([number, patches @ ..], payload)) = input.split_first_chunk::<{ 1 + 2 * PATCH }>() else {
             return false;
         };
-        // Refusals of what is not a checkpoint at all.
-        let _ = Checkpoint::from_bytes(&[&header[..8], payload].concat());
+        // These are expected to fail, but must not panic.
+        let _ = Checkpoint::from_bytes(&[&Checkpoint::MAGIC[..], payload].concat());
         let _ = serde_json::from_slice::<Checkpoint>(payload);
 
         let mut bytes = [&header, payload].concat();
         for [low, high, value @ ..] in patches.as_chunks::<PATCH>().0 {
             let at = HEADER + usize::from(u16::from_le_bytes([*low, *high]));
             if at < bytes.len() {
-                bytes.splice(at..=at, [253].iter().chain(value).copied());
+                bytes.splice(at..=at, [U64_MARKER].iter().chain(value).copied());
             }
         }
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
@@ -93,7 +100,7 @@ pub fn target() -> Target {
 }
 
 fn check_round_trips(saved: &Checkpoint) {
-    // As bytes, since a weight may be NaN.
+    // They are compared as bytes, because a weight may be NaN.
     let (bytes, json) = (saved.to_bytes(), serde_json::to_string(saved).unwrap());
     assert_eq!(serde_json::from_str::<Checkpoint>(&json).unwrap().to_bytes(), bytes);
     assert!(saved.sources().all(|source| source.shards <= bytes.len()));
@@ -105,7 +112,7 @@ fn resume(config: &Config, saved: &Checkpoint) -> bool {
     let (stream, step) = (loader.stream().clone(), saved.step());
     assert_eq!(loader.step(), step);
     let _ = (stream.plan(), stream.stream_id());
-    // A step of the past has as many rows as the checkpoint says.
+    // `explain` allocates as many rows as the checkpoint says that the step had, so skip huge ones.
     let is_small = saved.state().history.iter().all(|change| change.batch_size < 1000);
     (0..saved.position().min(8)).for_each(|position| _ = stream.sample(position));
     for past in [0, step / 2, step.saturating_sub(1)] {

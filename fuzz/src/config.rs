@@ -1,6 +1,7 @@
 //! Parses settings, and makes a batch with them. Their paths are replaced by tokens in memory.
 //!
-//! An input is a byte that picks the way in, and a TOML file, lines of `key=value`, or a JSON object.
+//! The first byte of an input says what the rest is: 0 for a TOML file, 1 for lines of `key=value`, 2 for a
+//! JSON object of overrides, and 3 for a whole config in JSON.
 
 use tokenfeed::{Config, Stream, TokenRange};
 
@@ -54,19 +55,19 @@ pub fn target() -> Target {
         (2, JSON.into()),
         (3, JSON.into()),
     ];
-    // `Config::set` asks whether a relative path exists.
+    // `Config::set` checks whether a relative path exists, so work in an empty folder.
     std::env::set_current_dir(folder::empty("config")).unwrap();
     Target {
-        seeds: seeds.map(|(way, bytes)| [vec![way], bytes].concat()).into(),
+        seeds: seeds.map(|(kind, bytes)| [vec![kind], bytes].concat()).into(),
         run: Box::new(|input| {
-            input.split_first().and_then(|(way, bytes)| parse(*way, bytes)).is_some_and(open)
+            input.split_first().and_then(|(kind, bytes)| parse(*kind, bytes)).is_some_and(open)
         }),
     }
 }
 
-fn parse(way: u8, bytes: &[u8]) -> Option<Config> {
+fn parse(kind: u8, bytes: &[u8]) -> Option<Config> {
     let mut config = Config::default();
-    match way % 4 {
+    match kind % 4 {
         0 => {
             folder::write(&folder::at("config"), "run.toml", bytes);
             config = Config::load(folder::at("config/run.toml")).ok()?;
@@ -98,7 +99,7 @@ fn open(mut config: Config) -> bool {
     let last = stream.steps().map_or(1 << 9, |steps| steps - 1);
     let resumed = Stream::resume(&config, &stream.checkpoint(last).unwrap()).unwrap();
     let _ = stream.plan();
-    // A large batch is a large allocation by right.
+    // A large batch rightly takes much memory, which the fuzzer would report as a fault.
     rows * seq_len <= 4096
         && stream.batch(last).is_ok_and(|batch| batch.ids() == resumed.batch(last).unwrap().ids())
 }

@@ -1,4 +1,4 @@
-//! Changing course at a resume.
+//! Changing the weights, the sources or `exclude` at a resume.
 
 use tokenfeed::{Checkpoint, Config, Loader, Phase, SourceSettings, Stream};
 

@@ -93,14 +93,13 @@ fn inspect_counts_samples_padding_and_dropped_tokens() {
         let (summary, samples) = (inspect(&scenario.config, false).unwrap(), scenario.samples(0));
         let used: BTreeSet<_> =
             samples.iter().flat_map(|sample| sample.id_tokens.iter().chain(&sample.target_tokens)).collect();
-        let places: usize = samples.iter().map(|sample| sample.id_tokens.len()).sum();
+        let ids: usize = samples.iter().map(|sample| sample.id_tokens.len()).sum();
         assert_eq!(
             (summary.samples, summary.dropped_tokens),
             (Some(samples.len() as u64), Some(summary.tokens - used.len() as u64))
         );
         assert!(
-            (summary.padding.unwrap() - (1.0 - places as f64 / (samples.len() * scenario.seq_len) as f64))
-                .abs()
+            (summary.padding.unwrap() - (1.0 - ids as f64 / (samples.len() * scenario.seq_len) as f64)).abs()
                 < 1e-12
         );
     }

@@ -1,4 +1,4 @@
-//! Mixtures and packing at size.
+//! Mixtures and packing with many sources and documents.
 
 use std::path::Path;
 
@@ -115,10 +115,10 @@ fn best_fit_delivers_every_token_once_cuts_no_document_that_fits_and_pads_under_
 
     let (mut delivered, mut pieces) = (Vec::new(), Vec::new());
     for row in &rows {
-        let places: Vec<_> =
+        let slots: Vec<_> =
             row.segment_ids.iter().zip(&row.ids).filter(|(segment, _)| **segment > 0).collect();
-        pieces.extend(places.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len));
-        delivered.extend(places.iter().map(|(_, id)| **id as u32));
+        pieces.extend(slots.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len));
+        delivered.extend(slots.iter().map(|(_, id)| **id as u32));
     }
     let sorted = |mut values: Vec<u32>| {
         values.sort();

@@ -1,4 +1,4 @@
-//! Resuming gives exactly the rest, and refuses what would not.
+//! A resume delivers exactly the rest of the stream, or is refused.
 
 use std::fs;
 
@@ -266,7 +266,7 @@ fn seeking_back_works_as_far_as_the_global_batch_size_held() {
 }
 
 #[test]
-fn a_failed_save_leaves_the_old_checkpoint_and_no_litter() {
+fn a_failed_save_leaves_the_old_checkpoint_and_no_temporary_file() {
     let (folder, _, saved, _) = saved_run();
     let path = folder.path().join("loader.ckpt");
     saved.save(&path).unwrap();

@@ -60,7 +60,7 @@ fn all_permutations_of_2_to_6_samples_are_equally_likely_over_seeds() {
 }
 
 #[test]
-fn half_the_permutations_of_1024_samples_are_odd_and_any_place_is_as_likely() {
+fn half_the_permutations_of_1024_samples_are_odd_and_every_position_is_equally_likely() {
     for shuffler in BOTH {
         let orders: Vec<_> = (0..1000).map(|seed| shuffler(1024, seed, 0)).collect();
         let parity = |order: &Vec<u64>| {
@@ -79,7 +79,7 @@ fn half_the_permutations_of_1024_samples_are_odd_and_any_place_is_as_likely() {
             orders.iter().flat_map(|order| (0..16).map(|i| 64 * i + order[i as usize] / 16)),
             1024
         ));
-        // A weak network leaves a trace between places in one row, or one column, of its grid.
+        // A weak network leaves a trace between indexes in one row, or one column, of its grid.
         for gap in [1, 32] {
             let steps = orders.iter().flat_map(|order| {
                 (gap..1024).step_by(3).map(move |i| (1023 + order[i] - order[i - gap]) % 1024)

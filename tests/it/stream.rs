@@ -149,7 +149,7 @@ fn a_padded_epoch_has_each_token_but_the_first_as_a_target_once() {
 }
 
 #[test]
-fn by_default_each_worker_of_each_rank_reads_its_own_stretch_front_to_back() {
+fn by_default_each_worker_of_each_rank_reads_its_own_partition_front_to_back() {
     let folder = tempfile::tempdir().unwrap();
     let config = small()
         .path(counting(folder.path(), 0, &[100, 381]))

@@ -1,4 +1,4 @@
-//! Threads change when batches come, never which.
+//! Worker threads affect when batches arrive, but never what they hold.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -65,7 +65,8 @@ enum Command {
 
 /// Runs the command line `args`, which leaves out the program's name, and returns the exit status.
 ///
-/// `program` is the command that starts this program again. `demo` uses it to start a process that it can kill.
+/// `program` is the command that starts this program again. `demo` uses it to start a process that it can
+/// kill.
 pub fn run(program: &[OsString], args: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = match Cli::try_parse_from([OsString::from("tokenfeed")].into_iter().chain(args)) {
         Ok(cli) => cli,

@@ -38,7 +38,8 @@ pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
     Ok(say!("{}", serde_json::to_string_pretty(value)?)?)
 }
 
-/// Escapes control characters, so that a file's name or a document's text cannot send commands to the terminal.
+/// Escapes control characters, so that a file's name or a document's text cannot send commands to the
+/// terminal.
 pub fn plain(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for letter in text.chars() {

@@ -1,4 +1,4 @@
-//! The model's layouts, padding, masks and extras, one place at a time.
+//! The model's layouts, padding, masks and extras, one slot (an id with its target) at a time.
 
 use tokenfeed::{Layout, LongDocuments, Tail};
 
@@ -25,7 +25,7 @@ struct Piece {
     ends_document: bool,
 }
 
-pub struct Place {
+pub struct Slot {
     id: i64,
     target: i64,
     is_padding: bool,
@@ -91,7 +91,7 @@ pub fn samples(scenario: &Scenario, source: &Source) -> Vec<Sample> {
 }
 
 fn sample(scenario: &Scenario, source: &Source, pieces: &[Piece]) -> Sample {
-    let (mut places, mut id_tokens, mut target_tokens) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut slots, mut id_tokens, mut target_tokens) = (Vec::new(), Vec::new(), Vec::new());
     let stop = source.bos.filter(|_| source.eos.is_none());
     for piece in pieces {
         for token in piece.start..piece.start + piece.len {
@@ -107,7 +107,7 @@ fn sample(scenario: &Scenario, source: &Source, pieces: &[Piece]) -> Sample {
             } else {
                 stop.filter(|_| piece.ends_document)
             };
-            places.push(Place {
+            slots.push(Slot {
                 id: if id == -100 { scenario.pad_id } else { id },
                 target: target.filter(|_| id != -100).unwrap_or(scenario.ignore_index),
                 is_padding: id == -100,
@@ -116,33 +116,29 @@ fn sample(scenario: &Scenario, source: &Source, pieces: &[Piece]) -> Sample {
         }
     }
     let (shard, offset) = source.locate(pieces[0].start);
-    Sample { row: finish(scenario, Some(&source.name), &places), shard, offset, id_tokens, target_tokens }
+    Sample { row: finish(scenario, Some(&source.name), &slots), shard, offset, id_tokens, target_tokens }
 }
 
-/// Pads `places` to a row, and derives the extras.
-pub fn finish(scenario: &Scenario, source: Option<&str>, places: &[Place]) -> Row {
-    let padding = Place {
-        id: scenario.pad_id,
-        target: scenario.ignore_index,
-        is_padding: true,
-        starts_document: false,
-    };
+/// Pads `slots` to a row, and derives the extras.
+pub fn finish(scenario: &Scenario, source: Option<&str>, slots: &[Slot]) -> Row {
+    let padding =
+        Slot { id: scenario.pad_id, target: scenario.ignore_index, is_padding: true, starts_document: false };
     let mut row = Row { source: source.map(str::to_owned), ..Row::default() };
-    let (mut position, mut segment, mut before) = (0, 0, None::<&Place>);
-    for place in (0..scenario.seq_len).map(|i| places.get(i).unwrap_or(&padding)) {
-        row.ids.push(place.id);
-        row.targets.push(place.target);
-        let is_new = before.is_none_or(|before| before.is_padding != place.is_padding)
-            || (place.starts_document && !place.is_padding);
+    let (mut position, mut segment, mut before) = (0, 0, None::<&Slot>);
+    for slot in (0..scenario.seq_len).map(|i| slots.get(i).unwrap_or(&padding)) {
+        row.ids.push(slot.id);
+        row.targets.push(slot.target);
+        let is_new = before.is_none_or(|before| before.is_padding != slot.is_padding)
+            || (slot.starts_document && !slot.is_padding);
         position = if is_new { 0 } else { position + 1 };
-        segment += i64::from(is_new && !place.is_padding);
+        segment += i64::from(is_new && !slot.is_padding);
         if scenario.extras {
             row.position_ids.push(position);
-            row.segment_ids.push(if place.is_padding { 0 } else { segment });
-            row.loss_mask.push((place.target != scenario.ignore_index).into());
+            row.segment_ids.push(if slot.is_padding { 0 } else { segment });
+            row.loss_mask.push((slot.target != scenario.ignore_index).into());
             row.labels.push(before.map_or(scenario.ignore_index, |before| before.target));
         }
-        before = Some(place);
+        before = Some(slot);
     }
     row
 }

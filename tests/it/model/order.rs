@@ -65,24 +65,24 @@ pub fn epoch(scenario: &Scenario, name: &str, samples: &[Sample], epoch: usize) 
 
     let positions = epoch * all.len()..(epoch + 1) * all.len();
     let partition = |position: usize| position / scenario.run_length % scenario.partitions;
-    let (mut stretches, mut slot) = (Vec::new(), 0);
+    let (mut partitions, mut index) = (Vec::new(), 0);
     for number in 0..scenario.partitions {
-        let stretch =
-            &list[slot..][..positions.clone().filter(|&position| partition(position) == number).count()];
-        let window_of = |entry: &(usize, usize)| (entry.0 - stretch[0].0) / scenario.window_blocks;
+        let own =
+            &list[index..][..positions.clone().filter(|&position| partition(position) == number).count()];
+        let window_of = |entry: &(usize, usize)| (entry.0 - own[0].0) / scenario.window_blocks;
         let mut read = Vec::new();
-        for window in stretch.chunk_by(|a, b| window_of(a) == window_of(b)) {
+        for window in own.chunk_by(|a, b| window_of(a) == window_of(b)) {
             let is_mixed = scenario.order == Order::Block;
             read.extend(if is_mixed {
-                shuffled(window, keys((1 << 63) + slot as u64))
+                shuffled(window, keys((1 << 63) + index as u64))
             } else {
                 window.to_vec()
             });
-            slot += window.len();
+            index += window.len();
         }
-        stretches.push(read.into_iter());
+        partitions.push(read.into_iter());
     }
-    positions.map(|position| stretches[partition(position)].next().unwrap().1).collect()
+    positions.map(|position| partitions[partition(position)].next().unwrap().1).collect()
 }
 
 /// Plays the mixture one position after another.

@@ -92,11 +92,12 @@ impl Source {
             _ => random.between(3, 120) as i64,
         };
         let tokens = (0..total).map(&mut token).collect();
-        let needs_edges = scenario.mask_across
+        let needs_boundaries = scenario.mask_across
             || (scenario.extras && layout != Layout::Rows)
             || LAYOUTS[2..].contains(&layout);
-        let edges = random.between(usize::from(needs_edges), 5);
-        let ends = (edges >= 4).then(|| {
+        // 0: none, 1: eos, 2: bos, 3: both, 4: an index, 5: an index and bos.
+        let boundary_kind = random.between(usize::from(needs_boundaries), 5);
+        let ends = (boundary_kind >= 4).then(|| {
             let mut ends: Vec<_> =
                 (0..total / rarity).map(|_| random.between(0, total)).chain([total]).collect();
             ends.sort();
@@ -125,8 +126,8 @@ impl Source {
                     LongDocuments::Drop,
                 ])
             },
-            eos: [1, 3].contains(&edges).then_some(0),
-            bos: [2, 3, 5].contains(&edges).then_some(1),
+            eos: [1, 3].contains(&boundary_kind).then_some(0),
+            bos: [2, 3, 5].contains(&boundary_kind).then_some(1),
             ends,
             mask: random.one_in(3).then(|| (0..total).map(|_| random.between(0, 1) as u8).collect()),
         }
@@ -162,14 +163,13 @@ impl Source {
         for (i, size) in self.shard_sizes.iter().enumerate() {
             let (name, end) = (format!("{}_{i}.bin", self.name), start + size);
             if self.ends.is_some() || self.mask.is_some() {
-                let is_here = |edge: &&usize| (i == 0 || **edge > start) && **edge <= end;
-                settings.path.push(Input::Shard(Arc::new(Own {
+                let is_here = |end_offset: &&usize| (i == 0 || **end_offset > start) && **end_offset <= end;
+                settings.path.push(Input::Shard(Arc::new(OwnShard {
                     name,
                     tokens: self.tokens[start..end].to_vec(),
-                    ends: self
-                        .ends
-                        .as_ref()
-                        .map(|ends| ends.iter().filter(is_here).map(|edge| (edge - start) as u64).collect()),
+                    ends: self.ends.as_ref().map(|ends| {
+                        ends.iter().filter(is_here).map(|end_offset| (end_offset - start) as u64).collect()
+                    }),
                     mask: self.mask.as_ref().map(|mask| mask[start..end].to_vec()),
                 })));
             } else {
@@ -193,14 +193,14 @@ impl Source {
     }
 }
 
-struct Own {
+struct OwnShard {
     name: String,
     tokens: Vec<i64>,
     ends: Option<Vec<u64>>,
     mask: Option<Vec<u8>>,
 }
 
-impl Shard for Own {
+impl Shard for OwnShard {
     fn name(&self) -> &str {
         &self.name
     }
@@ -303,7 +303,7 @@ impl Scenario {
             .io(random.pick(&[Io::Auto, Io::Mmap, Io::Read]))
             .max_open_shards(random.pick(&[1, 2, 100]))
             .cache_dir(self.folder.path().join("cache"));
-        // Backwards and in tenths, neither of which may matter.
+        // The sources are listed in reverse and their weights divided by ten. Neither may change the stream.
         for (i, source) in self.sources.iter().enumerate().rev() {
             let mut settings = source.store(random, self.folder.path());
             settings.weight = self.weights.as_ref().map(|weights| weights[i] as f64 / 10.0);

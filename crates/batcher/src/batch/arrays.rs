@@ -104,7 +104,7 @@ impl<T: Element> Batch<T> {
     /// settings.extras = vec![Extra::Labels];
     /// let batch = Stream::open(&settings)?.batch(0)?;
     ///
-    /// let lines: Vec<_> = batch.arrays().map(|(name, array)| format!("{name} {}", array.to_i64())).collect();
+    /// let lines = Vec::from_iter(batch.arrays().map(|(name, array)| format!("{name} {}", array.to_i64())));
     /// assert_eq!(lines, ["ids [[1, 2, 3, 4]]", "targets [[2, 3, 4, 5]]", "labels [[-100, 2, 3, 4]]"]);
     /// # Ok::<(), batcher::Error>(())
     /// ```

@@ -35,7 +35,8 @@ impl Boundaries {
         self.crossings.clear();
     }
 
-    /// Finds the `crossings` of a span whose ids and targets have just been copied, if any setting needs them.
+    /// Finds the `crossings` of a span whose ids and targets have just been copied, if any setting needs
+    /// them.
     #[inline]
     pub fn find<T: Element>(
         &mut self,

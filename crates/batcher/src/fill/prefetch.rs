@@ -51,7 +51,8 @@ impl<'a> Prefetcher<'a> {
     #[inline(always)]
     pub fn prefetch_pages(&self, group: Range<usize>) {
         let reads = group.filter_map(|current| self.read_during(current));
-        // First pages first. The page table entries of a row's later pages are usually in the same cache line.
+        // First pages first. The page table entries of a row's later pages are usually in the same cache
+        // line.
         reads.clone().for_each(|read| prefetch(read.address));
         for read in reads {
             (1..=read.bytes / PAGE).for_each(|page| prefetch(read.address + page * PAGE - 1));

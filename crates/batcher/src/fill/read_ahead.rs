@@ -81,7 +81,8 @@ pub(super) struct ReadAhead {
 }
 
 impl ReadAhead {
-    /// Gives any advice that is due before `plan` is copied. Pass the result to [`after_copy`](Self::after_copy).
+    /// Gives any advice that is due before `plan` is copied. Pass the result to
+    /// [`after_copy`](Self::after_copy).
     pub fn before_copy(
         &mut self,
         run: &Run,

@@ -32,8 +32,9 @@ impl Split {
     #[inline(always)]
     fn marks_before(&self, point: u128) -> u64 {
         let (whole, fraction) = ((point >> 64) as u64, point as u64);
-        // Keeping marks away from the start of their interval absorbs the rounding of `share`. Whole multiples
-        // of the weights are then met exactly, so that sources mixed by size all end an epoch together.
+        // Keeping marks away from the start of their interval absorbs the rounding of `share`. Whole
+        // multiples of the weights are then met exactly, so that sources mixed by size all end an epoch
+        // together.
         let mark = stir(whole, self.key).max(1 << 48);
         whole + u64::from(mark < fraction)
     }

@@ -43,7 +43,8 @@ struct ListedShard {
     samples: Range<u64>,
 }
 
-/// A window of the `block` order: the blocks whose samples are shuffled together. It is read ahead as a whole.
+/// A window of the `block` order: the blocks whose samples are shuffled together. It is read ahead as a
+/// whole.
 pub(crate) struct Window<'a> {
     /// Different for every window of the source, over all epochs.
     pub id: u64,

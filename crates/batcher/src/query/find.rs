@@ -34,8 +34,8 @@ impl<T: Element> Stream<T> {
     /// delivery.
     ///
     /// These are the rows that have the token as an id or, if it is never an id, as a target. Every source
-    /// with such a shard is searched, in each epoch of the run. For an endless run, that means the epochs that
-    /// had begun when it was resumed, and at least one.
+    /// with such a shard is searched, in each epoch of the run. For an endless run, that means the epochs
+    /// that had begun when it was resumed, and at least one.
     pub fn find(&self, shard: &str, offset: u64) -> Result<Vec<Hit>> {
         let run = &self.run;
         let mut hits = Vec::new();

@@ -106,7 +106,8 @@ impl NamedSettings {
         named
     }
 
-    /// The inverse of [`of_source`](Self::of_source). It is `None` if a setting is missing, invalid or unknown.
+    /// The inverse of [`of_source`](Self::of_source). It is `None` if a setting is missing, invalid or
+    /// unknown.
     pub fn to_source(&self) -> Option<SampleSettings> {
         let settings = SampleSettings {
             layout: match self.choice("layout")? {

@@ -133,7 +133,8 @@ impl Resume {
 
     fn is_same_sample(&self, cursor: &Cursor, Origin { source, epoch, sample }: Origin<'_>) -> bool {
         let (number, offset) = source.locate_sample(sample);
-        // The file may have been renamed since, or cut to its range. So translate to its old name and offsets.
+        // The file may have been renamed since, or cut to its range. So translate to its old name and
+        // offsets.
         let saved_source = find_record(&self.saved.sources, source.name());
         let Some(saved_shard) = saved_source.and_then(|saved| saved.shards.get(number)) else { return false };
         let saved_offset =

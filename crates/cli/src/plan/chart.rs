@@ -6,7 +6,8 @@ use tokenfeed::report::Plan;
 
 use crate::output::{plain, rounded};
 
-/// These can be told apart with any kind of colour blindness. The last is for all the smaller sources together.
+/// These can be told apart with any kind of colour blindness. The last is for all the smaller sources
+/// together.
 const COLOURS: [&str; 10] = [
     "#332288", "#88ccee", "#44aa99", "#ddcc77", "#cc6677", "#117733", "#aa4499", "#999933", "#882255",
     "#bbbbbb",
