@@ -74,7 +74,8 @@ class Dataset:
             return Sample(arrays["ids"][0], arrays["targets"][0])
         # This one describes a whole batch, and cannot be stacked with those of other rows.
         arrays.pop("cu_seqlens", None)
-        return {"input_ids" if name == "ids" else name: array[0] for name, array in arrays.items()}
+        # With `...`, the row of a one-dimensional array is still an array, and not a NumPy scalar.
+        return {"input_ids" if name == "ids" else name: array[0, ...] for name, array in arrays.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         # The copy opens the data at its first read, where a DataLoader passes an error on to the trainer.
