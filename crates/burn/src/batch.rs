@@ -1,10 +1,11 @@
 //! Rows of the stream on a device, and their cross-entropy.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use burn::tensor::activation::log_softmax;
 use burn::tensor::{Bool, DType, Device, Int, Tensor, TensorData};
-use tokenfeed::{Batch, Checkpoint, Error, Result, Stream};
+use tokenfeed::{Batch, BatchArray, Checkpoint, Error, Extra, Result, Stream};
 
 /// A batch on a device. Every tensor is `[rows, seq_len]`, in the device's own integer type.
 #[derive(Clone, Debug)]
@@ -12,7 +13,7 @@ use tokenfeed::{Batch, Checkpoint, Error, Result, Stream};
 pub struct TokenBatch {
     /// The model's input.
     pub ids: Tensor<2, Int>,
-    /// The token to predict at each place, or the stream's `ignore_index`.
+    /// The token to predict after each id, or the stream's `ignore_index`.
     pub targets: Tensor<2, Int>,
     /// True where the target counts.
     pub loss_mask: Tensor<2, Bool>,
@@ -22,20 +23,28 @@ pub struct TokenBatch {
     pub segment_ids: Option<Tensor<2, Int>>,
     /// [`Batch::labels`].
     pub labels: Option<Tensor<2, Int>>,
+    /// The integer tensors above, and those of any other extra, by name.
+    all: HashMap<&'static str, Tensor<2, Int>>,
     target_count: usize,
     largest_target: i32,
     step: u64,
-    /// None for a slice's batch.
+    /// `None` for a batch from a slice, which has no checkpoint.
     stream: Option<Stream<i32>>,
 }
 
 impl TokenBatch {
-    /// The step of its first row, from 0, counted on across epochs and resumes.
+    /// The step of its first row. Steps count from 0, and go on counting across epochs and resumes.
     pub fn step(&self) -> u64 {
         self.step
     }
 
-    /// How many targets count. It can be 0.
+    /// Any extra that has the shape and the type of `ids`, or `None` if it is not among the config's
+    /// `extras`. That leaves out `cu_seqlens` and `loss_mask`. The loss mask is always there, as a field.
+    pub fn extra(&self, extra: Extra) -> Option<Tensor<2, Int>> {
+        self.all.get(<&str>::from(extra)).cloned()
+    }
+
+    /// How many targets are not ignored. It can be 0.
     pub fn target_count(&self) -> usize {
         self.target_count
     }
@@ -51,7 +60,7 @@ impl TokenBatch {
 
     /// The mean cross-entropy of the targets that count; 0 if there are none.
     ///
-    /// `logits` is `[rows, seq_len, vocab]`. Those at ignored places reach neither the loss nor its
+    /// `logits` is `[rows, seq_len, vocab]`. The logits of ignored targets reach neither the loss nor its
     /// gradient, even if they are NaN. Half precision is widened to `f32`.
     ///
     /// # Panics
@@ -64,7 +73,8 @@ impl TokenBatch {
     /// Like [`loss`](Self::loss), but the sum, to be divided by several batches' total
     /// [`target_count`](Self::target_count).
     pub fn summed_loss(&self, mut logits: Tensor<3>) -> Tensor<1> {
-        let ([rows, seq_len], dims) = (self.targets.dims(), logits.dims());
+        let [rows, seq_len] = self.targets.dims();
+        let dims = logits.dims();
         let needed = i64::from(self.largest_target) + 1;
         assert!(
             dims[..2] == [rows, seq_len] && dims[2] as i64 >= needed,
@@ -82,43 +92,52 @@ impl TokenBatch {
     }
 }
 
-/// A batch being gathered on the host. A slice's may span two steps.
+/// The rows of a batch, while they are gathered on the host. A slice's batch may take rows from two steps.
 #[derive(Default)]
-pub(crate) struct Rows {
-    ids: Vec<i32>,
-    targets: Vec<i32>,
-    extras: [Vec<i32>; 3],
+pub(crate) struct HostRows {
+    /// The values of each array that has the shape and the type of `ids`, by name.
+    arrays: HashMap<&'static str, Vec<i32>>,
 }
 
-impl Rows {
+impl HostRows {
     pub fn extend(&mut self, batch: &Batch<i32>, rows: Range<usize>) {
-        let places = rows.start * batch.shape().1..rows.end * batch.shape().1;
-        self.ids.extend_from_slice(&batch.ids_slice()[places.clone()]);
-        self.targets.extend_from_slice(&batch.targets_slice()[places.clone()]);
-        let extras = [batch.position_ids(), batch.segment_ids(), batch.labels()];
-        for (values, extra) in self.extras.iter_mut().zip(extras) {
-            if let Some(extra) = extra.and_then(|view| view.to_slice()) {
-                values.extend_from_slice(&extra[places.clone()]);
+        let (batch_size, seq_len) = batch.shape();
+        for (name, array) in batch.arrays() {
+            if let BatchArray::Element(view) = array
+                && view.shape() == [batch_size, seq_len]
+            {
+                let values = view.as_slice().expect("a batch's arrays are contiguous");
+                self.arrays
+                    .entry(name)
+                    .or_default()
+                    .extend_from_slice(&values[rows.start * seq_len..rows.end * seq_len]);
             }
         }
     }
 
+    /// There must be at least one row.
     pub fn upload(self, stream: &Stream<i32>, step: u64, is_slice: bool, device: &Device) -> TokenBatch {
-        let (seq_len, ignored) = (stream.shape().1, stream.ignore_index());
-        let shape = [self.ids.len() / seq_len, seq_len];
-        let tensor = |values: Vec<i32>| Tensor::<2, Int>::from_data(TensorData::new(values, shape), device);
-        let counted = self.targets.iter().copied().filter(|&target| target != ignored);
-        let (target_count, largest_target) = (counted.clone().count(), counted.max().unwrap_or(0));
-        let targets = tensor(self.targets);
-        let [position_ids, segment_ids, labels] =
-            self.extras.map(|values| (!values.is_empty()).then(|| tensor(values)));
+        let (_, seq_len) = stream.shape();
+        let ignore_index = stream.ignore_index();
+        let counted = self.arrays["targets"].iter().copied().filter(|&target| target != ignore_index);
+        let target_count = counted.clone().count();
+        let largest_target = counted.max().unwrap_or(0);
+
+        let mut all = HashMap::new();
+        for (name, values) in self.arrays {
+            let shape = [values.len() / seq_len, seq_len];
+            all.insert(name, Tensor::<2, Int>::from_data(TensorData::new(values, shape), device));
+        }
+        // A clone of a tensor shares its memory.
+        let extra = |extra: Extra| all.get(<&str>::from(extra)).cloned();
         TokenBatch {
-            ids: tensor(self.ids),
-            loss_mask: targets.clone().not_equal_scalar(ignored),
-            targets,
-            position_ids,
-            segment_ids,
-            labels,
+            ids: all["ids"].clone(),
+            targets: all["targets"].clone(),
+            loss_mask: all["targets"].clone().not_equal_scalar(ignore_index),
+            position_ids: extra(Extra::PositionIds),
+            segment_ids: extra(Extra::SegmentIds),
+            labels: extra(Extra::Labels),
+            all,
             target_count,
             largest_target,
             step,

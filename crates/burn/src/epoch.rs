@@ -1,4 +1,4 @@
-//! One `iter()`: the rows of an epoch that are still to come, in batches.
+//! The iterator that one `iter()` returns. It delivers the remaining rows of one of burn's epochs.
 
 use std::ops::Range;
 
@@ -6,47 +6,62 @@ use burn::data::dataloader::{DataLoaderIterator, Progress};
 use burn::data::dataset::DatasetError;
 use tokenfeed::{Batch, Error, Loader, Result};
 
-use crate::batch::Rows;
+use crate::batch::HostRows;
 use crate::{TokenBatch, TokenLoader};
 
+/// Rows are numbered over this rank's whole run, as `loader.rs` describes.
 pub(crate) struct Epoch<'a> {
     owner: &'a TokenLoader,
-    /// All that it delivers, counting any rows delivered before this `iter()`.
+    /// The rows that the loader delivers in this epoch, including any from before this `iter()`.
     rows: Range<u64>,
-    next: u64,
-    /// The first row of the epoch after.
-    following: u64,
-    /// Why it has no rows, until that has been yielded.
-    refusal: Option<Error>,
+    next_row: u64,
+    /// The first row of the next epoch.
+    next_epoch_start: u64,
+    /// If the stream ended before this epoch, the error that says so, until it has been yielded.
+    past_the_end: Option<Error>,
     has_failed: bool,
     /// Started by the first batch.
     workers: Option<Loader<i32>>,
-    /// The step that the last batch ended in.
-    held: Option<Batch<i32>>,
+    /// The step that the last batch ended in. A slice's next batch may need the rest of its rows.
+    last_step: Option<Batch<i32>>,
 }
 
 impl<'a> Epoch<'a> {
     pub fn new(owner: &'a TokenLoader) -> Self {
-        let (from, steps) = (owner.next_row(), owner.stream.steps().unwrap_or(u64::MAX));
-        let end = steps.saturating_mul(owner.stream.shape().0 as u64);
-        let first = from - from % owner.epoch_rows;
-        let rows = (first + owner.window.start).min(end)..(first + owner.window.end).min(end);
-        let refusal = (from >= end).then(|| Error::OutOfRange {
+        let steps = owner.stream.steps().unwrap_or(u64::MAX);
+        let stream_end = steps.saturating_mul(owner.batch_size());
+        let resume_row = owner.next_row();
+        let epoch_start = resume_row - resume_row % owner.epoch_rows;
+        let next_epoch_start = epoch_start + owner.epoch_rows;
+        let row_of_run = |row_of_epoch: u64| (epoch_start + row_of_epoch).min(stream_end);
+        let rows = row_of_run(owner.slice.start)..row_of_run(owner.slice.end);
+        let next_row = resume_row.clamp(rows.start, rows.end);
+
+        let past_the_end = (resume_row >= stream_end).then(|| Error::OutOfRange {
             problem: format!(
                 "the stream ended after {steps} steps; train for fewer epochs, \
                  or raise the config's epochs or max_tokens"
             ),
         });
-        let (next, following) = (from.clamp(rows.start, rows.end), first + owner.epoch_rows);
-        if next == rows.end && refusal.is_none() {
-            owner.move_to(following);
+        if next_row == rows.end && past_the_end.is_none() {
+            // This slice has nothing left in this epoch, so no batch will move it on.
+            owner.move_to(next_epoch_start);
         }
-        Self { owner, rows, next, following, refusal, has_failed: false, workers: None, held: None }
+        Self {
+            owner,
+            rows,
+            next_row,
+            next_epoch_start,
+            past_the_end,
+            has_failed: false,
+            workers: None,
+            last_step: None,
+        }
     }
 
-    fn batch_of(&mut self, step: u64) -> Result<&Batch<i32>> {
-        if let Some(held) = self.held.take().filter(|held| held.step() == step) {
-            return Ok(self.held.insert(held));
+    fn load_step(&mut self, step: u64) -> Result<&Batch<i32>> {
+        if let Some(batch) = self.last_step.take().filter(|batch| batch.step() == step) {
+            return Ok(self.last_step.insert(batch));
         }
         let workers = match &mut self.workers {
             Some(workers) => workers,
@@ -56,22 +71,23 @@ impl<'a> Epoch<'a> {
             workers.seek(step)?;
         }
         let ended = || Error::OutOfRange { problem: format!("the stream ends before step {step}") };
-        Ok(self.held.insert(workers.next().ok_or_else(ended)??))
+        Ok(self.last_step.insert(workers.next().ok_or_else(ended)??))
     }
 
-    fn gather(&mut self) -> Result<TokenBatch> {
+    fn next_batch(&mut self) -> Result<TokenBatch> {
         let owner = self.owner;
-        let size = owner.stream.shape().0 as u64;
-        let (start, end) = (self.next, (self.next + size).min(self.rows.end));
-        let mut rows = Rows::default();
-        for step in start / size..end.div_ceil(size) {
-            let within = |row: u64| row.saturating_sub(step * size).min(size) as usize;
-            rows.extend(self.batch_of(step)?, within(start)..within(end));
+        let batch_size = owner.batch_size();
+        let start = self.next_row;
+        let end = (start + batch_size).min(self.rows.end);
+        let mut rows = HostRows::default();
+        for step in start / batch_size..end.div_ceil(batch_size) {
+            let row_of_step = |row: u64| row.saturating_sub(step * batch_size).min(batch_size) as usize;
+            rows.extend(self.load_step(step)?, row_of_step(start)..row_of_step(end));
         }
-        self.next = end;
-        owner.move_to(if end == self.rows.end { self.following } else { end });
-        let is_slice = owner.window != (0..owner.epoch_rows);
-        Ok(rows.upload(&owner.stream, start / size, is_slice, &owner.device))
+        self.next_row = end;
+        owner.move_to(if end == self.rows.end { self.next_epoch_start } else { end });
+        let is_slice = owner.slice != (0..owner.epoch_rows);
+        Ok(rows.upload(&owner.stream, start / batch_size, is_slice, &owner.device))
     }
 }
 
@@ -79,10 +95,10 @@ impl Iterator for Epoch<'_> {
     type Item = Result<TokenBatch, DatasetError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let batch = match self.refusal.take() {
-            Some(refusal) => Err(refusal),
-            None if self.has_failed || self.next == self.rows.end => return None,
-            None => self.gather(),
+        let batch = match self.past_the_end.take() {
+            Some(error) => Err(error),
+            None if self.has_failed || self.next_row == self.rows.end => return None,
+            None => self.next_batch(),
         };
         self.has_failed = batch.is_err();
         Some(batch.map_err(DatasetError::new))
@@ -92,6 +108,6 @@ impl Iterator for Epoch<'_> {
 impl DataLoaderIterator<TokenBatch> for Epoch<'_> {
     fn progress(&self) -> Progress {
         let items = |row: u64| (row - self.rows.start) as usize;
-        Progress::new(items(self.next), items(self.rows.end), Some("samples".into()))
+        Progress::new(items(self.next_row), items(self.rows.end), Some("samples".into()))
     }
 }

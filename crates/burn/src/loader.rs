@@ -1,7 +1,7 @@
 //! Cuts a stream into the epochs and slices that burn asks for.
 //!
 //! burn counts items, and an item is a row: row `i` of this rank is row `i % batch_size` of step
-//! `i / batch_size`. Epochs are counted from the run's first step, so they stay put across resumes.
+//! `i / batch_size`. Epochs are counted from the run's first step, so a resume does not move them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use tokenfeed::{Error, Result, Stream};
 use crate::TokenBatch;
 use crate::epoch::Epoch;
 
-/// Leaves room for the arithmetic on rows never to overflow.
+/// Low enough that arithmetic on rows cannot overflow.
 const MAX_ROWS: u64 = 1 << 62;
 
 /// A [`Stream`] as a burn [`DataLoader`] of [`TokenBatch`]es. Each `iter()` is one of burn's epochs, filled
@@ -27,14 +27,14 @@ pub struct TokenLoader {
     pub(crate) stream: Stream<i32>,
     pub(crate) device: Device,
     pub(crate) epoch_rows: u64,
-    /// The rows of each epoch that it delivers.
-    pub(crate) window: Range<u64>,
-    /// The row to go on from; none if every `iter()` starts again.
+    /// The rows of each epoch that it delivers: all of them, unless `slice` made it.
+    pub(crate) slice: Range<u64>,
+    /// The row that the next `iter()` starts from. It is `None` for an evaluation, which always starts at 0.
     pub(crate) cursor: Option<Arc<AtomicU64>>,
 }
 
 impl TokenLoader {
-    /// Goes on through the stream, `steps_per_epoch` steps for each `iter()`.
+    /// A loader whose every `iter()` delivers the next `steps_per_epoch` steps of the stream.
     ///
     /// After a resume, or an iterator dropped early, the next `iter()` finishes the epoch under way.
     pub fn training(stream: Stream, steps_per_epoch: u64, device: &Device) -> Result<Self> {
@@ -46,10 +46,10 @@ impl TokenLoader {
         }
         let epoch_rows = steps_per_epoch * batch_size;
         let cursor = Some(Arc::new(AtomicU64::new(stream.start_step() * batch_size)));
-        Ok(Self { stream: stream.cast()?, device: device.clone(), epoch_rows, window: 0..epoch_rows, cursor })
+        Ok(Self { stream: stream.cast()?, device: device.clone(), epoch_rows, slice: 0..epoch_rows, cursor })
     }
 
-    /// Gives the whole stream, the same each time, for each `iter()`. The stream must have an end.
+    /// A loader whose every `iter()` delivers the whole stream from its start. The stream must have an end.
     pub fn evaluation(stream: Stream, device: &Device) -> Result<Self> {
         let steps = stream.steps().ok_or_else(|| Error::Setting {
             setting: "epochs".into(),
@@ -66,6 +66,10 @@ impl TokenLoader {
         self
     }
 
+    pub(crate) fn batch_size(&self) -> u64 {
+        self.stream.shape().0 as u64
+    }
+
     pub(crate) fn next_row(&self) -> u64 {
         self.cursor.as_ref().map_or(0, |cursor| cursor.load(Ordering::Relaxed))
     }
@@ -77,8 +81,13 @@ impl TokenLoader {
     }
 
     fn sharing_progress(&self, device: &Device) -> Self {
-        let (stream, window, cursor) = (self.stream.clone(), self.window.clone(), self.cursor.clone());
-        Self { stream, device: device.clone(), epoch_rows: self.epoch_rows, window, cursor }
+        Self {
+            stream: self.stream.clone(),
+            device: device.clone(),
+            epoch_rows: self.epoch_rows,
+            slice: self.slice.clone(),
+            cursor: self.cursor.clone(),
+        }
     }
 }
 
@@ -88,7 +97,7 @@ impl DataLoader<TokenBatch> for TokenLoader {
     }
 
     fn num_items(&self) -> usize {
-        (self.window.end - self.window.start) as usize
+        (self.slice.end - self.slice.start) as usize
     }
 
     fn to_device(&self, device: &Device) -> Arc<dyn DataLoader<TokenBatch>> {
@@ -96,9 +105,9 @@ impl DataLoader<TokenBatch> for TokenLoader {
     }
 
     fn slice(&self, start: usize, end: usize) -> Arc<dyn DataLoader<TokenBatch>> {
-        let row = |item: usize| self.window.start + item.min(self.num_items()) as u64;
+        let row = |item: usize| self.slice.start + item.min(self.num_items()) as u64;
         Arc::new(Self {
-            window: row(start)..row(end.max(start)),
+            slice: row(start)..row(end.max(start)),
             cursor: self.cursor.as_ref().map(|_| Arc::new(AtomicU64::new(self.next_row()))),
             ..self.sharing_progress(&self.device)
         })

@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use candle_core::{Device, Error, Result, Tensor, bail, safetensors};
-use tokenfeed::Checkpoint;
+use tokenfeed::{Checkpoint, durable};
 
 /// The `u8` tensor that holds the checkpoint's bytes.
 const KEY: &str = "tokenfeed.checkpoint";
@@ -46,10 +45,10 @@ pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<(HashMap<String, 
 }
 
 fn replace(path: &Path, tensors: &HashMap<String, Tensor>) -> Result<()> {
-    // Following a link keeps the file on the disk that the user chose for it.
+    // If the path is a symbolic link, replace the file that it points to and keep the link.
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let is_special = path.exists() && !path.is_file();
-    let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), is_special) else {
+    let Some((folder, name)) = path.parent().zip(path.file_name()).filter(|_| !is_special) else {
         bail!("it is not a regular file; name one");
     };
     let staging = folder.join(OsString::from_iter([".".as_ref(), name, ".saving".as_ref()]));
@@ -65,16 +64,10 @@ fn replace(path: &Path, tensors: &HashMap<String, Tensor>) -> Result<()> {
         fs::set_permissions(&draft, Permissions::from_mode(mode))?;
         File::open(&draft)?.sync_all()?;
         fs::rename(&draft, &path)?;
-        match File::open(folder)?.sync_all() {
-            // On some network file systems a folder cannot be synced.
-            Err(cause) if !matches!(cause.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
-                Err(cause.into())
-            }
-            _ => Ok(()),
-        }
+        Ok(durable::sync_folder(folder)?)
     };
     let written = write();
-    // Whatever stays is cleared by the next save.
+    // If this fails, the next save removes the folder.
     let _ = fs::remove_dir_all(&staging);
     written
 }

@@ -1,8 +1,10 @@
 //! A batch on a device, and its cross-entropy.
 
+use std::collections::HashMap;
+
 use candle_core::{DType, Device, Result, Tensor, WithDType, bail};
-use tokenfeed::ndarray::ArrayView2;
-use tokenfeed::{Batch, Element};
+use tokenfeed::ndarray::ArrayViewD;
+use tokenfeed::{Batch, BatchArray, Element, Extra};
 
 /// Gives a [`Batch`] its `to_tensors` method.
 pub trait ToTensors {
@@ -18,7 +20,7 @@ pub trait ToTensors {
 pub struct Tensors {
     /// The model's input.
     pub ids: Tensor,
-    /// The token to predict at each place, or the batch's `ignore_index`.
+    /// The token to predict after each id, or the batch's `ignore_index`.
     pub targets: Tensor,
     /// [`Batch::position_ids`].
     pub position_ids: Option<Tensor>,
@@ -32,64 +34,89 @@ pub struct Tensors {
     pub loss_mask: Option<Tensor>,
     /// [`Batch::labels`].
     pub labels: Option<Tensor>,
-    counted: Counted,
+    /// Every array of the batch, by name.
+    all: HashMap<&'static str, Tensor>,
+    counted: CountedTargets,
 }
 
-/// Which targets count, found on the host so that the loss never waits for the device.
+/// The targets that are not ignored. They are found on the host, so that the loss never waits for the device.
 #[derive(Clone, Debug)]
-struct Counted {
+struct CountedTargets {
     count: usize,
+    /// The largest of them, or -1 if there are none.
     largest: i64,
-    /// Their places in the flattened batch, unless that is all or none of them.
-    places: Option<Tensor>,
+    /// Their indexes in the flattened batch. It is `None` if all targets count, or none does.
+    indexes: Option<Tensor>,
 }
 
-impl<T: Element + WithDType> ToTensors for Batch<T> {
-    fn to_tensors(&self, device: &Device) -> Result<Tensors> {
-        let (targets, ignored) = (self.targets_slice(), self.ignore_index());
-        let count = self.target_count();
-        let largest = targets.iter().filter(|&&target| target != ignored).max();
-        let places = (0..).zip(targets).filter(|&(_, &target)| target != ignored).map(|(place, _)| place);
-        let places = (0 < count && count < targets.len()).then(|| Tensor::from_iter::<u32>(places, device));
-        let extra = |view: Option<ArrayView2<'_, T>>| view.map(|view| upload(view, device)).transpose();
-        let edges = |edges: &[i32]| Tensor::from_iter(edges.iter().map(|&edge| edge as u32), device);
-        Ok(Tensors {
-            ids: upload(self.ids(), device)?,
-            targets: upload(self.targets(), device)?,
-            position_ids: extra(self.position_ids())?,
-            segment_ids: extra(self.segment_ids())?,
-            cu_seqlens: self.cu_seqlens().map(edges).transpose()?,
-            max_seqlen: self.max_seqlen(),
-            loss_mask: self.loss_mask().map(|view| upload(view, device)).transpose()?,
-            labels: extra(self.labels())?,
-            counted: Counted {
-                count,
-                largest: largest.map_or(-1, |&target| target.into()),
-                places: places.transpose()?,
-            },
+impl CountedTargets {
+    fn of<T: Element>(batch: &Batch<T>, device: &Device) -> Result<Self> {
+        let targets = batch.targets_slice();
+        let counted = || (0u32..).zip(targets).filter(|&(_, &target)| target != batch.ignore_index());
+        let count = batch.target_count();
+        let needs_indexes = 0 < count && count < targets.len();
+        Ok(Self {
+            count,
+            largest: counted().map(|(_, &target)| target).max().map_or(-1, Into::into),
+            indexes: needs_indexes
+                .then(|| Tensor::from_iter(counted().map(|(index, _)| index), device))
+                .transpose()?,
         })
     }
 }
 
-fn upload<T: WithDType>(view: ArrayView2<'_, T>, device: &Device) -> Result<Tensor> {
-    let values = view.to_slice().expect("a batch's arrays are contiguous");
-    if T::DTYPE == DType::I32 {
-        let wide = Tensor::from_slice(values, view.dim(), &Device::Cpu)?.to_dtype(DType::I64)?;
-        return wide.to_device(device);
+impl<T: Element + WithDType> ToTensors for Batch<T> {
+    fn to_tensors(&self, device: &Device) -> Result<Tensors> {
+        let mut all = HashMap::new();
+        for (name, array) in self.arrays() {
+            let tensor = match array {
+                BatchArray::Element(view) if T::DTYPE != DType::I32 => upload(view, device),
+                BatchArray::U8(view) => upload(view, device),
+                // Its values are never negative, and its field is documented as `u32`.
+                BatchArray::I32(view) if name == "cu_seqlens" => {
+                    upload(view.mapv(|index| index as u32).view(), device)
+                }
+                other => upload(other.to_i64().view(), device),
+            };
+            all.insert(name, tensor?);
+        }
+        // A clone of a tensor shares its memory.
+        let extra = |extra: Extra| all.get(<&str>::from(extra)).cloned();
+        Ok(Tensors {
+            ids: all["ids"].clone(),
+            targets: all["targets"].clone(),
+            position_ids: extra(Extra::PositionIds),
+            segment_ids: extra(Extra::SegmentIds),
+            cu_seqlens: extra(Extra::CuSeqlens),
+            max_seqlen: self.max_seqlen(),
+            loss_mask: extra(Extra::LossMask),
+            labels: extra(Extra::Labels),
+            counted: CountedTargets::of(self, device)?,
+            all,
+        })
     }
-    Tensor::from_slice(values, view.dim(), device)
+}
+
+fn upload<T: WithDType>(view: ArrayViewD<'_, T>, device: &Device) -> Result<Tensor> {
+    Tensor::from_slice(view.as_slice().expect("a batch's arrays are contiguous"), view.shape(), device)
 }
 
 impl Tensors {
-    /// How many targets count. It can be 0.
+    /// Any extra as the batch had it, or `None` if it is not among the config's `extras`.
+    pub fn extra(&self, extra: Extra) -> Option<&Tensor> {
+        self.all.get(<&str>::from(extra))
+    }
+
+    /// How many targets are not ignored. It can be 0.
     pub fn target_count(&self) -> usize {
         self.counted.count
     }
 
     /// The mean cross-entropy of the targets that count, as a scalar; 0 if there are none.
     ///
-    /// `logits` is `[batch_size, seq_len, vocab]` or `[batch_size × seq_len, vocab]`. Those at ignored places
-    /// reach neither the loss nor its gradient, even if they are NaN. Half precision is widened to `f32`.
+    /// `logits` is `[batch_size, seq_len, vocab]` or `[batch_size × seq_len, vocab]`. The logits of ignored
+    /// targets reach neither the loss nor its gradient, even if they are NaN. Half precision is widened to
+    /// `f32`.
     pub fn loss(&self, logits: &Tensor) -> Result<Tensor> {
         self.summed_loss(logits)? / self.counted.count.max(1) as f64
     }
@@ -100,10 +127,10 @@ impl Tensors {
         let (rows, seq_len) = self.targets.dims2()?;
         let vocab = match *logits.dims() {
             [first, second, vocab] if (first, second) == (rows, seq_len) => vocab,
-            [places, vocab] if places == rows * seq_len => vocab,
+            [slots, vocab] if slots == rows * seq_len => vocab,
             ref dims => bail!("the logits are {dims:?}; this batch needs [{rows}, {seq_len}, vocab]"),
         };
-        let Counted { count, largest, ref places } = self.counted;
+        let CountedTargets { count, largest, ref indexes } = self.counted;
         if largest >= vocab as i64 {
             bail!(
                 "a target is {largest}, but the logits cover only {vocab} tokens; \
@@ -114,15 +141,17 @@ impl Tensors {
         let mut logits = logits.reshape((rows * seq_len, vocab))?;
         let mut targets = self.targets.reshape((rows * seq_len, 1))?;
         if count == 0 {
-            // Still a function of the logits, so that every weight gets its gradient of zero.
+            // The result is 0, but it is computed from the logits so that every weight gets a gradient of 0.
             let never = Tensor::zeros(logits.shape(), DType::U8, logits.device())?;
             return never.where_cond(&logits, &logits.zeros_like()?)?.to_dtype(dtype)?.sum_all();
         }
-        if let Some(places) = places {
-            (logits, targets) = (logits.index_select(places, 0)?, targets.index_select(places, 0)?);
+        if let Some(indexes) = indexes {
+            logits = logits.index_select(indexes, 0)?;
+            targets = targets.index_select(indexes, 0)?;
         }
         let logits = logits.to_dtype(dtype)?;
-        // The shift cancels out, so it needs no gradient.
+        // Subtracting each row's maximum keeps `exp` from overflowing. It cancels out, so it needs no
+        // gradient.
         let shifted = logits.broadcast_sub(&logits.detach().max_keepdim(1)?)?;
         (shifted.exp()?.sum_keepdim(1)?.log()? - shifted.gather(&targets, 1)?)?.sum_all()
     }

@@ -93,6 +93,7 @@ fn a_batch_carries_the_targets_and_the_extras_that_were_asked_for() {
         Extra::Labels,
     ]));
     let (batch, expected) = (training(&stream, 1).iter().next().unwrap().unwrap(), stream.batch(0).unwrap());
+    assert_eq!(values(batch.extra(Extra::Labels).unwrap()), expected.labels().unwrap().as_slice().unwrap());
     assert_eq!(values(batch.targets), expected.targets_slice());
     assert_eq!(values(batch.position_ids.unwrap()), expected.position_ids().unwrap().as_slice().unwrap());
     assert_eq!(values(batch.segment_ids.unwrap()), expected.segment_ids().unwrap().as_slice().unwrap());

@@ -37,6 +37,7 @@ fn the_tensors_hold_the_batch_and_its_extras() {
     let batch = documents().batch(0).unwrap();
     let tensors = batch.to_tensors(CPU).unwrap();
     assert_eq!(tensors.ids.to_vec2::<i64>().unwrap(), [[1, 2, 3, 7], [4, 7, 0, 0], [5, 6, 1, 7]]);
+    assert_eq!(tensors.extra(Extra::SegmentIds).unwrap().to_vec2::<i64>().unwrap()[1], [1, 1, 0, 0]);
     for (tensor, view) in [
         (Some(tensors.targets), Some(batch.targets())),
         (tensors.position_ids, batch.position_ids()),
