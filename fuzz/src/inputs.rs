@@ -2,6 +2,7 @@
 //!
 //! An input is a byte that picks the file's name, a byte of options, and the file.
 
+use shard_reader::internal::tokenizer;
 use shard_reader::{Io, Source, verify};
 use shard_writer::{BuildOptions, Builder, Split};
 
@@ -64,7 +65,7 @@ fn run(name: &str, flags: u8, bytes: &[u8]) -> bool {
     let tokens = shards::read_all(&source).unwrap();
     assert_eq!(tokens.len() as u64, summary.tokens);
     // Ids are stored as they are, even those that `verify` refuses.
-    if source.tokenizer().is_some() {
+    if tokenizer(&source).is_some() {
         assert!(verify(&dataset, &store, Some(END as u64 + 1)).unwrap().problems.is_empty());
         let texts = tokens.split_inclusive(|&token| token == END);
         let text = |ids: &[i64]| String::from_utf8(ids[..ids.len() - 1].iter().map(|&id| id as u8).collect());

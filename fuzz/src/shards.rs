@@ -2,7 +2,8 @@
 //!
 //! An input is a byte that picks a seed's file names, a byte of options, and the contents of those files.
 
-use shard_reader::{Dtype, Edges, Format, Io, Result, Scratch, Source, SourceOptions, verify};
+use shard_reader::internal::{Boundaries, Documents, Scratch, TokenAccess, fingerprints};
+use shard_reader::{Dtype, Format, Io, Result, Source, SourceOptions, verify};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Target;
@@ -98,9 +99,9 @@ pub fn read_all(source: &Source) -> Result<Vec<i64>> {
     let count = source.token_count();
     assert_eq!(source.shards().iter().map(|shard| shard.token_count()).sum::<u64>(), count);
     assert!(source.row_len().is_none_or(|row_len| count.is_multiple_of(row_len)));
-    source.advise(0..count);
+    TokenAccess::of(source).advise(0..count);
     let others =
-        [check_mask(source), check_documents(source), source.fingerprint(count / 3..count).map(drop)];
+        [check_mask(source), check_documents(source), fingerprints(source, count / 3..count).map(drop)];
     let tokens = tokens(source)?;
     others.into_iter().collect::<Result<()>>().map(|()| tokens)
 }
@@ -119,23 +120,23 @@ fn tokens(source: &Source) -> Result<Vec<i64>> {
 
 fn check_mask(source: &Source) -> Result<()> {
     let mut flags = vec![9; source.token_count() as usize];
-    source.read_mask(0, &mut flags, &mut Scratch::default())?;
+    TokenAccess::of(source).read_mask(0, &mut flags, &mut Scratch::default())?;
     assert!(flags.into_iter().max() <= Some(1));
     Ok(())
 }
 
 /// The ends rise to the last token, and a search finds the same ones as a scan.
 pub fn check_documents(source: &Source) -> Result<()> {
-    let (count, ends) = (source.token_count(), source.document_ends());
+    let (count, ends) = (source.token_count(), Documents::of(source).map(Documents::ends).transpose());
     let (mut found, mut scratch, step) = (Vec::new(), Scratch::default(), count / 7 + 1);
-    if source.edges() == Some(Edges::Index) {
+    if Documents::of(source).map(Documents::boundaries) == Some(Boundaries::Index) {
         for start in (0..count).step_by(step as usize) {
-            source.indexed_starts(start..start + step, &mut found, &mut scratch)?;
+            Documents::of(source).unwrap().indexed_starts(start..start + step, &mut found, &mut scratch)?;
         }
     }
     let Some(ends) = ends? else { return Ok(()) };
     assert!(ends.is_sorted() && ends.last().unwrap_or(&0) == &count);
-    if source.edges() == Some(Edges::Index) {
+    if Documents::of(source).map(Documents::boundaries) == Some(Boundaries::Index) {
         let mut starts: Vec<u64> = [0].iter().chain(&*ends).copied().filter(|&start| start < count).collect();
         starts.dedup();
         assert_eq!(found, starts);

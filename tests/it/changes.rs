@@ -185,6 +185,8 @@ fn a_shard_that_every_source_excludes_need_be_in_only_one() {
     let rows = take(&mut Loader::open(&with(&config, "exclude=shard_1.bin")).unwrap(), 8);
     assert!(rows.iter().any(|row| row.ids == [2004, 2009, 2010, 2011]));
     refused(Loader::open(&with(&config, "exclude=shard_7.bin")), &["exclude", "shard_7.bin"]);
+    assert!(tokenfeed::data::verify(&with(&config, "exclude=shard_1.bin")).is_ok());
+    refused(tokenfeed::data::verify(&with(&config, "exclude=shard_7.bin")), &["exclude", "shard_7.bin"]);
 }
 
 #[test]

@@ -37,7 +37,8 @@ macro_rules! element {
     };
 }
 
-element!(i64, 1 << 63, -100);
+// `i64::MAX` is not a valid token, because the reader gives it for any larger `u64`.
+element!(i64, i64::MAX as u64, -100);
 element!(i32, 1 << 31, -100);
 // `u32::MAX` is not a valid token, because it would be taken for an ignored target.
 element!(u32, u32::MAX as u64, u32::MAX as i64);

@@ -5,14 +5,17 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+/// How the names of temporary files begin.
+pub const TEMPORARY_PREFIX: &str = ".tokenfeed-";
+
 /// Writes `bytes` to a temporary file in `scratch_folder`, syncs it, renames it to `path`, and syncs the
 /// folder of `path`. Both folders must be on the same file system.
 ///
-/// The temporary file is named `.checkpoint-*.tmp`. It is removed after an error, but a process that is
+/// The temporary file is removed after an error, but a process that is
 /// killed may leave it behind. Several processes may replace one path at the same time.
 pub fn replace(path: &Path, scratch_folder: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = tempfile::Builder::new()
-        .prefix(".checkpoint-")
+        .prefix(TEMPORARY_PREFIX)
         .suffix(".tmp")
         // A temporary file is private by default. This mode leaves the choice to the user's umask.
         .permissions(Permissions::from_mode(0o666))

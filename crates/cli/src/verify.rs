@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tokenfeed::data::{Error, Report};
+use tokenfeed::data::Report;
 
 use crate::output::{self, complain, count, plain, say};
 use crate::target::Target;
@@ -46,7 +46,7 @@ fn to_json(reports: &[(String, Report)]) -> serde_json::Value {
         let problems = report
             .problems
             .iter()
-            .map(|problem| json!({ "path": path_of(problem), "message": problem.to_string() }));
+            .map(|problem| json!({ "path": problem.path(), "message": problem.to_string() }));
         json!({
             "name": name,
             "ok": report.problems.is_empty(),
@@ -62,27 +62,4 @@ fn to_json(reports: &[(String, Report)]) -> serde_json::Value {
         "tokens": reports().map(|report| report.tokens).sum::<u64>(),
         "sources": sources.collect::<Vec<_>>(),
     })
-}
-
-/// The file that a problem is about. A wrong setting, such as a `range` past the end, has none.
-fn path_of(problem: &Error) -> Option<&str> {
-    match problem {
-        Error::Io { path, .. }
-        | Error::Remote { path, .. }
-        | Error::Missing { path }
-        | Error::NoShards { path, .. }
-        | Error::MixedSplits { path, .. }
-        | Error::LfsPointer { path }
-        | Error::DtypeNeeded { path, .. }
-        | Error::DtypeContradicted { path, .. }
-        | Error::Disagrees { path, .. }
-        | Error::Damaged { path, .. }
-        | Error::Unusable { path, .. }
-        | Error::Line { path, .. }
-        | Error::FeatureNeeded { path, .. }
-        | Error::Changed { path, .. }
-        | Error::Token { path, .. }
-        | Error::Excluded { path } => Some(path),
-        _ => None,
-    }
 }

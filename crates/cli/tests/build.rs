@@ -247,3 +247,28 @@ fn the_slurm_example_builds_every_part_and_its_join_names_a_lost_one() {
     shell.stdout(&format!("{submit}; tokenfeed build in.jsonl --out whole"));
     assert_eq!(shell.tokens("'my data'"), shell.tokens("whole"));
 }
+
+#[test]
+fn counts_may_be_written_as_in_a_config() {
+    let shell = Shell::new(5_000);
+    let summary =
+        shell.stdout("tokenfeed build in.jsonl --out o --token-limit 1e3 --shard-tokens 4_00 --json");
+    let summary: Value = serde_json::from_str(&summary).unwrap();
+    assert_eq!((&summary["tokens"], &summary["shards"]), (&json!(1000), &json!(3)));
+}
+
+#[test]
+fn errors_name_options_as_flags() {
+    let shell = Shell::new(500);
+    shell.stdout("tokenfeed build in.jsonl --out o");
+    for (arguments, status, words) in [
+        ("--out o", 1, &["pass --append to add", "--overwrite to replace"][..]),
+        ("--out o --append --bos-id 1", 1, &["--bos-id is none in the dataset and 1 now"]),
+        ("--out p --row-len 0", 1, &["--row-len: it must be at least 1"]),
+        ("--out p --column body", 1, &["(--column picks another)", "pass --skip-bad to"]),
+        ("--out p --join", 1, &["--part K/N"]),
+        ("--out p --split word", 2, &["--split: \"word\" is not known"]),
+    ] {
+        shell.fails(&format!("tokenfeed build in.jsonl {arguments}"), status, words);
+    }
+}

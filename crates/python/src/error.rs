@@ -75,13 +75,14 @@ impl From<Stored> for Failure {
 impl From<tokenfeed::build::Error> for Failure {
     fn from(error: tokenfeed::build::Error) -> Self {
         use tokenfeed::build::Error as Build;
+        let message = error.message(crate::build::KEYWORDS);
         match error {
             Build::Read(cause) => cause.into(),
             Build::Option { .. }
             | Build::Tokenizer { .. }
             | Build::Exists { .. }
-            | Build::CannotAppend { .. } => Self::setting(error.to_string()),
-            _ => Self { class: DataError::new_err, message: error.to_string() },
+            | Build::CannotAppend { .. } => Self::setting(message),
+            _ => Self { class: DataError::new_err, message },
         }
     }
 }

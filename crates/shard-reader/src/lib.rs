@@ -58,10 +58,6 @@ mod storage;
 mod text;
 mod types;
 
-#[doc(hidden)]
-pub use internal::{
-    Boundaries as Edges, CachedArray as Words, Piece, Place, Scratch, ShardFingerprint as ShardPrint,
-};
 pub use source::{Report, ShardInfo, Source, verify};
 pub use storage::{Store, StoreOptions};
 pub use types::{Dtype, Error, Format, Input, Io, Result, Shard, SourceOptions, TokenRange, Tokens};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use shard_reader::{Edges, Scratch};
+use shard_reader::internal::{Boundaries, Scratch};
 
 use crate::element::Element;
 use crate::error::Result;
@@ -13,7 +13,7 @@ use crate::source::SourceData;
 
 /// The documents of the row that is being copied, which are collected one span at a time.
 #[derive(Default)]
-pub(super) struct Boundaries {
+pub(super) struct RowDocuments {
     /// The slots of each document in the row so far. Slots in none of these ranges are padding.
     pub documents: Vec<Range<usize>>,
     /// The ranges of the current span that are not stored padding, counted from the start of the span.
@@ -23,7 +23,7 @@ pub(super) struct Boundaries {
     indexed_starts: Vec<u64>,
 }
 
-impl Boundaries {
+impl RowDocuments {
     #[inline]
     pub fn start_row(&mut self) {
         self.documents.clear();
@@ -50,17 +50,12 @@ impl Boundaries {
         // End and start tokens are looked for in the row itself, so that `packed` needs no index.
         match data.inner_boundaries {
             None => {}
-            Some(Edges::Eos(id)) => {
-                if let Some(eos) = rules.special_token(id) {
-                    self.find_end_tokens(cpu, eos, ids, targets);
+            Some(boundaries @ (Boundaries::Eos(id) | Boundaries::Bos(id))) => {
+                if let Some(marker) = rules.special_token(id) {
+                    self.find_markers(cpu, boundaries, marker, ids, targets);
                 }
             }
-            Some(Edges::Bos(id)) => {
-                if let Some(bos) = rules.special_token(id) {
-                    self.find_start_tokens(cpu, bos, targets);
-                }
-            }
-            Some(Edges::Index) => {
+            Some(Boundaries::Index) => {
                 // The target of slot `i` is the token `span.start + 1 + i`.
                 data.indexed_starts(span.start + 1..span.tokens().end, &mut self.indexed_starts, scratch)?;
                 self.crossings.extend(self.indexed_starts.iter().map(|&slot| slot as usize));
@@ -69,20 +64,23 @@ impl Boundaries {
         Ok(())
     }
 
-    /// A document ends with a whole run of end tokens, so only the last token of a run is a crossing.
-    fn find_end_tokens<T: Element>(&mut self, cpu: Cpu, eos: T, ids: &[T], targets: &[T]) {
+    fn find_markers<T: Element>(
+        &mut self,
+        cpu: Cpu,
+        boundaries: Boundaries,
+        marker: T,
+        ids: &[T],
+        targets: &[T],
+    ) {
+        // Only a slot whose id is the end token, or whose target is the start token, can be a crossing.
+        let searched = if matches!(boundaries, Boundaries::Eos(_)) { ids } else { targets };
         for slots in &self.unpadded {
-            find_all(cpu, &ids[slots.clone()], eos, |i| {
-                if targets[slots.start + i] != eos {
-                    self.crossings.push(slots.start + i);
+            find_all(cpu, &searched[slots.clone()], marker, |i| {
+                let slot = slots.start + i;
+                if boundaries.starts_document(ids[slot].into(), targets[slot].into()) {
+                    self.crossings.push(slot);
                 }
             });
-        }
-    }
-
-    fn find_start_tokens<T: Element>(&mut self, cpu: Cpu, bos: T, targets: &[T]) {
-        for slots in &self.unpadded {
-            find_all(cpu, &targets[slots.clone()], bos, |i| self.crossings.push(slots.start + i));
         }
     }
 

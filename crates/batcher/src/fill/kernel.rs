@@ -4,7 +4,8 @@
 //! is out of range. Small changes here can stop the compiler from vectorising, so measure any change with
 //! `cargo bench --bench loader`.
 
-use shard_reader::{Dtype, Piece};
+use shard_reader::Dtype;
+use shard_reader::internal::Piece;
 
 use crate::element::Element;
 use crate::fill::cpu::{CACHE_LINE, Cpu, prefetch};
@@ -179,27 +180,6 @@ fn widen_tokens<S: Stored<WIDTH>, T: Element, const WIDTH: usize, const COUNT: u
     out.copy_from_slice(&wide);
 }
 
-/// Appends the tokens of `piece` to `tokens`, with their signs. A `u64` past `i64::MAX` turns negative.
-///
-/// This is the simple counterpart of [`widen`], for spans that hold stored padding or a bad token.
-#[inline(always)]
-pub(super) fn decode(piece: &Piece<'_>, tokens: &mut Vec<i64>) {
-    macro_rules! extend {
-        ($type:ty) => {
-            tokens.extend(piece.bytes.as_chunks().0.iter().map(|&bytes| <$type>::from_le_bytes(bytes) as i64))
-        };
-    }
-    match (piece.dtype.size(), is_signed(piece.dtype)) {
-        (1, false) => extend!(u8),
-        (1, true) => extend!(i8),
-        (2, false) => extend!(u16),
-        (2, true) => extend!(i16),
-        (4, false) => extend!(u32),
-        (4, true) => extend!(i32),
-        _ => extend!(i64),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -252,8 +232,12 @@ mod tests {
                     // Set the top bit of one token, which makes it negative or large.
                     bytes[shift + (random(len) as usize * len / 128 + 1) * size - 1] |= 0x80;
                 }
-                let (piece, mut tokens) = (Piece { bytes: &bytes[shift..], dtype }, Vec::new());
-                decode(&piece, &mut tokens);
+                let piece = Piece { bytes: &bytes[shift..], dtype };
+                let decode = |token: &[u8]| {
+                    let sign = if is_signed(dtype) && token[size - 1] >= 0x80 { -1 } else { 0 };
+                    token.iter().rev().fold(sign, |value: i64, &byte| value << 8 | i64::from(byte))
+                };
+                let tokens: Vec<i64> = piece.bytes.chunks(size).map(decode).collect();
                 for cpu in Cpu::all() {
                     check::<i64>(cpu, &piece, &tokens, shift % 8);
                     check::<i32>(cpu, &piece, &tokens, shift % 16);

@@ -30,7 +30,7 @@ use prefetch::Prefetcher;
 use read_ahead::ReadAhead;
 pub(crate) use read_ahead::WorkerStep;
 pub(crate) use rules::TokenRules;
-use shard_reader::Scratch;
+use shard_reader::internal::Scratch;
 use span::SpanCopier;
 
 use crate::batch::{Buffers, Extras, NO_SOURCE};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use shard_reader::Place;
+use shard_reader::internal::Place;
 
 use crate::layout::Span;
 use crate::mixture::Pick;

@@ -1,16 +1,16 @@
 //! Copies one span into its row, and applies stored padding, document boundaries and the mask.
 
-use shard_reader::Scratch;
+use shard_reader::internal::{PADDING, Scratch};
 
 use crate::element::Element;
 use crate::error::{Error, Result};
-use crate::fill::boundaries::Boundaries;
+use crate::fill::boundaries::RowDocuments;
 use crate::fill::cpu::Cpu;
 use crate::fill::kernel::{self, RowPart};
 use crate::fill::plan::Read;
 use crate::fill::rules::TokenRules;
 use crate::layout::{Span, SpanEnd};
-use crate::source::{STORED_PADDING, SourceData};
+use crate::source::SourceData;
 
 /// Copies spans for one thread, and keeps the scratch memory for that.
 ///
@@ -19,14 +19,14 @@ pub(super) struct SpanCopier<T> {
     pub cpu: Cpu,
     pub rules: TokenRules<T>,
     pub scratch: Scratch,
-    pub boundaries: Boundaries,
+    pub boundaries: RowDocuments,
     decoded: Vec<i64>,
     mask: Vec<u8>,
 }
 
 impl<T: Element> SpanCopier<T> {
     pub fn new(rules: TokenRules<T>, scratch: Scratch) -> Self {
-        let boundaries = Boundaries::default();
+        let boundaries = RowDocuments::default();
         Self { cpu: Cpu::detect(), rules, scratch, boundaries, decoded: Vec::new(), mask: Vec::new() }
     }
 
@@ -110,7 +110,7 @@ impl<T: Element> SpanCopier<T> {
             targets[last] = self.rules.ignore_index;
         }
 
-        // Boundaries are found before any target is masked, since that could hide the token that marks one.
+        // RowDocuments are found before any target is masked, since that could hide the token that marks one.
         self.boundaries.find(self.cpu, &self.rules, data, span, (ids, targets), &mut self.scratch)?;
         self.boundaries.add_documents(row_offset);
         if self.rules.mask_across_documents {
@@ -147,20 +147,18 @@ impl<T: Element> SpanCopier<T> {
     ) -> Result<()> {
         let Self { cpu, rules, scratch, boundaries, decoded: tokens, .. } = self;
         tokens.clear();
-        data.for_each_piece(read.place, read.span.token_count(), scratch, |piece| {
-            kernel::decode(&piece, tokens)
-        })?;
+        data.for_each_piece(read.place, read.span.token_count(), scratch, |piece| piece.append_to(tokens))?;
 
         // The loops use `&` and `|`, and never stop early, so that they have no branches and are vectorised.
-        let is_bad = |token: i64| (token != STORED_PADDING) & (token as u64 >= rules.token_limit);
+        let is_bad = |token: i64| (token != PADDING) & (token as u64 >= rules.token_limit);
         let any_is_bad = cpu.run(
             #[inline(always)]
             || {
                 for (id, &token) in ids.iter_mut().zip(&tokens[..]) {
-                    *id = if token == STORED_PADDING { rules.pad_id } else { T::wrap(token as u64) };
+                    *id = if token == PADDING { rules.pad_id } else { T::wrap(token as u64) };
                 }
                 for (target, (&token, &next)) in targets.iter_mut().zip(tokens.iter().zip(&tokens[1..])) {
-                    let is_ignored = (token == STORED_PADDING) | (next == STORED_PADDING);
+                    let is_ignored = (token == PADDING) | (next == PADDING);
                     *target = if is_ignored { rules.ignore_index } else { T::wrap(next as u64) };
                 }
                 tokens.iter().fold(false, |any, &token| any | is_bad(token))
@@ -171,8 +169,8 @@ impl<T: Element> SpanCopier<T> {
         }
 
         let mut start = 0;
-        for run in tokens[..ids.len()].chunk_by(|&a, &b| (a == STORED_PADDING) == (b == STORED_PADDING)) {
-            if run[0] != STORED_PADDING {
+        for run in tokens[..ids.len()].chunk_by(|&a, &b| (a == PADDING) == (b == PADDING)) {
+            if run[0] != PADDING {
                 boundaries.unpadded.push(start..start + run.len());
             }
             start += run.len();

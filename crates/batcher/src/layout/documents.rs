@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use shard_reader::Words;
+use shard_reader::internal::CachedArray;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::layout::{Span, SpanEnd};
@@ -52,7 +52,7 @@ pub(super) struct Pieces {
 /// The documents inside a source's range, numbered from 0.
 #[derive(Debug)]
 pub(crate) struct Documents {
-    all_ends: Words,
+    all_ends: CachedArray,
     /// The part of `all_ends` that is inside the range.
     in_range: Range<usize>,
     /// The offset of the range in the whole source.
@@ -63,7 +63,7 @@ pub(crate) struct Documents {
 
 impl Documents {
     /// `tokens` is the source's range, and must start and end at document boundaries.
-    pub fn new(ends: Words, tokens: &Range<u64>, seq_len: u64, long_documents: LongDocuments) -> Self {
+    pub fn new(ends: CachedArray, tokens: &Range<u64>, seq_len: u64, long_documents: LongDocuments) -> Self {
         Self {
             in_range: documents_in(&ends, tokens),
             all_ends: ends,

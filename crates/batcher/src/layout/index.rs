@@ -28,7 +28,8 @@
 
 use std::ops::Range;
 
-use shard_reader::{Store, Words};
+use shard_reader::Store;
+use shard_reader::internal::CachedArray;
 
 use crate::error::{Error, Result};
 use crate::layout::documents::{Documents, Pieces};
@@ -56,7 +57,7 @@ fn distance(entry: u64) -> usize {
 #[derive(Debug)]
 pub(crate) struct DocumentSamples {
     pub documents: Documents,
-    index: Words,
+    index: CachedArray,
 }
 
 impl DocumentSamples {
@@ -72,7 +73,7 @@ impl DocumentSamples {
         let index = if documents.count() < MIN_CACHED_DOCUMENTS {
             build(&documents, share_rows).into()
         } else {
-            store.checked_words(
+            store.cached_array(
                 "packing",
                 documents.cache_key(share_rows),
                 |index| is_valid(&documents, index),

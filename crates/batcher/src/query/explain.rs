@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use serde::Serialize;
-use shard_reader::{Edges, Scratch};
+use shard_reader::internal::{Boundaries, Scratch};
 
 use crate::element::Element;
 use crate::error::{Error, Result};
@@ -137,7 +137,7 @@ fn locate_row(position: u64, origin: &Origin<'_>, spans: &[Span], period: &Perio
 /// A document's number depends on all documents before it. They cannot be counted across an excluded shard,
 /// and counting them is not worth a scan of a large source.
 fn can_number_documents(source: &SampledSource, data: &SourceData) -> bool {
-    let needs_no_scan = source.record.documents.is_some() || data.boundaries() == Some(Edges::Index);
+    let needs_no_scan = source.record.documents.is_some() || data.boundaries() == Some(Boundaries::Index);
     data.excluded.is_empty() && (needs_no_scan || data.whole_token_count() <= MAX_SCANNED_TOKENS)
 }
 
@@ -176,16 +176,13 @@ fn read_row(
 /// document boundaries.
 fn document_starts_inside(data: &SourceData, span: &Span, ids: &[i64]) -> Result<Option<Vec<usize>>> {
     let Some(boundaries) = data.boundaries() else { return Ok(None) };
-    let inside = 1..ids.len();
-    Ok(Some(match boundaries {
-        // A document ends with a whole run of end tokens.
-        Edges::Eos(eos) => inside.filter(|&i| ids[i - 1] as u64 == eos && ids[i] as u64 != eos).collect(),
-        Edges::Bos(bos) => inside.filter(|&i| ids[i] as u64 == bos).collect(),
-        Edges::Index => {
-            let mut starts = Vec::new();
-            let after_first = span.start + 1..span.start + ids.len() as u64;
-            data.indexed_starts(after_first, &mut starts, &mut Scratch::default())?;
-            starts.into_iter().map(|start| 1 + start as usize).collect()
-        }
-    }))
+    if boundaries != Boundaries::Index {
+        return Ok(Some(
+            (1..ids.len()).filter(|&i| boundaries.starts_document(ids[i - 1], ids[i])).collect(),
+        ));
+    }
+    let mut starts = Vec::new();
+    let after_first = span.start + 1..span.start + ids.len() as u64;
+    data.indexed_starts(after_first, &mut starts, &mut Scratch::default())?;
+    Ok(Some(starts.into_iter().map(|start| 1 + start as usize).collect()))
 }

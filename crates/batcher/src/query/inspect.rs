@@ -2,10 +2,12 @@
 
 use serde::Serialize;
 
+use shard_reader::internal::PADDING;
+
 use crate::error::Result;
 use crate::open::{assemble_run, resolve_seq_len};
 use crate::settings::{LayoutSettings, Settings};
-use crate::source::{Corpus, STORED_PADDING, SampledSource};
+use crate::source::{Corpus, SampledSource};
 use crate::state::stream_id;
 
 /// Totals over the sources of a config. The fields that depend on `seq_len` are `None` if that is unknown.
@@ -147,7 +149,7 @@ fn count_stored_padding(source: &SampledSource) -> Result<u128> {
         // The last token is only a target.
         ids.resize((tokens.end - tokens.start - 1) as usize, 0);
         source.live_data().read(tokens.start, &mut ids)?;
-        count += ids.iter().filter(|&&token| token == STORED_PADDING).count() as u128;
+        count += ids.iter().filter(|&&token| token == PADDING).count() as u128;
     }
     Ok(count)
 }

@@ -4,6 +4,7 @@ use shard_reader::Report;
 
 use crate::error::Result;
 use crate::settings::{ResolvedSource, Settings};
+use crate::source::list_sources;
 
 /// Reads all of every source, and checks its checksums, indexes and masks, and the range of its tokens.
 ///
@@ -13,10 +14,7 @@ pub fn verify(settings: &impl AsRef<Settings>) -> Result<Vec<(String, Report)>> 
     let settings = settings.as_ref();
     let sources = ResolvedSource::all(settings)?;
     let store = settings.open_store()?;
-    let mut reports = Vec::new();
-    for source in sources {
-        reports
-            .push((source.name, shard_reader::verify(&source.reader_options, &store, settings.vocab_size)?));
-    }
-    Ok(reports)
+    let listed = list_sources(&sources, &store, &[])?;
+    let reports = listed.into_iter().map(|source| source.verify(settings.vocab_size));
+    Ok(sources.iter().map(|source| source.name.clone()).zip(reports).collect())
 }

@@ -93,8 +93,6 @@ impl ResolvedSource {
         options.base_dir = base_dir.clone();
         options.range = range.clone();
         options.exclude = exclude.clone();
-        options.shared_excludes =
-            exclude.iter().filter(|shard| settings.sources_that_exclude(shard) > 1).cloned().collect();
         options.format = format.or(defaults.format);
         // Kept apart, because a file that states its type overrules the default but not the source's own.
         options.dtype = *dtype;
@@ -112,13 +110,6 @@ impl ResolvedSource {
             has_own_stride: stride.is_some(),
             long_documents: long_documents.or(defaults.long_documents).unwrap_or_default(),
         }
-    }
-}
-
-impl Settings {
-    /// How many sources list `shard` in their `exclude`.
-    pub(crate) fn sources_that_exclude(&self, shard: &String) -> usize {
-        self.sources.iter().filter(|source| source.exclude.contains(shard)).count()
     }
 }
 

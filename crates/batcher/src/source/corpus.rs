@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use shard_reader::{Edges, Input, Source, Store, Words};
+use shard_reader::internal::{self, Boundaries, CachedArray, Documents, ListedSource};
+use shard_reader::{Input, Source, Store};
 
 use crate::error::{Error, Result};
 use crate::layout::{documents_in, next_document_start};
@@ -19,7 +20,7 @@ pub struct Corpus {
     pub(super) stride: Option<u64>,
     pub(super) long_documents: LongDocuments,
     /// Where every document of the source ends. Present under the layouts `documents` and `best-fit`.
-    pub(super) document_ends: Option<Words>,
+    pub(super) document_ends: Option<CachedArray>,
     /// What to call its data in an error.
     pub(super) display_path: String,
 }
@@ -54,25 +55,18 @@ impl Corpus {
         saved: &[SourceRecord],
     ) -> Result<Vec<Self>> {
         limits::check(settings)?;
-        let mut corpora = Vec::new();
-        for source in ResolvedSource::all(settings)? {
-            let record = find_record(saved, &source.name);
-            corpora.push(Self::open(source, store, record)?);
-        }
-        check_shared_excludes(settings, &corpora)?;
+        let sources = ResolvedSource::all(settings)?;
+        let listed = list_sources(&sources, store, saved)?;
+        let corpora = sources.iter().zip(listed).map(|(source, listed)| Self::new(source, listed.open()?));
+        let corpora = corpora.collect::<Result<Vec<_>>>()?;
         check_tokenizers(&corpora)?;
         Ok(corpora)
     }
 
-    fn open(settings: ResolvedSource, store: &Store, saved: Option<&SourceRecord>) -> Result<Self> {
-        let ResolvedSource { name, mut reader_options, layout, stride, has_own_stride, long_documents } =
+    fn new(settings: &ResolvedSource, source: Source) -> Result<Self> {
+        let &ResolvedSource { ref reader_options, layout, stride, has_own_stride, long_documents, .. } =
             settings;
-        if let Some(saved) = saved.filter(|_| !reader_options.exclude.is_empty()) {
-            // An excluded shard is never opened. With its old size, the reader can keep its place.
-            reader_options.known =
-                saved.shards.iter().map(|shard| (shard.name.clone(), shard.tokens)).collect();
-        }
-        let source = Source::open(&reader_options, store)?;
+        let name = settings.name.clone();
         let layout = layout.unwrap_or(if source.row_len().is_some() { Layout::Rows } else { Layout::Packed });
         if has_own_stride && layout != Layout::Packed {
             tracing::warn!(
@@ -98,7 +92,7 @@ impl Corpus {
             // A URL may hold a secret, so for that we use the reader's own way to show it.
             Some(Input::Path(path)) if !path.to_string_lossy().contains("://") => path.display().to_string(),
             _ if source.shards().is_empty() => name.clone(),
-            _ => source.path(0),
+            _ => source.shards()[0].to_string(),
         };
         Ok(Self { name, source, tokens, layout, stride, long_documents, document_ends, display_path })
     }
@@ -106,12 +100,33 @@ impl Corpus {
     /// The number of documents that start in its range, if it has boundaries. If counting them means reading
     /// every token, that is done only with `scan`.
     pub(crate) fn document_count(&self, scan: bool) -> Result<Option<u64>> {
-        let ends = match &self.document_ends {
-            None if scan || self.source.edges() == Some(Edges::Index) => self.source.document_ends()?,
-            known => known.clone(),
+        let ends = match (&self.document_ends, Documents::of(&self.source)) {
+            (None, Some(documents)) if scan || documents.boundaries() == Boundaries::Index => {
+                Some(documents.ends()?)
+            }
+            (known, _) => known.clone(),
         };
         Ok(ends.map(|ends| documents_in(&ends, &self.tokens).len() as u64))
     }
+}
+
+/// Lists the shards of every source, and checks `exclude` against them all. `saved` holds the sources of the
+/// checkpoint, if this is a resume.
+pub(crate) fn list_sources<'a>(
+    sources: &'a [ResolvedSource],
+    store: &'a Store,
+    saved: &[SourceRecord],
+) -> Result<Vec<ListedSource<'a>>> {
+    let mut listed = Vec::new();
+    for ResolvedSource { name, reader_options, .. } in sources {
+        // An excluded shard is never opened. With its old size, the reader can keep its place.
+        let record = find_record(saved, name).filter(|_| !reader_options.exclude.is_empty());
+        let shards = record.iter().flat_map(|record| record.shards.iter());
+        let known: Vec<_> = shards.map(|shard| (shard.name.clone(), shard.tokens)).collect();
+        listed.push(ListedSource::new(reader_options, &known, store)?);
+    }
+    internal::check_excludes(&listed)?;
+    Ok(listed)
 }
 
 /// The default `seq_len`: the ids in the longest stored row, if every source has the layout `rows`.
@@ -129,7 +144,7 @@ pub(super) fn required_row_len(name: &str, source: &Source) -> Result<u64> {
     source.row_len().ok_or_else(|| Error::of_source(name, "layout", problem))
 }
 
-fn required_document_ends(name: &str, source: &Source, layout: Layout) -> Result<Words> {
+fn required_document_ends(name: &str, source: &Source, layout: Layout) -> Result<CachedArray> {
     if let Some(excluded) = source.shards().iter().find(|shard| shard.is_excluded()) {
         return Err(Error::resume(format!(
             "exclude names {}, but under layout {layout} no shard of source {name:?} can be excluded \
@@ -137,7 +152,9 @@ fn required_document_ends(name: &str, source: &Source, layout: Layout) -> Result
             excluded.name()
         )));
     }
-    source.document_ends()?.ok_or_else(|| no_boundaries(name, &format!("layout = \"{layout}\"")))
+    let documents =
+        Documents::of(source).ok_or_else(|| no_boundaries(name, &format!("layout = \"{layout}\"")))?;
+    Ok(documents.ends()?)
 }
 
 /// The error for a `setting` that needs document boundaries in a `source` that has none.
@@ -148,23 +165,10 @@ pub(super) fn no_boundaries(source: &str, setting: &str) -> Error {
     Error::setting(setting, problem)
 }
 
-/// Refuses a name that several sources exclude, if none of them has such a shard.
-///
-/// The flag `--exclude` gives every source the same list, so it is enough that one source has the shard.
-fn check_shared_excludes(settings: &Settings, corpora: &[Corpus]) -> Result<()> {
-    let unmatched = || corpora.iter().map(|corpus| corpus.source.unmatched_excludes());
-    for name in unmatched().flatten() {
-        if unmatched().filter(|names| names.contains(name)).count() == settings.sources_that_exclude(name) {
-            let problem = format!("no shard is named {name:?}; correct the name or remove it");
-            return Err(Error::setting("exclude", problem));
-        }
-    }
-    Ok(())
-}
-
 /// Refuses sources whose manifests name different tokenizers.
 fn check_tokenizers(corpora: &[Corpus]) -> Result<()> {
-    let mut known = corpora.iter().filter_map(|corpus| Some((&corpus.name, corpus.source.tokenizer()?)));
+    let mut known =
+        corpora.iter().filter_map(|corpus| Some((&corpus.name, internal::tokenizer(&corpus.source)?)));
     let Some((first, expected)) = known.next() else { return Ok(()) };
     let Some((other, found)) = known.find(|(_, tokenizer)| tokenizer.digest != expected.digest) else {
         return Ok(());

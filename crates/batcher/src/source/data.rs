@@ -1,16 +1,15 @@
-//! Reads a source's tokens for a run. This is the batcher's side of its contract with the shard reader.
+//! Reads a source's tokens for a run. This is the batcher's side of its contract with the shard reader, which
+//! `shard_reader::internal` describes.
 //!
 //! The reader counts offsets from the start of the whole source. The layouts count them from the start of
 //! its `range`, and so does every method here.
 
 use std::ops::Range;
 
-use shard_reader::{Dtype, Edges, Piece, Place, Scratch, Source, Words};
+use shard_reader::internal::{Boundaries, CachedArray, Documents, Piece, Place, Scratch, TokenAccess};
+use shard_reader::{Dtype, Source};
 
 use crate::error::{Error, Result};
-
-/// The stored token that stands for padding.
-pub(crate) const STORED_PADDING: i64 = -100;
 
 /// The open data of a source, and what has to be done to its tokens beyond copying them.
 #[derive(Debug)]
@@ -22,7 +21,7 @@ pub(crate) struct SourceData {
     pub excluded: Vec<u64>,
     /// How to find document boundaries inside a span. It is `None` if no setting needs them, or if the
     /// layout already cuts spans at them.
-    pub inner_boundaries: Option<Edges>,
+    pub inner_boundaries: Option<Boundaries>,
     /// The `bos_id` of a source that has no `eos_id`. Predicting it is the model's only way to end a
     /// document, so it is always kept as a target.
     pub stop_token: Option<u64>,
@@ -45,13 +44,13 @@ impl SourceData {
     /// Finds the shard of `token`. The result saves that search in the three methods below.
     #[inline]
     pub fn locate(&self, token: u64) -> Place {
-        self.reader.place(self.base + token)
+        self.access().place(self.base + token)
     }
 
     /// The memory address of a token, for prefetching only. It is 0 if the token is not mapped.
     #[inline]
     pub fn address(&self, place: Place) -> usize {
-        self.reader.address(place)
+        self.access().address(place)
     }
 
     /// The stored type and bytes of `len` tokens, if they lie in one shard that is mapped or in memory. A
@@ -63,7 +62,7 @@ impl SourceData {
         len: usize,
         scratch: &'a Scratch,
     ) -> Option<(Dtype, impl Iterator<Item = &'a [u8]>)> {
-        self.reader.in_place(place, len, scratch)
+        self.access().in_place(place, len, scratch)
     }
 
     /// Calls `visit` with consecutive pieces of stored bytes that make up `len` tokens, wherever they lie.
@@ -75,7 +74,7 @@ impl SourceData {
         scratch: &mut Scratch,
         visit: impl FnMut(Piece<'_>),
     ) -> Result<()> {
-        Ok(self.reader.visit(place, len, scratch, visit)?)
+        Ok(self.access().visit(place, len, scratch, visit)?)
     }
 
     /// Fills `tokens` with the tokens from `start` on. This is the simple way to read, for queries.
@@ -86,12 +85,12 @@ impl SourceData {
     /// Fills `mask` for the tokens from `start` on, with 1 for a token that is trained on and else 0.
     #[inline]
     pub fn read_mask(&self, start: u64, mask: &mut [u8], scratch: &mut Scratch) -> Result<()> {
-        Ok(self.reader.read_mask(self.base + start, mask, scratch)?)
+        Ok(self.access().read_mask(self.base + start, mask, scratch)?)
     }
 
     /// How the source marks document boundaries, if it does.
-    pub fn boundaries(&self) -> Option<Edges> {
-        self.reader.edges()
+    pub fn boundaries(&self) -> Option<Boundaries> {
+        self.documents().map(Documents::boundaries)
     }
 
     /// Overwrites `starts` with the document starts inside `tokens`, counted from `tokens.start`. The source
@@ -105,7 +104,9 @@ impl SourceData {
     ) -> Result<()> {
         let tokens = self.in_whole_source(tokens);
         starts.clear();
-        self.reader.indexed_starts(tokens.clone(), starts, scratch)?;
+        if let Some(documents) = self.documents() {
+            documents.indexed_starts(tokens.clone(), starts, scratch)?;
+        }
         starts.iter_mut().for_each(|start| *start -= tokens.start);
         Ok(())
     }
@@ -119,28 +120,47 @@ impl SourceData {
     /// has no boundaries. Unless it has an index, making the function scans all its tokens.
     pub fn document_numbers(&self) -> Result<Option<impl Fn(u64) -> u64 + use<>>> {
         let base = self.base;
-        let numbering = |ends: Words| move |token| ends.partition_point(|&end| end <= base + token) as u64;
-        Ok(self.reader.document_ends()?.map(numbering))
+        let numbering =
+            |ends: CachedArray| move |token| ends.partition_point(|&end| end <= base + token) as u64;
+        Ok(self.documents().map(Documents::ends).transpose()?.map(numbering))
     }
 
     /// Whether reading `token` would wait for a disk or a network.
     pub fn is_cold(&self, token: u64) -> bool {
-        self.reader.is_cold(self.base + token)
+        self.access().is_cold(self.base + token)
     }
 
     /// Starts fetching `tokens`, and whatever else copying them will need, without waiting.
     pub fn read_ahead(&self, tokens: Range<u64>) {
         let tokens = self.in_whole_source(tokens);
-        self.reader.advise(tokens.clone());
-        if self.inner_boundaries == Some(Edges::Index) {
-            self.reader.advise_starts(tokens);
+        self.access().advise(tokens.clone());
+        if self.inner_boundaries == Some(Boundaries::Index)
+            && let Some(documents) = self.documents()
+        {
+            documents.advise(tokens);
         }
     }
 
     /// The error for the bad `value` that is stored at `token`. It names the file and the offset there.
     pub fn bad_token(&self, token: u64, value: i64, problem: String) -> Error {
         let Place { shard, offset } = self.locate(token);
-        shard_reader::Error::Token { path: self.reader.path(shard), offset, token: value, problem }.into()
+        shard_reader::Error::Token {
+            path: self.reader.shards()[shard].to_string(),
+            offset,
+            token: value,
+            problem,
+        }
+        .into()
+    }
+
+    #[inline(always)]
+    fn access(&self) -> TokenAccess<'_> {
+        TokenAccess::of(&self.reader)
+    }
+
+    #[inline]
+    fn documents(&self) -> Option<Documents<'_>> {
+        Documents::of(&self.reader)
     }
 
     #[inline]

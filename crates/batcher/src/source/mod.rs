@@ -13,8 +13,8 @@ mod sampling;
 use std::ops::Range;
 
 pub use corpus::Corpus;
-pub(crate) use corpus::implied_seq_len;
-pub(crate) use data::{STORED_PADDING, SourceData};
+pub(crate) use corpus::{implied_seq_len, list_sources};
+pub(crate) use data::SourceData;
 pub(crate) use record::{ShardRecord, SourceRecord, find_record, sizes};
 
 use crate::layout::ResolvedLayout;

@@ -1,6 +1,7 @@
 //! Makes a [`SampledSource`], from an open corpus or from the record in a checkpoint.
 
-use shard_reader::{Edges, Store};
+use shard_reader::Store;
+use shard_reader::internal::{self, Boundaries};
 
 use crate::error::{Error, Result};
 use crate::layout::{DocumentSamples, Documents, ResolvedLayout, StridedSamples};
@@ -21,7 +22,9 @@ impl SampledSource {
         let stop_token = reader.bos_id().filter(|_| reader.eos_id().is_none());
         // Boundaries that only the extras use do not change the ids or the targets.
         let boundaries_shape_the_stream = document_ends.is_some() || settings.stream.mask_across_documents;
-        let boundaries = reader.edges().filter(|_| boundaries_shape_the_stream);
+        let boundaries = internal::Documents::of(&reader)
+            .map(internal::Documents::boundaries)
+            .filter(|_| boundaries_shape_the_stream);
         let has_mask = reader.has_mask();
         let record = SourceRecord {
             name,
@@ -30,7 +33,7 @@ impl SampledSource {
             settings: SampleSettings {
                 layout: layout_settings,
                 has_mask,
-                eos_id: if let Some(Edges::Eos(id)) = boundaries { Some(id) } else { None },
+                eos_id: if let Some(Boundaries::Eos(id)) = boundaries { Some(id) } else { None },
                 bos_id: boundaries.and(stop_token),
             },
             documents: match &layout {
@@ -130,11 +133,11 @@ fn cut_into_samples(
 }
 
 /// See [`SourceData::inner_boundaries`]. Fails if a setting needs boundaries and the source has none.
-fn inner_boundaries(corpus: &Corpus, settings: &ResolvedSettings) -> Result<Option<Edges>> {
+fn inner_boundaries(corpus: &Corpus, settings: &ResolvedSettings) -> Result<Option<Boundaries>> {
     if corpus.document_ends.is_some() {
         return Ok(None);
     }
-    let boundaries = corpus.source.edges();
+    let boundaries = internal::Documents::of(&corpus.source).map(internal::Documents::boundaries);
     let needed_by = if settings.stream.mask_across_documents {
         "mask_across_documents".to_owned()
     } else if let Some(extra) = settings.extras.iter().find(|extra| extra.needs_boundaries()) {
@@ -153,7 +156,7 @@ fn inner_boundaries(corpus: &Corpus, settings: &ResolvedSettings) -> Result<Opti
 fn record_shards(corpus: &Corpus, layout: &ResolvedLayout) -> Result<(Vec<ShardRecord>, Vec<u64>)> {
     let (mut records, mut excluded) = (Vec::new(), Vec::new());
     let (mut tokens_before, mut samples_before) = (0, 0);
-    for part in corpus.source.fingerprint(corpus.tokens())? {
+    for part in internal::fingerprints(&corpus.source, corpus.tokens())? {
         let shard = &corpus.source.shards()[part.shard];
         if shard.is_excluded() {
             excluded.push(records.len() as u64);

@@ -13,6 +13,7 @@ use tokenfeed::build::{
 use tokenfeed::{Dtype, Format, TokenRange};
 
 use self::progress::Reporter;
+use crate::flags::count;
 use crate::output::{self, say};
 
 #[derive(clap::Args)]
@@ -106,11 +107,6 @@ pub struct Args {
     /// Publish the parts in DIR as one dataset, if all are finished; other settings come from them
     #[arg(long, conflicts_with = "part", help_heading = "On a cluster")]
     join: bool,
-}
-
-/// A number of tokens, with underscores allowed as in a config file.
-fn count(text: &str) -> Result<u64, String> {
-    text.replace('_', "").parse().map_err(|_| "give a whole number, such as 100_000_000".into())
 }
 
 /// Has the library's messages name this command's flags.

@@ -38,6 +38,15 @@ pub struct Piece<'a> {
     pub dtype: Dtype,
 }
 
+impl Piece<'_> {
+    /// Appends the tokens to `tokens`. A `u64` past `i64::MAX` becomes `i64::MAX`.
+    pub fn append_to(self, tokens: &mut Vec<i64>) {
+        let start = tokens.len();
+        tokens.resize(start + self.bytes.len() / self.dtype.size(), 0);
+        self.dtype.widen(self.bytes, &mut tokens[start..]);
+    }
+}
+
 /// What holds a column's integers.
 #[derive(Clone)]
 pub(crate) enum Backing {

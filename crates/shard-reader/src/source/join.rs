@@ -59,7 +59,6 @@ impl Source {
             dtype: dtypes.max_by_key(|dtype| dtype.size()).unwrap_or(Dtype::U16),
             row_len: first.and_then(|(_, spec)| spec.row_len),
             info: dataset,
-            unmatched: Vec::new(),
             is_indexed: first.is_some() && filled().chain(first).all(|(_, spec)| spec.index.is_some()),
             has_mask: filled().any(|(_, spec)| spec.mask.is_some()),
             specs,

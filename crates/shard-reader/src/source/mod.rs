@@ -4,7 +4,6 @@
 //! views through which tokenfeed's other crates read it; see [`internal`](crate::internal).
 
 mod access;
-mod compat;
 mod documents;
 mod exclude;
 mod identity;
@@ -93,7 +92,6 @@ pub struct Source {
     dtype: Dtype,
     row_len: Option<u64>,
     info: DatasetInfo,
-    unmatched: Vec<String>,
     is_indexed: bool,
     has_mask: bool,
 }

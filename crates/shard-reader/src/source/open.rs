@@ -225,8 +225,8 @@ impl Source {
     /// error at the next read. A mapped file is only looked at now and then, so truncating one can kill the
     /// process with `SIGBUS`, and rewriting one in place can deliver new tokens before the error.
     pub fn open(options: &SourceOptions, store: &Store) -> Result<Self> {
-        let listed = ListedSource::new(options, &options.known, store)?;
-        let unmatched = super::compat::judge(&listed)?;
-        Ok(Self { unmatched, ..listed.open()? })
+        let listed = ListedSource::new(options, &[], store)?;
+        exclude::check_excludes(std::slice::from_ref(&listed))?;
+        listed.open()
     }
 }

@@ -28,7 +28,7 @@ pub struct Report {
 /// Unlike [`Source::open`] it goes on after a bad file. It fails only when the shards cannot be listed.
 pub fn verify(options: &SourceOptions, store: &Store, vocab_size: Option<u64>) -> Result<Report> {
     let listed = ListedSource::new(options, &[], store)?;
-    super::compat::judge(&listed)?;
+    super::check_excludes(std::slice::from_ref(&listed))?;
     Ok(listed.verify(vocab_size))
 }
 

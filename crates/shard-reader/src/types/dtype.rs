@@ -100,8 +100,7 @@ impl Dtype {
     }
 
     /// Decodes little-endian `bytes` into the front of `out`, and says how many tokens they held.
-    #[doc(hidden)]
-    pub fn widen(self, bytes: &[u8], out: &mut [i64]) -> usize {
+    pub(crate) fn widen(self, bytes: &[u8], out: &mut [i64]) -> usize {
         fn each<const N: usize>(bytes: &[u8], out: &mut [i64], decode: impl Fn([u8; N]) -> i64) -> usize {
             for (token, stored) in out.iter_mut().zip(bytes.as_chunks().0) {
                 *token = decode(*stored);

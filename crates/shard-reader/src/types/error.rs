@@ -91,6 +91,31 @@ impl fmt::Debug for Error {
 }
 
 impl Error {
+    /// The file or folder that the error is about. `None` for a setting that is wrong by itself.
+    #[doc(hidden)]
+    pub fn path(&self) -> Option<&str> {
+        match self {
+            Self::Io { path, .. }
+            | Self::Remote { path, .. }
+            | Self::Missing { path, .. }
+            | Self::NoShards { path, .. }
+            | Self::MixedSplits { path, .. }
+            | Self::LfsPointer { path, .. }
+            | Self::DtypeNeeded { path, .. }
+            | Self::DtypeContradicted { path, .. }
+            | Self::Disagrees { path, .. }
+            | Self::Damaged { path, .. }
+            | Self::Unusable { path, .. }
+            | Self::Line { path, .. }
+            | Self::FeatureNeeded { path, .. }
+            | Self::Changed { path, .. }
+            | Self::Token { path, .. }
+            | Self::Excluded { path, .. }
+            | Self::Cache { path, .. } => Some(path),
+            Self::Setting { .. } => None,
+        }
+    }
+
     pub(crate) fn io(path: impl Display, cause: io::Error) -> Self {
         match cause.kind() {
             io::ErrorKind::NotFound => Self::Missing { path: path.to_string() },

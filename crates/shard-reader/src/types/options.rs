@@ -35,13 +35,6 @@ pub struct SourceOptions {
     pub bos_id: Option<u64>,
     /// Names, or ends of paths, of shards that are never opened. One that matches nothing is an error.
     pub exclude: Vec<String>,
-    /// Each shard's name and token count, from a checkpoint. An excluded shard found here keeps its place
-    /// as a hole; other excluded shards are left out, and need not exist any more.
-    #[doc(hidden)]
-    pub known: Vec<(String, u64)>,
-    /// Names in `exclude` that other sources have too, so that they need match nothing here.
-    #[doc(hidden)]
-    pub shared_excludes: Vec<String>,
 }
 
 /// The tokenizer that gave a dataset's ids, as its manifest records it.

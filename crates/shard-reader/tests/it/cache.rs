@@ -33,7 +33,7 @@ fn a_sound_entry_is_reused_and_a_damaged_one_rebuilt() {
         let words: Vec<u64> = (0..len).collect();
         let mut load = || {
             let build = || Ok(words.clone()).inspect(|_| builds += 1);
-            assert!(*site.store().checked_words("test", 7, |_| true, build).unwrap() == words);
+            assert!(*site.store().cached_array("test", 7, |_| true, build).unwrap() == words);
             builds
         };
         assert_eq!(load(), 1);
@@ -72,7 +72,7 @@ fn eight_processes_that_start_together_build_once_and_agree() {
             std::thread::sleep(Duration::from_millis(200));
             Ok(vec![1, 2, 3])
         };
-        return assert_eq!(*store.checked_words("test", 1, |_| true, build).unwrap(), [1, 2, 3]);
+        return assert_eq!(*store.cached_array("test", 1, |_| true, build).unwrap(), [1, 2, 3]);
     }
     let site = Site::new();
     files::jsonl(&site.data, &shards);
@@ -150,7 +150,7 @@ fn a_cache_that_cannot_be_written_matters_only_when_it_is_needed() {
     assert_eq!(site.tokens(), [1]);
     site.write("b.txt", "1 2");
     site.pick("b.txt").refuses(&["below a file", "cache_dir"]);
-    says(site.store().checked_words("test", 1, |_| true, || Ok(vec![1])), &["cache_dir"]);
+    says(site.store().cached_array("test", 1, |_| true, || Ok(vec![1])), &["cache_dir"]);
 }
 
 /// Changes words at both ends of the entry of this kind, and repairs its checksum. Each time the entry must

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::SystemTime;
 
-use shard_reader::{Io, Scratch};
+use shard_reader::Io;
+use shard_reader::internal::Scratch;
 
 use crate::files;
 use crate::support::{Site, says, visit};

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use shard_reader::{Io, Result, Scratch, Source, verify};
+use shard_reader::internal::{Documents, Scratch, fingerprints};
+use shard_reader::{Io, Result, Source, verify};
 
 use crate::formats::writers;
 use crate::support::{Random, Site, largest_allocation, mask, tokens};
@@ -16,10 +17,11 @@ fn read_everything(source: &Source) -> Result<()> {
     let results = [
         tokens(source).map(drop),
         mask(source).map(drop),
-        source.fingerprint(count / 3..count).map(drop),
-        source.document_ends().map(drop),
+        fingerprints(source, count / 3..count).map(drop),
+        Documents::of(source).map(Documents::ends).transpose().map(drop),
         (0..count).step_by(97).try_for_each(|start| {
-            source.indexed_starts(start..start + 50, &mut Vec::new(), &mut Scratch::default())
+            let Some(documents) = Documents::of(source) else { return Ok(()) };
+            documents.indexed_starts(start..start + 50, &mut Vec::new(), &mut Scratch::default())
         }),
     ];
     results.into_iter().collect()

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use shard_reader::{Edges, Scratch};
+use shard_reader::internal::{Boundaries, Documents, Scratch};
 
 use crate::files;
 use crate::support::{Random, Site, ends, says};
@@ -36,7 +36,10 @@ fn an_index_comes_before_markers() {
     let mut site = Site::new();
     files::datatrove(&site.data, &[vec![vec![1, 2, 1], vec![], vec![3]]]);
     site.options.eos_id = Some(1);
-    assert_eq!((site.open().edges(), ends(&site.open())), (Some(Edges::Index), Some(vec![3, 3, 4])));
+    assert_eq!(
+        (Documents::of(&site.open()).map(Documents::boundaries), ends(&site.open())),
+        (Some(Boundaries::Index), Some(vec![3, 3, 4]))
+    );
 }
 
 #[test]
@@ -68,7 +71,7 @@ fn starts_are_found_in_an_index_of_very_uneven_documents() {
     all.pop();
     for start in all.iter().flat_map(|&start| [start.saturating_sub(1), start, start + 1]) {
         let mut starts = Vec::new();
-        source.indexed_starts(start..start + 40, &mut starts, &mut scratch).unwrap();
+        Documents::of(&source).unwrap().indexed_starts(start..start + 40, &mut starts, &mut scratch).unwrap();
         assert!(starts.iter().eq(all.iter().filter(|at| (start..start + 40).contains(at))), "from {start}");
     }
 }
@@ -78,9 +81,9 @@ fn an_index_out_of_order_is_an_error() {
     let site = Site::new();
     files::datatrove(&site.data, &[vec![vec![1; 9]]]);
     site.write("s0.ds.index", [5u64, 2, 9].map(u64::to_le_bytes).concat());
-    says(site.open().document_ends(), &["s0.ds", "out of order"]);
+    says(Documents::of(&site.open()).map(Documents::ends).transpose(), &["s0.ds", "out of order"]);
     says(
-        site.open().indexed_starts(1..9, &mut Vec::new(), &mut Scratch::default()),
+        Documents::of(&site.open()).unwrap().indexed_starts(1..9, &mut Vec::new(), &mut Scratch::default()),
         &["s0.ds", "out of order"],
     );
 }

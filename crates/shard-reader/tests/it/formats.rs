@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use shard_reader::{Dtype, Edges, Format, Io, Scratch, verify};
+use shard_reader::internal::{Boundaries, Documents, Scratch, TokenAccess, fingerprints};
+use shard_reader::{Dtype, Format, Io, verify};
 
 use crate::files::{self, Writer};
 use crate::support::{Random, Site, ends, gzip, mask, says, tokens, visit, wide};
@@ -80,22 +81,25 @@ fn every_format_gives_the_same_tokens_documents_and_fingerprint() {
             assert_eq!((source.format().to_string(), source.shards().len()), (name.into(), 4));
             assert_eq!(tokens(&source).unwrap(), wide(&flat));
             assert_eq!(ends(&source), has_documents.then(|| expected_ends.clone()));
-            assert_eq!(source.edges(), has_documents.then_some(Edges::Index));
+            assert_eq!(
+                Documents::of(&source).map(Documents::boundaries),
+                has_documents.then_some(Boundaries::Index)
+            );
             prints.push(
                 [0..flat.len() as u64, 70..flat.len() as u64 - 9]
-                    .map(|range| source.fingerprint(range).unwrap()),
+                    .map(|range| fingerprints(&source, range).unwrap()),
             );
             for _ in 0..300 {
                 let start = random.below(flat.len());
                 let len = 1 + random.below((flat.len() - start).min(700));
                 assert_eq!(visit(&source, start as u64, len, &mut scratch).unwrap(), flat[start..][..len]);
                 let (range, mut starts) = (start as u64..(start + len) as u64, Vec::new());
-                source.advise(range.clone());
+                TokenAccess::of(&source).advise(range.clone());
                 if has_documents {
                     let mut expected: Vec<u64> =
                         [0].iter().chain(&expected_ends).copied().filter(|end| range.contains(end)).collect();
                     expected.dedup();
-                    source.indexed_starts(range, &mut starts, &mut scratch).unwrap();
+                    Documents::of(&source).unwrap().indexed_starts(range, &mut starts, &mut scratch).unwrap();
                     assert_eq!(starts, expected);
                 }
             }
@@ -113,7 +117,7 @@ fn a_shard_cut_short_is_refused_by_name_in_every_format_that_can_tell() {
     {
         let site = Site::new();
         write(&site.data, &shards);
-        let path = site.open().path(1);
+        let path = site.open().shards()[1].to_string();
         fs::File::options()
             .write(true)
             .open(&path)
@@ -130,7 +134,7 @@ fn a_shard_that_an_index_lists_is_missed_when_it_has_gone() {
     for write in [files::megatron, files::datatrove, files::mds, files::litdata] {
         let mut site = Site::new();
         write(&site.data, &[vec![vec![1, 2]], vec![vec![3]], vec![vec![4]]]);
-        let path = site.open().path(1);
+        let path = site.open().shards()[1].to_string();
         fs::remove_file(&path).unwrap();
         site.refuses(&[&path, "no such file"]);
         site.options.exclude = vec![path];
@@ -144,7 +148,7 @@ fn single_files_and_globs_are_read_with_their_folder_s_index() {
         let mut site = Site::new();
         write(&site.data, &[vec![vec![1, 2]], vec![vec![3], vec![5]], vec![vec![4]]]);
         site.options.default_dtype = None;
-        let one = site.open().path(1);
+        let one = site.open().shards()[1].to_string();
         assert_eq!(site.pick("s[12]*").tokens(), [3, 5, 4]);
         site.options.path = vec![one.clone().into(), one.into()];
         assert_eq!(site.tokens(), [3, 5, 3, 5]);

@@ -3,6 +3,7 @@
 use std::fs;
 
 use shard_reader::Source;
+use shard_reader::internal::{ListedSource, fingerprints};
 
 use crate::support::{Site, says, tokens};
 
@@ -139,9 +140,9 @@ fn an_excluded_shard_is_left_out_unless_a_checkpoint_knows_it() {
     site.refuses(&["exclude", "\"2.bin\""]);
 
     site.options.exclude = vec!["data/s2.bin".into()];
-    site.options.known = vec![("s1.bin".into(), 1), ("s2.bin".into(), 5)];
+    let known = [("s1.bin".into(), 1), ("s2.bin".into(), 5)];
     for _ in ["damaged", "deleted"] {
-        let source = site.open();
+        let source = ListedSource::new(&site.options, &known, &site.store()).unwrap().open().unwrap();
         let layout: Vec<_> =
             source.shards().iter().map(|shard| (shard.name(), shard.start(), shard.is_excluded())).collect();
         assert_eq!(
@@ -149,7 +150,7 @@ fn an_excluded_shard_is_left_out_unless_a_checkpoint_knows_it() {
             [("s1.bin", 0, false), ("s2.bin", 1, true), ("s10.bin", 6, false), ("s12.bin", 7, false)]
         );
         says(tokens(&source), &["s2.bin", "excluded"]);
-        assert_eq!(source.fingerprint(0..8).unwrap()[1].hash, 0);
+        assert_eq!(fingerprints(&source, 0..8).unwrap()[1].hash, 0);
         assert_eq!(source.vocab_size(0..8).unwrap(), 4);
         let _ = fs::remove_file(site.data.join("s2.bin"));
     }

@@ -1,5 +1,6 @@
 //! Masks in files beside the shards.
 
+use shard_reader::internal::fingerprints;
 use shard_reader::{Dtype, Format};
 
 use crate::files;
@@ -32,7 +33,7 @@ fn a_mask_file_may_hold_flags_or_labels_of_any_width() {
         site.write(&format!("masks/m0.{extension}"), first);
         site.write(&format!("masks/m1.{extension}"), second);
         assert_eq!(mask(&site.open()).unwrap(), [0, 1, 1, 1, 0]);
-        prints.push(site.open().fingerprint(0..5).unwrap());
+        prints.push(fingerprints(&site.open(), 0..5).unwrap());
     }
     assert!(prints.iter().all(|print| *print == prints[0] && print[0].mask_hash.is_some()));
 }

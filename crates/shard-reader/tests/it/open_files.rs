@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
-use shard_reader::{Io, Scratch, Source, Store};
+use shard_reader::internal::{Documents, Scratch, TokenAccess};
+use shard_reader::{Io, Source, Store};
 
 use crate::files;
 use crate::support::{Random, Site, as_child, largest_allocation, says, visit};
@@ -90,7 +91,11 @@ fn the_shard_used_least_recently_is_closed_first() {
     for shard in [0, 1, 2, 0, 3] {
         source.read(2 * shard, &mut [0]).unwrap();
     }
-    assert_eq!([0, 2, 4, 6].map(|token| source.address(source.place(token)) != 0), [true, false, true, true]);
+    assert_eq!(
+        [0, 2, 4, 6]
+            .map(|token| TokenAccess::of(&source).address(TokenAccess::of(&source).place(token)) != 0),
+        [true, false, true, true]
+    );
 }
 
 #[test]
@@ -141,9 +146,14 @@ fn reading_open_shards_allocates_nothing() {
         let (source, mut scratch, mut starts) = (site.open(), Scratch::default(), Vec::with_capacity(99));
         let mut read_all = || {
             for start in (0..source.token_count() - 64).step_by(17) {
-                source.visit(source.place(start), 64, &mut scratch, |_| {}).unwrap();
+                TokenAccess::of(&source)
+                    .visit(TokenAccess::of(&source).place(start), 64, &mut scratch, |_| {})
+                    .unwrap();
                 starts.clear();
-                source.indexed_starts(start..start + 64, &mut starts, &mut scratch).unwrap();
+                Documents::of(&source)
+                    .unwrap()
+                    .indexed_starts(start..start + 64, &mut starts, &mut scratch)
+                    .unwrap();
             }
         };
         read_all();
@@ -187,17 +197,19 @@ fn advice_warms_all_of_a_long_range_and_nothing_far_from_it() {
         // Pages of a sparse file enter the page cache only when they are read.
         file.set_len(1 << 30).unwrap();
         let source = site.open();
-        source.advise(100 * MIB..120 * MIB);
+        TokenAccess::of(&source).advise(100 * MIB..120 * MIB);
         let is_ready = |token| {
             (0..1000).any(|_| {
                 std::thread::sleep(std::time::Duration::from_millis(1));
-                !source.is_cold(token)
+                !TokenAccess::of(&source).is_cold(token)
             })
         };
         // Asking through a descriptor may fetch the page that is asked about, so only a map can tell.
         assert!(
             io == Io::Read
-                || source.is_cold(99 * MIB) && source.is_cold(121 * MIB) && source.is_cold(99 * MIB)
+                || TokenAccess::of(&source).is_cold(99 * MIB)
+                    && TokenAccess::of(&source).is_cold(121 * MIB)
+                    && TokenAccess::of(&source).is_cold(99 * MIB)
         );
         assert!([100 * MIB, 110 * MIB, 120 * MIB - 1].into_iter().all(is_ready));
     }

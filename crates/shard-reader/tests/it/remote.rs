@@ -5,7 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use shard_reader::{Io, Scratch, Source, Store};
+use shard_reader::internal::{Scratch, TokenAccess, fingerprints};
+use shard_reader::{Io, Source, Store};
 
 use crate::support::{Random, Site, as_child, gzip, says, tokens, visit, wide};
 use crate::web_server::{Reply, Server};
@@ -33,7 +34,7 @@ fn check_randomly(source: &Source, stored: &[u16], seed: u64, count: usize) {
         let longest = [10, 3 * PAGE, 40 * PAGE][random.below(3)];
         let len = random.below(longest.min(stored.len() - start)) + 1;
         match random.below(3) {
-            0 => source.advise(start as u64..(start + len) as u64),
+            0 => TokenAccess::of(source).advise(start as u64..(start + len) as u64),
             _ => check(source, stored, start, len),
         }
     }
@@ -79,9 +80,9 @@ fn objects_of_any_size_and_format_read_and_print_like_local_files() {
     remote.options.path = files.iter().map(|(name, bytes)| server.put(name, bytes).into()).collect();
     let (local, remote) = (local.open(), remote.open());
     assert!(tokens(&remote).unwrap() == tokens(&local).unwrap());
-    assert_eq!(remote.fingerprint(5..100_000).unwrap(), local.fingerprint(5..100_000).unwrap());
+    assert_eq!(fingerprints(&remote, 5..100_000).unwrap(), fingerprints(&local, 5..100_000).unwrap());
     assert_eq!(remote.shards()[1].name(), "one token.bin");
-    assert!(remote.is_cold(0));
+    assert!(TokenAccess::of(&remote).is_cold(0));
 }
 
 #[test]
@@ -111,7 +112,7 @@ fn advice_is_fetched_once_with_many_requests_in_flight_and_a_read_goes_ahead_of_
     server.reply(move |request| if request.range.start == 2 * last { Reply::Serve } else { Reply::Hold });
     let starts = || (2 * PAGE..=last).step_by(2 * PAGE);
     for start in starts().chain(starts()) {
-        source.advise(start as u64..(start + PAGE) as u64);
+        TokenAccess::of(&source).advise(start as u64..(start + PAGE) as u64);
     }
     server.wait_for_requests(32);
     check(&source, &stored, last, PAGE);
@@ -119,7 +120,7 @@ fn advice_is_fetched_once_with_many_requests_in_flight_and_a_read_goes_ahead_of_
 
     server.reply(|_| Reply::Serve);
     starts().for_each(|start| check(&source, &stored, start, PAGE));
-    source.advise(last as u64..(last + PAGE) as u64);
+    TokenAccess::of(&source).advise(last as u64..(last + PAGE) as u64);
     let state = server.state();
     assert_eq!((state.log.len(), state.sent), (starts().count(), starts().count() * 2 * PAGE));
 }
@@ -130,7 +131,7 @@ fn advice_that_left_the_cache_is_fetched_again_whole() {
     site.store.cache_size = Some(1 << 20);
     let source = site.open();
     for block in 0..5 {
-        source.advise((block * 100 * PAGE) as u64..((block + 1) * 100 * PAGE) as u64);
+        TokenAccess::of(&source).advise((block * 100 * PAGE) as u64..((block + 1) * 100 * PAGE) as u64);
         check(&source, &stored, block * 100 * PAGE, 100 * PAGE);
     }
     server.forget();
@@ -225,7 +226,7 @@ fn a_password_and_a_signature_are_sent_but_never_shown() {
     });
     let source = site.open();
     check(&source, &stored, 5 * PAGE, 10);
-    assert_eq!(source.path(0), plain);
+    assert_eq!(source.shards()[0].to_string(), plain);
 
     server.reply(|_| Reply::Status(403));
     let errors = [tokens(&source).unwrap_err(), site.try_open().unwrap_err()];
@@ -268,7 +269,7 @@ fn a_forked_child_reads_what_its_parent_was_still_fetching() {
     let source = Source::open(&options, &Store::new(&store).unwrap()).unwrap();
     server.forget();
     server.reply(|_| Reply::Hold);
-    source.advise(10 * PAGE as u64..20 * PAGE as u64);
+    TokenAccess::of(&source).advise(10 * PAGE as u64..20 * PAGE as u64);
     server.wait_for_requests(1);
     // SAFETY: the child touches only the source, which promises to survive a fork, and the allocator.
     let child = unsafe { libc::fork() };

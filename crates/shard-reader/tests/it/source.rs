@@ -3,7 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
-use shard_reader::{Dtype, Format, Io, Scratch, Shard, TokenRange, Tokens};
+use shard_reader::internal::{Documents, Scratch, TokenAccess, fingerprints};
+use shard_reader::{Dtype, Format, Io, Shard, TokenRange, Tokens};
 
 use crate::support::{Random, Site, ends, mask, says, tokens, visit};
 
@@ -61,7 +62,7 @@ fn every_token_is_placed_in_its_shard_whatever_the_sizes() {
             .flat_map(|(shard, &size)| (0..size as u64).map(move |offset| (shard, offset)));
         assert!(
             (0..source.token_count())
-                .map(|token| source.place(token))
+                .map(|token| TokenAccess::of(&source).place(token))
                 .map(|place| (place.shard, place.offset))
                 .eq(expected)
         );
@@ -72,7 +73,7 @@ fn every_token_is_placed_in_its_shard_whatever_the_sizes() {
 #[test]
 fn fingerprints_are_pinned_and_cover_only_the_range() {
     let hash = |count: i64, range: std::ops::Range<u64>| {
-        in_memory((0..count).collect()).open().fingerprint(range).unwrap()[0].hash
+        fingerprints(&in_memory((0..count).collect()).open(), range).unwrap()[0].hash
     };
     // From Python: xxhash.xxh3_64_intdigest(numpy.r_[0:64, 468:532, 936:1000].astype("<i8").tobytes())
     assert_eq!(hash(1000, 0..1000), 0x8a12_ff03_414b_f78d);
@@ -107,7 +108,10 @@ fn bytes_in_memory_are_read_in_place() {
     site.options.path = vec![Tokens::from_bytes(&BYTES[1..], Dtype::U16).unwrap().with_row_len(2).into()];
     let source = site.open();
     assert_eq!((site.tokens(), source.row_len()), (vec![1, 2, 3, 4], Some(2)));
-    assert_eq!(source.address(source.place(1)), BYTES[3..].as_ptr().addr());
+    assert_eq!(
+        TokenAccess::of(&source).address(TokenAccess::of(&source).place(1)),
+        BYTES[3..].as_ptr().addr()
+    );
 }
 
 /// Squares, of which the odd ones are trained on. It cannot read past token `self.0`.
@@ -149,7 +153,7 @@ fn a_user_s_shard_gives_tokens_documents_masks_and_errors() {
     let (source, mut starts) = (site.open(), Vec::new());
     assert_eq!((site.tokens(), mask(&source).unwrap()), ([0, 1, 4, 9].repeat(2), [0, 1].repeat(4)));
     assert_eq!(ends(&source), Some(vec![1, 3, 5, 7, 8]), "a shard's end is not a document's");
-    source.indexed_starts(3..7, &mut starts, &mut Scratch::default()).unwrap();
+    Documents::of(&source).unwrap().indexed_starts(3..7, &mut starts, &mut Scratch::default()).unwrap();
     assert_eq!(starts, [3, 5]);
     site.options.path = vec![squares(2)];
     says(tokens(&site.open()), &["squares: ", "out of squares"]);

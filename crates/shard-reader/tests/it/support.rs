@@ -6,7 +6,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use shard_reader::{Dtype, Result, Scratch, Source, SourceOptions, Store, StoreOptions};
+use shard_reader::internal::{Documents, Scratch, TokenAccess};
+use shard_reader::{Dtype, Result, Source, SourceOptions, Store, StoreOptions};
 
 /// A folder of data with a cache beside it. Its options name the whole folder, with `u16` as the default.
 pub struct Site {
@@ -109,17 +110,17 @@ pub fn tokens(source: &Source) -> Result<Vec<i64>> {
 
 pub fn mask(source: &Source) -> Result<Vec<u8>> {
     let mut flags = vec![9; source.token_count() as usize];
-    source.read_mask(0, &mut flags, &mut Scratch::default()).map(|()| flags)
+    TokenAccess::of(source).read_mask(0, &mut flags, &mut Scratch::default()).map(|()| flags)
 }
 
 pub fn ends(source: &Source) -> Option<Vec<u64>> {
-    source.document_ends().unwrap().map(|ends| ends.to_vec())
+    Documents::of(source).map(Documents::ends).transpose().unwrap().map(|ends| ends.to_vec())
 }
 
 /// `u16` tokens through the path that workers use.
 pub fn visit(source: &Source, start: u64, len: usize, scratch: &mut Scratch) -> Result<Vec<u16>> {
     let mut tokens = Vec::new();
-    source.visit(source.place(start), len, scratch, |piece| {
+    TokenAccess::of(source).visit(TokenAccess::of(source).place(start), len, scratch, |piece| {
         assert_eq!(piece.dtype, Dtype::U16);
         tokens.extend(piece.bytes.as_chunks().0.iter().map(|pair| u16::from_le_bytes(*pair)));
     })?;

@@ -1,27 +1,20 @@
 //! Operations on the output folder, with errors that name the file.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::Path;
+use std::{fs, io};
+
+use checkpoint::durable;
 
 use crate::error::{Error, Result, Writing};
 
 /// Gives `path` its new contents all at once, by way of a file in `scratch`.
 pub(crate) fn replace(path: &Path, scratch: &Path, bytes: &[u8]) -> Result<()> {
-    let temporary = scratch.join("next.tmp");
-    let mut file = File::create(&temporary).writing(path)?;
-    file.write_all(bytes).and_then(|()| file.sync_data()).writing(path)?;
-    fs::rename(&temporary, path).writing(path)?;
-    sync_folder(path.parent().unwrap_or(scratch))
+    durable::replace(path, scratch, bytes).writing(path)
 }
 
-/// Makes a folder's names last, where the system can.
+/// Makes the files that were created or renamed in `folder` survive a power cut.
 pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
-    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => Ok(()),
-        result => result.writing(folder),
-    }
+    durable::sync_folder(folder).writing(folder)
 }
 
 /// The names in a folder; none if it does not exist.

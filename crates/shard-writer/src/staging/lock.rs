@@ -3,6 +3,9 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
+use checkpoint::durable::TEMPORARY_PREFIX;
+
+use super::names_in;
 use crate::error::{Error, Result, Writing};
 
 /// Keeps other builds out of a folder until it is dropped or its process dies.
@@ -29,7 +32,11 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        let _ = fs::remove_file(self.folder.join("next.tmp"));
+        // What a killed build may have left of a file that it was replacing. The first release called it `next.tmp`.
+        let is_leftover = |name: &String| name.starts_with(TEMPORARY_PREFIX) || name == "next.tmp";
+        for name in names_in(&self.folder).into_iter().flatten().filter(is_leftover) {
+            let _ = fs::remove_file(self.folder.join(name));
+        }
         let _ = fs::remove_file(self.folder.join("build.lock"));
     }
 }

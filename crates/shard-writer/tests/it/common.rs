@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
-use shard_reader::{Scratch, Source, SourceOptions, Store, StoreOptions};
+use shard_reader::internal::{Documents, Scratch, TokenAccess};
+use shard_reader::{Source, SourceOptions, Store, StoreOptions};
 use shard_writer::{BuildOptions, Builder, Result, Summary};
 
 pub type Change = fn(&mut BuildOptions);
@@ -119,8 +120,12 @@ impl Stored {
         let (mut tokens, mut mask) =
             (vec![0; source.token_count() as usize], vec![0; source.token_count() as usize]);
         source.read(0, &mut tokens).unwrap();
-        source.read_mask(0, &mut mask, &mut Scratch::default()).unwrap();
-        let ends = source.document_ends().unwrap().filter(|_| source.row_len().is_none());
+        TokenAccess::of(source).read_mask(0, &mut mask, &mut Scratch::default()).unwrap();
+        let ends = Documents::of(source)
+            .map(Documents::ends)
+            .transpose()
+            .unwrap()
+            .filter(|_| source.row_len().is_none());
         Self {
             tokens,
             ends: ends.map(|ends| ends.to_vec()),

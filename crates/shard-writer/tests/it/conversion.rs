@@ -1,6 +1,7 @@
 use std::path::Path;
 
 use serde_json::Value;
+use shard_reader::internal::fingerprints;
 use shard_reader::{Format, SourceOptions};
 use shard_writer::{BuildOptions, Builder, ShardFormat};
 
@@ -39,7 +40,10 @@ fn every_sample_format_converts_with_its_tokens_edges_mask_and_fingerprint() {
         assert_eq!(place.read("out"), Stored::of(&source), "{name}");
         let all = 0..source.token_count();
         let converted = place.open("out", |_| ()).unwrap();
-        assert!(converted.fingerprint(all.clone()).unwrap() == source.fingerprint(all).unwrap(), "{name}");
+        assert!(
+            fingerprints(&converted, all.clone()).unwrap() == fingerprints(&source, all).unwrap(),
+            "{name}"
+        );
     }
 }
 

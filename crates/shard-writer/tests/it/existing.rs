@@ -125,3 +125,21 @@ fn a_damaged_list_of_last_steps_touches_nothing_outside_the_folder() {
         assert!(place.at("kept/file").exists());
     }
 }
+
+#[test]
+fn an_error_keeps_its_cause_and_reads_well_when_main_returns_it() {
+    use std::error::Error;
+    use std::io;
+
+    let place = Place::new();
+    let failing = [Ok("text"), Err(io::Error::from(io::ErrorKind::TimedOut))];
+    let from_caller = Builder::new(place.at("out"), &options(|_| ())).try_documents(failing).unwrap_err();
+    std::os::unix::fs::symlink("loop.npy", place.at("loop.npy")).unwrap();
+    let from_reader =
+        place.build("loop.npy", "out", &options(|o| o.source.dtype = Some(shard_reader::Dtype::U16)));
+    for error in [from_caller, from_reader.unwrap_err()] {
+        let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()).unwrap();
+        assert!(format!("{error:?}").contains(&cause.to_string()), "{error}");
+        assert_eq!(format!("{error:?}"), error.to_string());
+    }
+}

@@ -1,5 +1,6 @@
 //! The files of a dataset are permanent: a change here needs a new format version.
 
+use shard_reader::internal::{fingerprints, tokenizer};
 use shard_writer::{Builder, Document, Tokenizer};
 
 use crate::common::{Place, Stored, assert_names, options};
@@ -44,18 +45,18 @@ fn a_dataset_loads_with_no_settings_by_its_folder_its_manifest_or_a_glob() {
     for path in ["out", "out/tokenfeed.json", "out/*.npy", "out/*", "out/**/*.npy", "out/**"] {
         let source = place.open(path, |_| ()).unwrap();
         assert_eq!(
-            (source.eos_id(), source.tokenizer().unwrap().name),
+            (source.eos_id(), tokenizer(&source).unwrap().name.clone()),
             (Some(256), "bytes".into()),
             "{path}"
         );
         assert_eq!(Stored::of(&source), place.read("out"), "{path}");
     }
     let through_manifest =
-        place.open("out", |source| source.mask = vec!["none".into()]).unwrap().fingerprint(0..5);
+        fingerprints(&place.open("out", |source| source.mask = vec!["none".into()]).unwrap(), 0..5);
     std::fs::remove_file(place.at("out/tokenfeed.json")).unwrap();
     let bare = place.open("out", |_| ()).unwrap();
     assert_eq!(Stored::of(&bare).tokens, [1, 2, 256, 3, 256]);
-    assert!(bare.fingerprint(0..5).unwrap() == through_manifest.unwrap());
+    assert!(fingerprints(&bare, 0..5).unwrap() == through_manifest.unwrap());
 }
 
 #[test]
@@ -83,7 +84,7 @@ fn opening_reads_no_shard_and_a_foreign_header_shows_at_the_first_read() {
     bytes[22] = b'i';
     place.write("out/shard-00001.npy", bytes);
     let source = place.open("out", |_| ()).unwrap();
-    source.fingerprint(0..5).unwrap();
+    fingerprints(&source, 0..5).unwrap();
     assert_names(source.read(4, &mut [0]), &["shard-00001.npy", "header"]);
 }
 
