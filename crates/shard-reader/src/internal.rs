@@ -32,17 +32,17 @@
 //! globs, compression, encodings, JSON Lines and masks.
 
 pub use crate::column::{Piece, Scratch};
-pub use crate::formats::{FileType, IdLines, WantedColumns, WantedMask, unsupported_kind};
+pub use crate::formats::{FileType, IdLine, IdLines, WantedColumns, WantedMask, unsupported_kind};
 pub use crate::listing::{expand_glob, saved_dataset_files};
 pub use crate::os::user_cache_home;
-pub use crate::shard::{Boundaries, MaskEvidence, MaskKind, fingerprint_of_bytes};
+pub use crate::shard::{Boundaries, DefaultMasks, MaskEvidence, MaskKind, fingerprint_of_bytes};
 pub use crate::source::{
-    Documents, KnownShard, ListedSource, Place, ShardFingerprint, TokenAccess, check_excludes, fingerprints,
-    tokenizer,
+    Documents, ListedSource, Place, SavedSource, ShardFingerprint, TokenAccess, check_excludes,
+    default_masks, fingerprints, tokenizer,
 };
 pub use crate::storage::CachedArray;
 pub use crate::text::{HEAD_BYTES, Peeked, json_lines, without_bom};
 pub use crate::types::{
-    MANIFEST, PADDING, TokenizerId, extension_of, has_glob_syntax, is_inside_folder, mixed_splits,
-    natural_order, parse_choice,
+    MANIFEST, PADDING, TokenizerId, Warnings, as_url, extension_of, has_glob_syntax, is_inside_folder,
+    mixed_splits, natural_order, parse_choice, redact_urls,
 };

@@ -60,4 +60,4 @@ mod types;
 
 pub use source::{Report, ShardInfo, Source, verify};
 pub use storage::{Store, StoreOptions};
-pub use types::{Dtype, Error, Format, Input, Io, Result, Shard, SourceOptions, TokenRange, Tokens};
+pub use types::{Dtype, Error, Format, Input, Io, Result, Shard, SourceOptions, TokenRange, Tokens, Warning};

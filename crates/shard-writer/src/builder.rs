@@ -39,13 +39,17 @@ impl<'a> Builder<'a> {
     /// A build into the folder `out`, which is created if need be.
     pub fn new(out: impl AsRef<Path>, options: &'a BuildOptions) -> Self {
         let out = if out.as_ref().as_os_str().is_empty() { ".".as_ref() } else { out.as_ref() };
-        Self { out: out.to_owned(), options, events: Events(Box::new(|_| ControlFlow::Continue(()))) }
+        Self {
+            out: out.to_owned(),
+            options,
+            events: Events { handler: Box::new(|_| ControlFlow::Continue(())), warnings: Default::default() },
+        }
     }
 
     /// Calls `handler` on the calling thread as the build goes. `Break` stops the build with
     /// [`Error::Interrupted`].
     pub fn on_event(mut self, handler: impl FnMut(Event) -> ControlFlow<()> + 'a) -> Self {
-        self.events = Events(Box::new(handler));
+        self.events.handler = Box::new(handler);
         self
     }
 

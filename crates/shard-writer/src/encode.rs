@@ -1,6 +1,6 @@
 //! A worker's job: one chunk of input to tokens.
 
-use shard_reader::internal::{IdLines, json_lines};
+use shard_reader::internal::json_lines;
 
 use crate::error::Result;
 use crate::input::jsonl;
@@ -12,7 +12,7 @@ pub(crate) fn encode(chunk: Chunk, tokenizer: &Tokenizer, strip: bool) -> Result
     match chunk {
         Chunk::Texts(texts) => encode_texts(texts, tokenizer.encoder(), strip),
         Chunk::JsonLines { bytes, columns } => match &*columns {
-            JsonColumns::Ids(parser) => Ok(parse_ids(&bytes, parser)),
+            JsonColumns::Ids(parser) => Ok(jsonl::ids(&bytes, parser)),
             JsonColumns::Text { key, spelling, .. } => {
                 encode_lines(&bytes, key, *spelling, tokenizer.encoder(), strip)
             }
@@ -59,19 +59,4 @@ fn encode_lines(
     }
     encoded.tokens = Tokens::Narrow(encoder.finish());
     Ok(encoded)
-}
-
-fn parse_ids(bytes: &[u8], parser: &IdLines) -> Encoded {
-    let mut encoded = Encoded::default();
-    let (mut ids, mut values) = (Vec::new(), Vec::new());
-    for line in json_lines::lines(bytes) {
-        encoded.lines += 1;
-        let Some(line) = line else { continue };
-        let parsed = parser.parse(line, &mut ids, &mut values);
-        let mask = parser.mask_kind().map(|kind| (kind, &values[..]));
-        if let Err(problem) = parsed.and_then(|()| encoded.push_ids(&ids, mask)) {
-            encoded.entries.push(Entry::Bad { number: encoded.lines, problem });
-        }
-    }
-    encoded
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use shard_reader::Dtype;
-use shard_reader::internal::{IdLines, MaskKind, TokenizerId};
+use shard_reader::internal::{DefaultMasks, IdLines, MaskKind, TokenizerId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::spelling::Spelling;
@@ -23,6 +23,8 @@ pub(crate) const MAX_RECORD_BYTES: usize = 64 << 20;
 pub(crate) struct Content {
     pub holds_ids: bool,
     pub is_masked: bool,
+    /// The masks that apply without having been named. See [`DefaultMasks::are_optional`].
+    pub default_masks: DefaultMasks,
     /// Whether it is ids with no document boundaries.
     pub is_flat: bool,
     /// Whether it comes in shards whose boundaries the output keeps.
@@ -81,7 +83,7 @@ impl JsonColumns {
     pub fn kind(&self) -> RecordKind {
         match self {
             Self::Text { .. } => RecordKind::Text,
-            Self::Ids(lines) if lines.mask_kind().is_some() => RecordKind::MaskedIds,
+            Self::Ids(lines) if lines.has_mask() => RecordKind::MaskedIds,
             Self::Ids(_) => RecordKind::Ids,
         }
     }
@@ -149,13 +151,18 @@ const _: () =
     assert!(size_of::<Entry>() == 32, "chunks would end elsewhere, and stopped builds could not resume");
 
 impl Encoded {
-    /// Adds a document of ids. With a mask, which has one value for each id, the error says what is wrong with it.
-    pub fn push_ids(&mut self, ids: &[i64], mask: Option<(MaskKind, &[i64])>) -> Result<(), String> {
-        if let Some((kind, values)) = mask {
-            let mut flags = vec![0; values.len()];
-            kind.to_flags(values, ids, 0, &mut flags)?;
-            self.mask.extend(flags);
+    /// Adds a document of ids. Each of its masks has one value for each id, and the error says which is wrong.
+    pub fn push_ids<'a>(
+        &mut self,
+        ids: &[i64],
+        masks: impl IntoIterator<Item = (MaskKind, &'a [i64])>,
+    ) -> Result<(), String> {
+        let mut flags = Vec::new();
+        for (kind, values) in masks {
+            flags.resize(ids.len(), 1);
+            kind.apply(values, ids, 0, &mut flags)?;
         }
+        self.mask.extend(flags);
         let Tokens::Wide(tokens) = &mut self.tokens else {
             unreachable!("ids and a tokenizer's output never mix")
         };

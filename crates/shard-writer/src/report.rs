@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 use shard_reader::Dtype;
+use shard_reader::internal::Warnings;
 
 use crate::error::{BadRecord, Error, Result};
 
@@ -19,13 +20,17 @@ pub enum Event {
     Note(String),
 }
 
-/// The caller's event handler.
-pub(crate) struct Events<'a>(pub Box<dyn FnMut(Event) -> ControlFlow<()> + 'a>);
+/// How a build tells its caller things.
+pub(crate) struct Events<'a> {
+    pub handler: Box<dyn FnMut(Event) -> ControlFlow<()> + 'a>,
+    /// The warnings of this build, those of the reader included.
+    pub warnings: Warnings,
+}
 
 impl Events<'_> {
     /// Fails with [`Error::Interrupted`] if the handler asks to stop.
     pub fn send(&mut self, event: Event) -> Result<()> {
-        if (self.0)(event).is_break() { Err(Error::Interrupted) } else { Ok(()) }
+        if (self.handler)(event).is_break() { Err(Error::Interrupted) } else { Ok(()) }
     }
 
     pub fn note(&mut self, note: impl ToString) -> Result<()> {

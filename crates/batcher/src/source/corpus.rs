@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use shard_reader::internal::{self, Boundaries, CachedArray, Documents, ListedSource};
+use shard_reader::internal::{self, Boundaries, CachedArray, Documents, ListedSource, SavedSource};
 use shard_reader::{Input, Source, Store};
 
 use crate::error::{Error, Result};
@@ -60,6 +60,7 @@ impl Corpus {
         let corpora = sources.iter().zip(listed).map(|(source, listed)| Self::new(source, listed.open()?));
         let corpora = corpora.collect::<Result<Vec<_>>>()?;
         check_tokenizers(&corpora)?;
+        store.warnings.flush();
         Ok(corpora)
     }
 
@@ -122,7 +123,8 @@ pub(crate) fn list_sources<'a>(
         // An excluded shard is never opened. With its old size, the reader can keep its place.
         let record = find_record(saved, name).filter(|_| !reader_options.exclude.is_empty());
         let shards = record.iter().flat_map(|record| record.shards.iter());
-        let known: Vec<_> = shards.map(|shard| (shard.name.clone(), shard.tokens)).collect();
+        let shards = shards.map(|shard| (shard.name.clone(), shard.tokens)).collect();
+        let known = SavedSource { shards, applies_only_labels: false };
         listed.push(ListedSource::new(reader_options, &known, store)?);
     }
     internal::check_excludes(&listed)?;

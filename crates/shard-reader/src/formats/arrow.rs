@@ -7,11 +7,11 @@ use std::sync::Arc;
 use arrow_ipc::CompressionType;
 
 use super::arrow_layout::{Batch, Ipc, List, Span};
-use super::decode::{self, Sink};
+use super::decode::{self, Lists, Sink};
 use super::stream;
 use super::{Context, columns};
 use crate::column::{Column, OffsetTable, records_fit};
-use crate::shard::{DocumentIndex, Mask, MaskKind, Rule, ShardSpec};
+use crate::shard::{DocumentIndex, Mask, MaskColumn, MaskKind, Rule, ShardSpec};
 use crate::storage::{CachedArray, DataFile, OpenFile, cache_key};
 use crate::text::Codec;
 use crate::types::{Dtype, Error, Format, Result};
@@ -24,36 +24,25 @@ const MAX_BUFFER: u64 = 2 << 30;
 /// Stands in for the layout of a file that cannot be read in place.
 const MUST_DECODE: [u64; 1] = [0];
 
-/// Where the buffers of one record batch lie. The cache holds these fields in this order.
+/// Where the buffers of one column of one record batch lie. The cache holds these fields in this order.
 #[derive(Clone, Copy)]
-struct BatchLayout {
+struct Buffers {
     rows: u64,
-    tokens: u64,
-    tokens_at: u64,
-    mask_at: u64,
+    values: u64,
+    values_at: u64,
     /// The byte offset of the list offsets, less the first, so that there is one end for each row.
     ends_at: u64,
     /// The first list offset, which the ends count from.
     first_offset: u64,
 }
 
-impl BatchLayout {
-    fn to_array(self) -> [u64; 6] {
-        [self.rows, self.tokens, self.tokens_at, self.mask_at, self.ends_at, self.first_offset]
+impl Buffers {
+    fn to_array(self) -> [u64; 5] {
+        [self.rows, self.values, self.values_at, self.ends_at, self.first_offset]
     }
 
-    /// `None` for [`MUST_DECODE`].
-    fn parse(layout: &[u64]) -> Option<Vec<Self>> {
-        let (batches, []) = layout.as_chunks() else { return None };
-        let batch = |&[rows, tokens, tokens_at, mask_at, ends_at, first_offset]: &[u64; 6]| Self {
-            rows,
-            tokens,
-            tokens_at,
-            mask_at,
-            ends_at,
-            first_offset,
-        };
-        Some(batches.iter().map(batch).collect())
+    fn from_array(&[rows, values, values_at, ends_at, first_offset]: &[u64; 5]) -> Self {
+        Self { rows, values, values_at, ends_at, first_offset }
     }
 }
 
@@ -63,7 +52,7 @@ struct Table<'a> {
     ipc: Ipc<'a>,
     ids: List,
     dtype: Dtype,
-    mask: Option<(List, MaskKind)>,
+    masks: Vec<(List, MaskKind)>,
 }
 
 pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
@@ -78,60 +67,76 @@ pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> R
         ));
     };
     context.check_dtype(file, dtype)?;
-    let mask = chosen.mask.and_then(|(column, kind)| Some((list(column)?, kind)));
-    let table = Table { file, ipc, ids, dtype, mask };
+    let masks = chosen.masks.iter().filter_map(|&(column, kind)| Some((list(column)?, kind))).collect();
+    let table = Table { file, ipc, ids, dtype, masks };
     let layout = if file.size() < CACHED_FROM {
         CachedArray::from(table.layout()?)
     } else {
-        let key = cache_key(file.content_key(), chosen);
+        let key = cache_key(file.content_key(), &chosen);
         context.store.cached_array("arrow", key, |layout| table.is_possible(layout), || table.layout())?
     };
-    let shard = match BatchLayout::parse(&layout) {
-        Some(batches) => table.in_place(&batches)?,
-        None => decode::cached(file, Format::Arrow, chosen, context, |sink| table.decode(sink))?,
+    let shard = match table.parse_layout(&layout) {
+        Some(columns) => table.in_place(&columns)?,
+        None => decode::cached(file, Format::Arrow, &chosen, context, |sink| {
+            sink.default_masks = chosen.default_masks;
+            table.decode(sink)
+        })?,
     };
-    Ok(ShardSpec { dtype, row_len: ids.row_len, ..shard })
+    Ok(ShardSpec { dtype, row_len: ids.row_len, default_masks: chosen.default_masks, ..shard })
 }
 
 impl Table<'_> {
-    /// A [`BatchLayout`] for each batch, or [`MUST_DECODE`].
+    /// The column of ids, and then those of the masks.
+    fn lists_to_read(&self) -> impl Iterator<Item = List> {
+        [self.ids].into_iter().chain(self.masks.iter().map(|(mask, _)| *mask))
+    }
+
+    /// For each batch, the [`Buffers`] of each column to read. Or else [`MUST_DECODE`].
     fn layout(&self) -> Result<Vec<u64>> {
         let mut layout = Vec::new();
-        let mut in_place = self.mask.is_none_or(|(mask, _)| mask.dtype.is_some());
+        let mut in_place = self.lists_to_read().all(|list| list.dtype.is_some());
         self.ipc.for_each_batch(|batch| {
             in_place &= batch.compression.is_none();
             if !in_place {
                 return Ok(());
             }
-            let mut ids = self.locate(batch, self.ids)?;
-            if let Some((mask, _)) = self.mask {
+            let ids = self.locate(batch, self.ids)?;
+            layout.extend(ids.to_array());
+            for &(mask, _) in &self.masks {
                 let mask = self.locate(batch, mask)?;
-                if mask.tokens != ids.tokens {
-                    let problem = columns::uneven(mask.tokens as usize, ids.tokens as usize);
+                if mask.values != ids.values {
+                    let problem = columns::uneven(mask.values as usize, ids.values as usize);
                     return Err(Error::unusable(self.file, format!("a batch {problem}")));
                 }
-                ids.mask_at = mask.tokens_at;
+                layout.extend(mask.to_array());
             }
-            layout.extend(ids.to_array());
             Ok(())
         })?;
         Ok(if in_place { layout } else { MUST_DECODE.into() })
     }
 
-    /// Whether a layout from the cache lies inside this file.
-    fn is_possible(&self, layout: &[u64]) -> bool {
-        let Some(batches) = BatchLayout::parse(layout) else { return layout == MUST_DECODE };
-        let fit = |run: fn(&BatchLayout) -> (u64, u64), dtype: Dtype| {
-            records_fit(batches.iter().map(run), dtype.width(), self.file.size())
-        };
-        let mask_fits = |dtype| fit(|batch| (batch.tokens, batch.mask_at), dtype);
-        fit(|batch| (batch.tokens, batch.tokens_at), self.dtype)
-            && self.mask.is_none_or(|(mask, _)| mask.dtype.is_some_and(mask_fits))
-            && (self.ids.row_len.is_some() || fit(|batch| (batch.rows, batch.ends_at), self.ids.offsets))
+    /// For each column to read, its buffers in each batch. `None` for [`MUST_DECODE`].
+    fn parse_layout(&self, layout: &[u64]) -> Option<Vec<Vec<Buffers>>> {
+        let ((all, rest), count) = (layout.as_chunks(), 1 + self.masks.len());
+        let column = |at| all.iter().skip(at).step_by(count).map(Buffers::from_array).collect();
+        (rest.is_empty() && all.len() % count == 0).then(|| (0..count).map(column).collect())
     }
 
-    /// Where one column of one batch lies, as if it were the ids and there were no mask.
-    fn locate(&self, batch: &Batch<'_>, list: List) -> Result<BatchLayout> {
+    /// Whether a layout from the cache lies inside this file.
+    fn is_possible(&self, layout: &[u64]) -> bool {
+        let Some(columns) = self.parse_layout(layout) else { return layout == MUST_DECODE };
+        let (ids, size) = (&columns[0], self.file.size());
+        let values_fit = |(list, column): (List, &Vec<Buffers>)| {
+            let runs = column.iter().map(|batch| (batch.values, batch.values_at));
+            column.iter().zip(ids).all(|(batch, ids)| batch.values == ids.values)
+                && list.dtype.is_some_and(|dtype| records_fit(runs, dtype.width(), size))
+        };
+        let ends = ids.iter().map(|batch| (batch.rows, batch.ends_at));
+        self.lists_to_read().zip(&columns).all(values_fit)
+            && (self.ids.row_len.is_some() || records_fit(ends, self.ids.offsets.width(), size))
+    }
+
+    fn locate(&self, batch: &Batch<'_>, list: List) -> Result<Buffers> {
         let (offsets, values) = batch.buffers(list)?;
         let (step, width) = (list.offsets.width(), list.dtype.map_or(1, Dtype::width));
         let offset = |row: u64| {
@@ -148,11 +153,10 @@ impl Table<'_> {
         if first > last || last > values.len / width {
             return Err(self.short_buffer());
         }
-        Ok(BatchLayout {
+        Ok(Buffers {
             rows: batch.rows,
-            tokens: last - first,
-            tokens_at: values.start + first * width,
-            mask_at: 0,
+            values: last - first,
+            values_at: values.start + first * width,
             ends_at: offsets.start + step,
             first_offset: first,
         })
@@ -162,45 +166,43 @@ impl Table<'_> {
         Error::damaged(self.file, "a record batch has fewer values than its lists need")
     }
 
-    fn in_place(&self, batches: &[BatchLayout]) -> Result<ShardSpec> {
-        let data = DataFile::of(self.file);
+    fn in_place(&self, columns: &[Vec<Buffers>]) -> Result<ShardSpec> {
+        let (data, ids) = (DataFile::of(self.file), &columns[0]);
         // A column with one record for each batch, and its length.
-        let column = |record: fn(&BatchLayout) -> (u64, u64), dtype| {
+        let column = |batches: &[Buffers], record: fn(&Buffers) -> (u64, u64), dtype| {
             let records = Arc::new(OffsetTable::new(OffsetTable::table(batches.iter().map(record))));
             (Column::in_records(data.clone(), &records, dtype), records.total())
         };
+        let values = |batch: &Buffers| (batch.values, batch.values_at);
         let index = self.ids.row_len.is_none().then(|| {
             // What turns a batch's list offsets into ends that count from the start of the file.
-            let shifts = batches.iter().scan(0u64, |tokens_before, batch| {
+            let shifts = ids.iter().scan(0u64, |tokens_before, batch| {
                 let shift = tokens_before.wrapping_sub(batch.first_offset);
-                *tokens_before += batch.tokens;
+                *tokens_before += batch.values;
                 Some((batch.rows, shift))
             });
-            let (ends, rows) = column(|batch| (batch.rows, batch.ends_at), self.ids.offsets);
+            let (ends, rows) = column(ids, |batch| (batch.rows, batch.ends_at), self.ids.offsets);
             DocumentIndex::derived(ends, rows, Rule::Batches(OffsetTable::new(OffsetTable::table(shifts))))
         });
-        let mask = self.mask.and_then(|(mask, kind)| {
-            Some(Mask::boxed(column(|batch| (batch.tokens, batch.mask_at), mask.dtype?).0, kind))
+        let masks = self.masks.iter().zip(&columns[1..]).filter_map(|(&(mask, kind), batches)| {
+            Some(MaskColumn { values: column(batches, values, mask.dtype?).0, kind })
         });
-        let (tokens, count) = column(|batch| (batch.tokens, batch.tokens_at), self.dtype);
+        let (tokens, count) = column(ids, values, self.dtype);
+        let mask = Mask::of(masks.collect());
         Ok(ShardSpec { index, mask, ..ShardSpec::in_file(Format::Arrow, self.file, tokens, count)? })
     }
 
     fn decode(&self, sink: &mut Sink<'_>) -> Result<()> {
         self.ipc.for_each_batch(|batch| {
             sink.progress(batch.body.start, self.file.size());
-            let (ends, ids) = self.lists(batch, self.ids)?;
-            let mask = self
-                .mask
-                .map(|(mask, kind)| self.lists(batch, mask).map(|lists| (lists, kind)))
-                .transpose()?;
-            let mask = mask.as_ref().map(|((ends, values), kind)| (&ends[..], &values[..], *kind));
-            sink.lists(&ends, &ids, mask, self.ids.row_len.is_none())
+            let masks = self.masks.iter().map(|&(mask, kind)| Ok((kind, self.lists(batch, mask)?)));
+            let masks = masks.collect::<Result<Vec<_>>>()?;
+            sink.lists(&self.lists(batch, self.ids)?, &masks, self.ids.row_len.is_none())
         })
     }
 
-    /// One column of one batch: where each row ends, and the values of all of them.
-    fn lists(&self, batch: &Batch<'_>, list: List) -> Result<(Vec<usize>, Vec<i64>)> {
+    /// One column of one batch, decoded.
+    fn lists(&self, batch: &Batch<'_>, list: List) -> Result<Lists> {
         let (offsets, values) = batch.buffers(list)?;
         let widen = |bytes: Vec<u8>, dtype: Option<Dtype>| match dtype {
             Some(dtype) => {
@@ -223,10 +225,10 @@ impl Table<'_> {
         if offsets.len() <= rows || !offsets.is_sorted() || offsets[rows] > values.len() {
             return Err(self.short_buffer());
         }
-        Ok((
-            offsets[1..].iter().map(|end| end - offsets[0]).collect(),
-            values[offsets[0]..offsets[rows]].into(),
-        ))
+        Ok(Lists {
+            ends: offsets[1..].iter().map(|end| end - offsets[0]).collect(),
+            values: values[offsets[0]..offsets[rows]].into(),
+        })
     }
 
     fn buffer(&self, batch: &Batch<'_>, span: Span) -> Result<Vec<u8>> {

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::{Candidate, Catalog, Context, DatasetInfo, Opener, Role, npy, role};
 use crate::column::Column;
 use crate::manifest::{Hash, Manifest, PUBLISHING, STAGING, ShardEntry, ShardFormat, llmc_header};
-use crate::shard::{DocumentIndex, FullCheck, Mask, MaskKind, ShardSpec};
+use crate::shard::{DocumentIndex, FullCheck, Mask, MaskColumn, MaskKind, ShardSpec};
 use crate::storage::{DataFile, Folder, Location, Neighbours, OpenFile};
 use crate::types::{Dtype, EntryKind, Error, Format, MANIFEST, Result};
 
@@ -109,7 +109,8 @@ impl Dataset {
         let mask = match &shard.mask {
             Some(mask) => {
                 let values = column(&mask.file, shard.tokens, Dtype::U8)?;
-                Some(Box::new(Mask { values, kind: MaskKind::Flags, fingerprint: Some(mask.fingerprint.0) }))
+                let columns = vec![MaskColumn { values, kind: MaskKind::Flags }];
+                Some(Box::new(Mask { columns, fingerprint: Some(mask.fingerprint.0) }))
             }
             None => None,
         };

@@ -3,11 +3,10 @@
 use std::fmt::Display;
 
 use super::Context;
-use crate::shard::MaskKind;
+use crate::shard::{DefaultMasks, MaskKind};
 use crate::types::{Error, Result};
 
 const IDS: &str = "input_ids";
-pub(super) const LABELS: &str = "labels";
 /// How many names an error lists.
 const SHOWN: usize = 20;
 
@@ -33,10 +32,12 @@ impl Holds {
 }
 
 /// Positions among a file's columns.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Chosen {
     pub ids: usize,
-    pub mask: Option<(usize, MaskKind)>,
+    pub masks: Vec<(usize, MaskKind)>,
+    /// Which of `masks` apply by default.
+    pub default_masks: DefaultMasks,
 }
 
 /// The columns that the settings ask for.
@@ -51,8 +52,8 @@ pub struct WantedColumns<'a> {
 /// Which column holds the loss mask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WantedMask<'a> {
-    /// `labels`, if there is one.
-    Default,
+    /// Those of these that there are.
+    Default(DefaultMasks),
     /// This one, which must exist.
     Named(&'a str),
     /// None: masks are turned off, or lie in files of their own.
@@ -63,7 +64,7 @@ impl<'a> WantedMask<'a> {
     /// What the `mask` setting asks for, if it names no files.
     pub fn of(setting: &'a [String]) -> Self {
         match setting.first() {
-            None => Self::Default,
+            None => Self::Default(DefaultMasks::COLUMNS),
             Some(name) if name == "none" => Self::Off,
             Some(name) => Self::Named(name),
         }
@@ -73,7 +74,13 @@ impl<'a> WantedMask<'a> {
 impl<'a> WantedColumns<'a> {
     pub(super) fn of(context: &'a Context<'_>) -> Self {
         let options = context.options;
-        let mask = if context.names_mask_files() { WantedMask::Off } else { WantedMask::of(&options.mask) };
+        let mask = match WantedMask::of(&options.mask) {
+            _ if context.names_mask_files() => WantedMask::Off,
+            WantedMask::Default(_) if context.applies_only_labels => {
+                WantedMask::Default(DefaultMasks::LABELS)
+            }
+            mask => mask,
+        };
         Self { ids: options.column.as_deref(), mask }
     }
 
@@ -106,18 +113,25 @@ pub(super) fn choose_wanted(columns: &[(&str, Holds)], wanted: WantedColumns<'_>
     let lacks =
         |name: &str, setting| refuse(format!("has no column {name:?} that holds lists of integers"), setting);
 
-    let mask = match wanted.mask {
-        WantedMask::Named(name) => Some(position(name).ok_or_else(|| lacks(name, "mask"))?),
-        WantedMask::Default if columns.contains(&(LABELS, Holds::List)) => {
-            return Err(format!(
-                "its column {LABELS:?} holds lists, but not of integers; correct it, or set mask = \"none\""
-            ));
+    let candidates = match wanted.mask {
+        WantedMask::Named(name) => {
+            position(name).ok_or_else(|| lacks(name, "mask"))?;
+            let kind = if name == "labels" { MaskKind::Labels } else { MaskKind::NAMED };
+            vec![(DefaultMasks::default(), name, kind)]
         }
-        WantedMask::Default => position(LABELS),
-        WantedMask::Off => None,
+        WantedMask::Default(defaults) => defaults.iter().collect(),
+        WantedMask::Off => Vec::new(),
     };
+    if let Some((_, name, _)) = candidates.iter().find(|(_, name, _)| columns.contains(&(name, Holds::List)))
+    {
+        return Err(format!(
+            "its column {name:?} holds lists, but not of integers; correct it, or set mask = \"none\""
+        ));
+    }
+
+    let is_mask = |name: &str| candidates.iter().any(|candidate| candidate.1 == name);
     let mut others =
-        (0..columns.len()).filter(|&column| columns[column].1 == Holds::Integers && Some(column) != mask);
+        (0..columns.len()).filter(|&at| columns[at].1 == Holds::Integers && !is_mask(columns[at].0));
     let name = wanted.ids_name();
     let is_named = wanted.ids.is_some() || columns.iter().any(|column| column.0 == IDS);
     let ids = match (position(name), others.next(), others.next()) {
@@ -125,8 +139,17 @@ pub(super) fn choose_wanted(columns: &[(&str, Holds)], wanted: WantedColumns<'_>
         (None, Some(only), None) if !is_named && !columns[only].0.ends_with("mask") => only,
         _ => return Err(lacks(name, "column")),
     };
-    let kind = |mask: usize| if columns[mask].0 == LABELS { MaskKind::Labels } else { MaskKind::NAMED };
-    Ok(Chosen { ids, mask: mask.filter(|&mask| mask != ids).map(|mask| (mask, kind(mask))) })
+
+    let mut chosen = Chosen { ids, masks: Vec::new(), default_masks: DefaultMasks::default() };
+    for (default, name, kind) in candidates {
+        // The masks that a tokenizer writes belong to `input_ids`, and may not fit another column of ids.
+        let fits = columns[ids].0 == IDS || position(IDS).is_none() || !default.are_optional();
+        if let Some(at) = position(name).filter(|&at| at != ids && fits) {
+            chosen.masks.push((at, kind));
+            chosen.default_masks = chosen.default_masks.with(default);
+        }
+    }
+    Ok(chosen)
 }
 
 /// The message for a record whose mask and ids differ in length.

@@ -15,11 +15,20 @@ pub(crate) struct Context<'a> {
     pub buckets: Buckets,
     /// Whether the shards' full checks will be run, and so are worth their memory.
     pub is_verifying: bool,
+    /// Whether `labels` is the only default mask, because the run began in the first release.
+    pub applies_only_labels: bool,
 }
 
 impl<'a> Context<'a> {
     pub fn new(options: &'a SourceOptions, store: &'a Store) -> Self {
-        Self { options, store, progress: Progress::new(), buckets: Buckets::default(), is_verifying: false }
+        Self {
+            options,
+            store,
+            progress: Progress::new(),
+            buckets: Buckets::default(),
+            is_verifying: false,
+            applies_only_labels: false,
+        }
     }
 
     /// The folder that `path` starts from, and the rest of `path`, which may hold globs.
@@ -40,6 +49,11 @@ impl<'a> Context<'a> {
             }
             _ => true,
         }
+    }
+
+    /// Notes a warning, which is given once the source is open.
+    pub fn warn(&self, kind: &'static str, message: impl ToString) {
+        self.store.warnings.add(kind, message);
     }
 
     /// The type for tokens that state none.

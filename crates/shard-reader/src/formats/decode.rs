@@ -1,7 +1,8 @@
 //! Decodes a file that cannot be read at an offset into a cache entry that can.
 //!
 //! The entry holds the tokens in the narrowest of `u16`, `i32` and `i64` that fits, the mask, the document
-//! ends, and a footer of four `u64`: the tokens' width, their count, the mask's length and the documents.
+//! ends, and a footer of five `u64`: the tokens' width, their count, the mask's length, the number of documents,
+//! and the set of default masks.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -10,9 +11,12 @@ use std::io::{self, BufWriter, Seek, Write};
 use super::Context;
 use crate::column::Column;
 use crate::os::percent;
-use crate::shard::{DocumentIndex, Mask, MaskEvidence, MaskKind, ShardSpec};
+use crate::shard::{DefaultMasks, DocumentIndex, Mask, MaskEvidence, MaskKind, ShardSpec};
 use crate::storage::{CacheWriter, DataFile, OpenFile, cache_key};
 use crate::types::{Dtype, Error, Format, Result};
+
+/// Part of every key. Raise it when the same file and settings would give another entry.
+const LAYOUT_VERSION: u32 = 2;
 
 /// What decoding assumes about the part of the file that it has not seen yet. If the data proves it wrong,
 /// decoding starts again with a better guess.
@@ -21,6 +25,14 @@ struct Guess {
     dtype: Dtype,
     /// What to take a mask for that the user named.
     named_mask: MaskKind,
+}
+
+/// The rows of one column of a table.
+#[cfg(any(feature = "arrow", feature = "parquet"))]
+pub(super) struct Lists {
+    /// Where each row ends in `values`.
+    pub ends: Vec<usize>,
+    pub values: Vec<i64>,
 }
 
 /// Where a decoder puts what it finds.
@@ -33,6 +45,10 @@ pub(super) struct Sink<'a> {
     better: Option<Guess>,
     /// What a named mask has shown so far.
     evidence: MaskEvidence,
+    /// The decoder sets this, if the mask is made of default ones.
+    pub default_masks: DefaultMasks,
+    /// Whether any token so far is not trained on.
+    masks_any: bool,
     count: u64,
     narrowed: Vec<u8>,
     /// The mask and the ends wait in temporary files, since they follow all the tokens in the entry.
@@ -78,24 +94,27 @@ impl Sink<'_> {
         self.out.write_all(&self.narrowed).map_err(|cause| self.failed(cause))
     }
 
-    /// The mask of `ids`, which are given to [`tokens`](Self::tokens) next.
-    pub fn mask(
+    /// The mask of `ids`, which are given to [`tokens`](Self::tokens) next. Each column has a value for each id.
+    pub fn mask<'v>(
         &mut self,
         path: impl Display,
-        mut kind: MaskKind,
-        values: &[i64],
+        columns: impl IntoIterator<Item = (MaskKind, &'v [i64])>,
         ids: &[i64],
     ) -> Result<()> {
-        if kind == MaskKind::NAMED {
-            self.evidence.observe(values, ids);
-            if self.evidence.is_conclusive() {
-                self.check_mask_guess()?;
+        self.narrowed.clear();
+        self.narrowed.resize(ids.len(), 1);
+        for (mut kind, values) in columns {
+            if kind == MaskKind::NAMED {
+                self.evidence.observe(values, ids);
+                if self.evidence.is_conclusive() {
+                    self.check_mask_guess()?;
+                }
+                kind = self.guess.named_mask;
             }
-            kind = self.guess.named_mask;
+            kind.apply(values, ids, self.count, &mut self.narrowed)
+                .map_err(|problem| Error::unusable(&path, problem))?;
         }
-        self.narrowed.resize(values.len(), 0);
-        kind.to_flags(values, ids, self.count, &mut self.narrowed)
-            .map_err(|problem| Error::unusable(path, problem))?;
+        self.masks_any |= self.narrowed.contains(&0);
         spill(&mut self.mask, &self.narrowed, self.context)
     }
 
@@ -112,22 +131,19 @@ impl Sink<'_> {
         spill(&mut self.ends, &self.count.to_le_bytes(), self.context)
     }
 
-    /// Rows of ids, given as where each ends and the values of all, and their mask likewise.
+    /// Rows of ids, and their masks.
     #[cfg(any(feature = "arrow", feature = "parquet"))]
-    pub fn lists(
-        &mut self,
-        ends: &[usize],
-        ids: &[i64],
-        mask: Option<(&[usize], &[i64], MaskKind)>,
-        are_documents: bool,
-    ) -> Result<()> {
-        if let Some((mask_ends, values, kind)) = mask {
-            if let Some(row) = mask_ends.iter().zip(ends).position(|(mask, ids)| mask != ids) {
+    pub fn lists(&mut self, ids: &Lists, masks: &[(MaskKind, Lists)], are_documents: bool) -> Result<()> {
+        let Lists { ends, values: ids } = ids;
+        for (_, mask) in masks {
+            if let Some(row) = mask.ends.iter().zip(ends).position(|(mask, ids)| mask != ids) {
                 let start = row.checked_sub(1).map_or(0, |before| ends[before]);
-                let problem = super::columns::uneven(mask_ends[row] - start, ends[row] - start);
+                let problem = super::columns::uneven(mask.ends[row] - start, ends[row] - start);
                 return Err(Error::unusable(self.file, format!("a row {problem}")));
             }
-            self.mask(self.file, kind, values, ids)?;
+        }
+        if !masks.is_empty() {
+            self.mask(self.file, masks.iter().map(|(kind, mask)| (*kind, &mask.values[..])), ids)?;
         }
         if are_documents {
             let ends: Vec<u64> = ends.iter().map(|&end| self.count + end as u64).collect();
@@ -149,8 +165,10 @@ impl Sink<'_> {
             file.rewind()?;
             io::copy(&mut file, self.out)
         };
-        let footer =
-            [self.guess.dtype.width(), self.count, append(self.mask.take())?, append(self.ends.take())? / 8];
+        let is_needless = self.default_masks.are_optional() && !self.masks_any;
+        let mask_len = append(self.mask.take().filter(|_| !is_needless))?;
+        let documents = append(self.ends.take())? / 8;
+        let footer = [self.guess.dtype.width(), self.count, mask_len, documents, self.default_masks.0.into()];
         self.out.write_all(bytemuck::bytes_of(&footer))
     }
 }
@@ -176,7 +194,7 @@ pub(super) fn cached(
     context: &Context<'_>,
     decode: impl Fn(&mut Sink<'_>) -> Result<()>,
 ) -> Result<ShardSpec> {
-    let key = cache_key(file.content_key(), (format, settings));
+    let key = cache_key(file.content_key(), (LAYOUT_VERSION, format, settings));
     let parse = |entry| Some((footer(&entry)?, entry));
     let (footer, entry) = context.store.cache.entry("tokens", key, parse, |out| {
         let mut guess = Guess { dtype: Dtype::U16, named_mask: MaskKind::NAMED };
@@ -188,6 +206,8 @@ pub(super) fn cached(
                 guess,
                 better: None,
                 evidence: MaskEvidence::default(),
+                default_masks: DefaultMasks::default(),
+                masks_any: false,
                 count: 0,
                 narrowed: Vec::new(),
                 mask: None,
@@ -202,12 +222,13 @@ pub(super) fn cached(
             sink.out.restart().map_err(|cause| sink.failed(cause))?;
         }
     })?;
-    let [width, count, mask_len, documents] = footer;
+    let [width, count, mask_len, documents, default_masks] = footer;
     let dtype = Dtype::of(width, width > 2).unwrap_or(Dtype::I64);
     let data = DataFile::of(&entry);
     let column = |offset, dtype| Column::flat(data.clone(), offset, dtype);
     Ok(ShardSpec {
         mask: (mask_len > 0).then(|| Mask::boxed(column(count * width, Dtype::U8), MaskKind::Flags)),
+        default_masks: DefaultMasks(default_masks as u8),
         index: (documents > 0)
             .then(|| DocumentIndex::stored(column(count * width + mask_len, Dtype::U64), documents)),
         ..ShardSpec::in_file(format, &entry, column(0, dtype), count)?
@@ -215,11 +236,12 @@ pub(super) fn cached(
 }
 
 /// An entry's footer, if it describes the rest.
-fn footer(entry: &OpenFile) -> Option<[u64; 4]> {
-    let (mut footer, size) = ([0u64; 4], entry.size().checked_sub(32)?);
+fn footer(entry: &OpenFile) -> Option<[u64; 5]> {
+    let (mut footer, size) = ([0u64; 5], entry.size().checked_sub(40)?);
     entry.read_at(size, bytemuck::bytes_of_mut(&mut footer)).ok()?;
-    let [width, count, mask_len, documents] = footer.map(u128::from);
+    let [width, count, mask_len, documents, default_masks] = footer.map(u128::from);
     let is_sound = matches!(width, 2 | 4 | 8)
+        && default_masks <= DefaultMasks::COLUMNS.0.into()
         && (mask_len == 0 || mask_len == count)
         && count * width + mask_len + 8 * documents == size.into();
     is_sound.then_some(footer)

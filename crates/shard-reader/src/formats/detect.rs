@@ -11,9 +11,9 @@ use super::{
 use crate::shard::ShardSpec;
 use crate::storage::{Location, Neighbours, OpenFile};
 use crate::text::{Codec, HEAD_BYTES, Peeked, json_lines};
-use crate::types::{Dtype, Error, Format, Result, extension_of, stem, without_compression_suffix};
+use crate::types::{Error, Format, Result, extension_of, stem, without_compression_suffix};
 
-fn is_named_text(name: &str) -> bool {
+pub(super) fn is_named_text(name: &str) -> bool {
     matches!(FileType::by_name(name), Some(FileType::Text | FileType::Csv))
 }
 
@@ -139,21 +139,6 @@ pub(super) fn describe(
             Err(Error::setting("format", format!("{format} is not a format of files; remove it")))
         }
     }
-}
-
-/// Describes a file with one mask value for each of `count` tokens.
-pub(crate) fn mask_file(location: &Location, count: u64, context: &Context<'_>) -> Result<ShardSpec> {
-    let (file, head) = open(location)?;
-    if head.starts_with(npy::MAGIC) {
-        return npy::describe_array(&file, &npy::Header::read(&file, &head)?, context);
-    }
-    if is_named_text(&location.name()) {
-        return text::describe(&file, context);
-    }
-    // The shard's count gives a raw mask its width.
-    let width = if count > 0 && file.size() % count == 0 { file.size() / count } else { 1 };
-    let dtype = Dtype::of(width, true).unwrap_or(Dtype::U8);
-    ShardSpec::flat(Format::Raw, &file, 0, dtype, file.size() / dtype.width())
 }
 
 pub(crate) fn is_megatron_index(location: &Location) -> bool {

@@ -8,17 +8,26 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 use serde_json::de::SliceRead;
 use serde_json::value::RawValue;
 
-use super::columns::{self, Holds, LABELS, WantedColumns, WantedMask};
-use crate::shard::{MaskEvidence, MaskKind};
+use super::columns::{self, Holds, WantedColumns, WantedMask};
+use crate::shard::{DefaultMasks, MaskEvidence, MaskKind};
 use crate::text::json_lines::{self, Fields};
 
 /// The keys to read from each line of one file. Its first line decides them.
 #[derive(Clone, Debug)]
 pub struct IdLines {
     ids: String,
-    mask: Option<(String, MaskKind)>,
-    /// Whether a list under `labels` is an error, because it would have been the mask had the first line had it.
-    refuses_labels: bool,
+    masks: Vec<(String, MaskKind)>,
+    default_masks: DefaultMasks,
+    /// The keys under which a list is an error, because it would have been a mask had the first line had it.
+    refused: Vec<&'static str>,
+}
+
+/// The values on one line. Reusing it saves allocations.
+#[derive(Debug, Default)]
+pub struct IdLine {
+    /// The tokens.
+    pub ids: Vec<i64>,
+    masks: Vec<Vec<i64>>,
 }
 
 impl IdLines {
@@ -29,43 +38,70 @@ impl IdLines {
             .map(|(key, value)| match holds(value) {
                 // Any list is taken for the ids, so that a bad value in it is reported with its line.
                 Holds::List if key == wanted.ids_name() => (&**key, Holds::Integers),
+                // Some tools write a mask as 1.0 and 0.0.
+                Holds::List if key.contains("mask") => (&**key, Holds::Integers),
                 holds => (&**key, holds),
             })
             .collect();
         let chosen = columns::choose_wanted(&columns, wanted)?;
+        let defaults =
+            if let WantedMask::Default(defaults) = wanted.mask { defaults } else { DefaultMasks::default() };
+        let is_absent = |name: &&str| !columns.contains(&(name, Holds::Integers));
         Ok(Self {
             ids: columns[chosen.ids].0.into(),
-            mask: chosen.mask.map(|(mask, kind)| (columns[mask].0.into(), kind)),
-            refuses_labels: wanted.mask == WantedMask::Default && chosen.mask.is_none(),
+            masks: chosen.masks.iter().map(|&(mask, kind)| (columns[mask].0.into(), kind)).collect(),
+            default_masks: chosen.default_masks,
+            refused: defaults.iter().map(|(_, name, _)| name).filter(is_absent).collect(),
         })
     }
 
-    /// What the mask's values mean, if there is a mask.
-    pub fn mask_kind(&self) -> Option<MaskKind> {
-        self.mask.as_ref().map(|(_, kind)| *kind)
+    /// Whether the lines have a mask.
+    pub fn has_mask(&self) -> bool {
+        !self.masks.is_empty()
     }
 
-    /// Settles the form of a named mask, for a caller that turns each line into flags by itself.
-    pub fn decide_mask_kind(&mut self, evidence: MaskEvidence) {
-        if let Some((_, kind)) = &mut self.mask {
-            *kind = kind.given(evidence);
-        }
+    /// The masks that apply without having been named.
+    pub fn default_masks(&self) -> DefaultMasks {
+        self.default_masks
     }
 
-    /// Reads a line's ids and, if there is a mask, one value for each. The error says what is wrong with the line.
-    pub fn parse(&self, line: &[u8], ids: &mut Vec<i64>, mask: &mut Vec<i64>) -> Result<(), String> {
-        let mut found = Found { keys: self, ids, mask, has_ids: false, has_mask: false };
-        json_lines::parse(line, |json| json_lines::read_fields(SliceRead::new(json), &mut found))?;
-        const IGNORE: &str = "(mask = \"none\" ignores masks)";
-        match (&self.mask, found.has_mask) {
-            _ if !found.has_ids => Err(format!("it has no {:?}", self.ids)),
-            (Some((name, _)), false) => Err(format!("it has no {name:?}, but earlier lines do {IGNORE}")),
-            (None, true) => Err(format!("it has {LABELS:?}, but earlier lines do not {IGNORE}")),
-            (Some(_), true) if mask.len() != ids.len() => {
-                Err(format!("it has {} mask values for {} ids {IGNORE}", mask.len(), ids.len()))
+    /// Each mask of a line that [`parse`](Self::parse) has read, with what its values mean.
+    pub fn masks<'a>(&'a self, line: &'a IdLine) -> impl Iterator<Item = (MaskKind, &'a [i64])> {
+        self.masks.iter().zip(&line.masks).map(|((_, kind), values)| (*kind, &values[..]))
+    }
+
+    /// Settles the form of a named mask from a file's first lines, for a caller that turns each line into flags by
+    /// itself.
+    pub fn decide_mask_kind(&mut self, first_lines: &[u8]) {
+        let (mut evidence, mut line) = (MaskEvidence::default(), IdLine::default());
+        for text in json_lines::lines(first_lines).flatten() {
+            if self.has_mask() && !evidence.is_conclusive() && self.parse(text, &mut line).is_ok() {
+                evidence.observe(&line.masks[0], &line.ids);
             }
-            _ => Ok(()),
         }
+        self.masks.iter_mut().for_each(|(_, kind)| *kind = kind.given(evidence));
+    }
+
+    /// Reads a line's ids, and a value for each from every mask. The error says what is wrong with the line.
+    pub fn parse(&self, text: &[u8], line: &mut IdLine) -> Result<(), String> {
+        const IGNORE: &str = "(mask = \"none\" ignores masks)";
+        line.masks.resize_with(self.masks.len(), Vec::new);
+        let mut found = Found { keys: self, line, has_ids: false, masks_seen: 0, refused: None };
+        json_lines::parse(text, |json| json_lines::read_fields(SliceRead::new(json), &mut found))?;
+        if !found.has_ids {
+            return Err(format!("it has no {:?}", self.ids));
+        } else if let Some(name) = found.refused {
+            return Err(format!("it has {name:?}, but earlier lines do not {IGNORE}"));
+        }
+        for (number, (name, _)) in self.masks.iter().enumerate() {
+            let (values, ids) = (found.line.masks[number].len(), found.line.ids.len());
+            if found.masks_seen & 1 << number == 0 {
+                return Err(format!("it has no {name:?}, but earlier lines do {IGNORE}"));
+            } else if values != ids {
+                return Err(format!("it has {values} mask values for {ids} ids in {name:?} {IGNORE}"));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -80,22 +116,25 @@ fn holds(value: &RawValue) -> Holds {
 /// What has been read of one line.
 struct Found<'a> {
     keys: &'a IdLines,
-    ids: &'a mut Vec<i64>,
-    mask: &'a mut Vec<i64>,
+    line: &'a mut IdLine,
     has_ids: bool,
-    has_mask: bool,
+    /// A bit for each of the masks.
+    masks_seen: u32,
+    refused: Option<&'static str>,
 }
 
 impl<'de> Fields<'de> for Found<'_> {
     fn read<M: MapAccess<'de>>(&mut self, key: &str, map: &mut M) -> Result<bool, M::Error> {
         if key == self.keys.ids {
-            map.next_value_seed(List::<false>(self.ids))?;
+            map.next_value_seed(List::<false>(&mut self.line.ids))?;
             self.has_ids = true;
-        } else if self.keys.mask.as_ref().is_some_and(|(name, _)| key == name) {
-            map.next_value_seed(List::<true>(self.mask))?;
-            self.has_mask = true;
-        } else if key == LABELS && self.keys.refuses_labels {
-            self.has_mask |= map.next_value::<&RawValue>()?.get().starts_with('[');
+        } else if let Some(number) = self.keys.masks.iter().position(|(name, _)| key == name) {
+            map.next_value_seed(List::<true>(&mut self.line.masks[number]))?;
+            self.masks_seen |= 1 << number;
+        } else if let Some(&name) = self.keys.refused.iter().find(|&&name| key == name) {
+            if map.next_value::<&RawValue>()?.get().starts_with('[') {
+                self.refused = Some(name);
+            }
         } else {
             return Ok(false);
         }
@@ -132,13 +171,14 @@ impl<'de, const FLAGS: bool> Visitor<'de> for List<'_, FLAGS> {
     }
 }
 
-/// An integer, or `true` or `false`.
+/// A whole number, or `true` or `false`.
 struct Flag(i64);
 
 impl<'de> Deserialize<'de> for Flag {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = serde_json::Value::deserialize(deserializer)?;
-        let flag = value.as_i64().or(value.as_bool().map(i64::from));
-        flag.map(Self).ok_or_else(|| de::Error::custom("a mask value is not an integer"))
+        let whole = value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i64);
+        let flag = value.as_i64().or(value.as_bool().map(i64::from)).or(whole);
+        flag.map(Self).ok_or_else(|| de::Error::custom("a mask value is not a whole number"))
     }
 }

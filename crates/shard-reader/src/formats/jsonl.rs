@@ -1,7 +1,7 @@
 //! JSON Lines: one object a line, whose list of ids is one document. It is decoded once into the cache.
 
 use super::decode::{self, Sink};
-use super::{Context, IdLines, WantedColumns, stream};
+use super::{Context, IdLine, IdLines, WantedColumns, stream};
 use crate::shard::ShardSpec;
 use crate::storage::OpenFile;
 use crate::text::json_lines;
@@ -22,7 +22,7 @@ fn parse(
 ) -> Result<()> {
     let mut input = stream::text(file, Some(context))?;
     let (mut parser, mut number) = (None, 0);
-    let (mut ids, mut mask) = (Vec::new(), Vec::new());
+    let mut values = IdLine::default();
     loop {
         let block = json_lines::read_block(&mut input, stream::CHUNK, MAX_LINE)
             .map_err(|cause| stream::failure(file, cause))?;
@@ -40,11 +40,12 @@ fn parse(
                     )
                 }
             };
-            parser.parse(line, &mut ids, &mut mask).map_err(bad_line)?;
-            if let Some(kind) = parser.mask_kind() {
-                sink.mask(format_args!("{file}, line {number}"), kind, &mask, &ids)?;
+            parser.parse(line, &mut values).map_err(bad_line)?;
+            if parser.has_mask() {
+                sink.default_masks = parser.default_masks();
+                sink.mask(format_args!("{file}, line {number}"), parser.masks(&values), &values.ids)?;
             }
-            sink.tokens(&ids)?;
+            sink.tokens(&values.ids)?;
             sink.end_document()?;
         }
         if block.is_before_long_line {

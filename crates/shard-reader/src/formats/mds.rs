@@ -9,7 +9,7 @@ use super::framed::{self, Frame};
 use super::mds_samples::{Encoding, SampleScan};
 use super::{Candidate, Context, Opener, json, raw, stream};
 use crate::column::Column;
-use crate::shard::{DocumentIndex, FullCheck, Mask, ShardSpec};
+use crate::shard::{DocumentIndex, FullCheck, Mask, MaskColumn, ShardSpec};
 use crate::storage::{DataFile, Folder, Location, Neighbours, OpenFile};
 use crate::types::{Dtype, Error, Format, Result};
 
@@ -141,9 +141,15 @@ fn describe(file: &OpenFile, settings: &Settings, context: &Context<'_>) -> Resu
             values.iter().flat_map(|value| value.to_le_bytes().into_iter().take(dtype.size())).collect();
         raw::check_plausible(file, &sample, dtype, Format::Mds)?;
     }
-    let mask = chosen.mask.map(|(column, kind)| {
-        // Labels in bare bytes have the ids' type, but must be able to hold -100.
-        let (values, mask_runs) = locate(column, Dtype::of(tokens.dtype.width(), true).unwrap_or(dtype))?;
+    let masks = chosen.masks.iter().map(|&(column, kind)| {
+        // A mask in bare bytes does not state its type. Its size beside the number of ids gives the width.
+        let bytes = if matches!(encoding(column), Encoding::Bytes) {
+            locate(column, Dtype::U8)?.1.total()
+        } else {
+            0
+        };
+        let width = bytes.checked_div(runs.total()).and_then(|width| Dtype::of(width, true));
+        let (values, mask_runs) = locate(column, width.unwrap_or(Dtype::I8))?;
         match (0..runs.count())
             .map(|run| (mask_runs.len_of(run), runs.len_of(run)))
             .find(|(mask, ids)| mask != ids)
@@ -152,7 +158,7 @@ fn describe(file: &OpenFile, settings: &Settings, context: &Context<'_>) -> Resu
                 file,
                 format!("a sample {}", columns::uneven(mask as usize, ids as usize)),
             )),
-            None => Ok(Mask::boxed(values, kind)),
+            None => Ok(MaskColumn { values, kind }),
         }
     });
     let row_len = if let Encoding::Row(_, len) = encoding(chosen.ids) { Some(len) } else { None };
@@ -160,7 +166,8 @@ fn describe(file: &OpenFile, settings: &Settings, context: &Context<'_>) -> Resu
     Ok(ShardSpec {
         row_len,
         index: row_len.is_none().then(|| DocumentIndex::of_records(runs.clone())),
-        mask: mask.transpose()?,
+        mask: Mask::of(masks.collect::<Result<_>>()?),
+        default_masks: chosen.default_masks,
         full_check: checksum
             .map(|checksum| full_check(data.clone(), file.to_string(), file.size(), checksum)),
         ..ShardSpec::in_file(Format::Mds, file, tokens, runs.total())?

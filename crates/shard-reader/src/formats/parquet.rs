@@ -15,7 +15,7 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use super::Context;
 use super::columns::{self, Chosen, Holds};
-use super::decode::{self, Sink};
+use super::decode::{self, Lists, Sink};
 use crate::shard::ShardSpec;
 use crate::storage::OpenFile;
 use crate::types::{Dtype, Error, Format, Result};
@@ -115,40 +115,38 @@ pub(super) fn describe(file: OpenFile, context: &Context<'_>) -> Result<ShardSpe
         ));
     };
     context.check_dtype(file, dtype)?;
-    let decode = |sink: &mut Sink<'_>| decode(&chunks, &metadata, chosen, row_len.is_none(), sink);
-    Ok(ShardSpec { dtype, row_len, ..decode::cached(file, Format::Parquet, chosen, context, decode)? })
+    let decode = |sink: &mut Sink<'_>| decode(&chunks, &metadata, &chosen, row_len.is_none(), sink);
+    Ok(ShardSpec { dtype, row_len, ..decode::cached(file, Format::Parquet, &chosen, context, decode)? })
 }
 
 fn decode(
     chunks: &Chunks,
     metadata: &ArrowReaderMetadata,
-    chosen: Chosen,
+    chosen: &Chosen,
     are_documents: bool,
     sink: &mut Sink<'_>,
 ) -> Result<()> {
     let file = &*chunks.file;
-    let wanted = [chosen.ids].into_iter().chain(chosen.mask.map(|(mask, _)| mask));
+    sink.default_masks = chosen.default_masks;
+    let wanted: Vec<_> = [chosen.ids].into_iter().chain(chosen.masks.iter().map(|(mask, _)| *mask)).collect();
     let mut batches = catch_panic(file, || {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), metadata.clone());
         builder
-            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), wanted))
+            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), wanted.iter().copied()))
             .with_batch_size(BATCH_ROWS)
             .build()
     })?;
-    // The two columns come in the file's order.
-    let ids_at = usize::from(chosen.mask.is_some_and(|(mask, _)| mask < chosen.ids));
     let (mut done, total) = (0, metadata.metadata().file_metadata().num_rows() as u64);
     while let Some(batch) = catch_panic(file, || batches.next().transpose())? {
-        let column = |at| lists(batch.column(at)).ok_or_else(|| columns::has_nulls(file));
-        let (ends, ids) = column(ids_at)?;
-        let mask = chosen.mask.map(|(_, kind)| column(1 - ids_at).map(|lists| (lists, kind))).transpose()?;
-        sink.lists(
-            &ends,
-            &ids,
-            mask.as_ref().map(|((ends, values), kind)| (&ends[..], &values[..], *kind)),
-            are_documents,
-        )?;
-        done += ends.len() as u64;
+        let column = |number: usize| {
+            // A batch has only the wanted columns, in the file's order.
+            let at = wanted.iter().filter(|&&other| other < number).count();
+            lists(batch.column(at)).ok_or_else(|| columns::has_nulls(file))
+        };
+        let masks =
+            chosen.masks.iter().map(|&(mask, kind)| Ok((kind, column(mask)?))).collect::<Result<Vec<_>>>()?;
+        sink.lists(&column(chosen.ids)?, &masks, are_documents)?;
+        done += batch.num_rows() as u64;
         sink.progress(done, total);
     }
     if done != total {
@@ -160,8 +158,8 @@ fn decode(
     Ok(())
 }
 
-/// Where each row ends, and the values of all of them. `None` if any is null.
-fn lists(column: &dyn Array) -> Option<(Vec<usize>, Vec<i64>)> {
+/// `None` if any row or value is null.
+fn lists(column: &dyn Array) -> Option<Lists> {
     let (offsets, items): (Vec<usize>, _) = if let Some(lists) = column.as_list_opt::<i32>() {
         (lists.offsets().iter().map(|&offset| offset as usize).collect(), lists.values())
     } else if let Some(lists) = column.as_list_opt::<i64>() {
@@ -181,5 +179,5 @@ fn lists(column: &dyn Array) -> Option<(Vec<usize>, Vec<i64>)> {
         let (dtype, data) = (integer(items.data_type())?, items.to_data());
         dtype.widen(&data.buffers()[0][data.offset() * dtype.size()..], &mut values);
     }
-    Some((offsets[1..].iter().map(|end| end - offsets[0]).collect(), values))
+    Some(Lists { ends: offsets[1..].iter().map(|end| end - offsets[0]).collect(), values })
 }

@@ -127,6 +127,7 @@ impl<'a> Lister<'a> {
 
     /// The shards among `files`, which are in natural order.
     fn pick(&self, mut files: Vec<Location>) -> Vec<Location> {
+        files = without_olmo_masks(files);
         // An index whose shard has gone stands for that shard, so that the loss is reported.
         let present: HashSet<Location> = files.iter().cloned().collect();
         for file in &mut files {
@@ -181,7 +182,7 @@ impl<'a> Lister<'a> {
         let spelt = extension_of(&pattern.file_name().unwrap_or_default().to_string_lossy());
         let is_spelt = !spelt.is_empty() && spelt != "idx" && spelt.chars().all(char::is_alphanumeric);
         let mut candidates = Vec::new();
-        for file in if is_spelt { files } else { self.pick(files) } {
+        for file in if is_spelt { without_olmo_masks(files) } else { self.pick(files) } {
             let neighbours = neighbours.get(&file).copied().cloned().unwrap_or_default();
             candidates.push(self.file(file, &neighbours)?);
         }
@@ -198,6 +199,14 @@ impl<'a> Lister<'a> {
         }
         Ok(candidates)
     }
+}
+
+/// OLMo's masks are named like its shards, and are found from those.
+fn without_olmo_masks(mut files: Vec<Location>) -> Vec<Location> {
+    if files.iter().any(|file| file.name().starts_with("token_ids")) {
+        files.retain(|file| !formats::is_olmo_mask(&file.name()));
+    }
+    files
 }
 
 /// Among Megatron shards, a `.bin` with no `.idx` is damaged, whatever `dtype` would make of it.

@@ -22,6 +22,9 @@ pub enum MaskKind {
     Flags,
     /// Only labels, as in a column named `labels`.
     Labels,
+    /// Flags, in which any positive number counts as 1. Tools that pack rows number the documents in
+    /// `attention_mask`.
+    Segments,
     /// Flags or labels, as in a column or file that the user named.
     Either {
         /// Whether a 0 under the token 0 is a label. [`MaskKind::given`] decides it.
@@ -47,32 +50,40 @@ impl MaskKind {
 
     /// Whether a 0 or a 1 is a flag whatever the token is.
     pub(crate) fn takes_flags(self) -> bool {
-        matches!(self, Self::Flags | Self::NAMED)
+        matches!(self, Self::Flags | Self::Segments | Self::NAMED)
     }
 
-    /// Whether [`to_flags`](Self::to_flags) needs the ids to understand these values.
+    pub(crate) fn allows_labels(self) -> bool {
+        matches!(self, Self::Labels | Self::Either { .. })
+    }
+
+    /// Whether [`apply`](Self::apply) needs the ids to understand these values.
     pub(crate) fn needs_ids(self, values: &[i64]) -> bool {
         let are_flags =
             || values.iter().fold(true, |all, &value| all & (value as u64 <= 1 || value == PADDING));
-        self != Self::Flags && !(self.takes_flags() && are_flags())
+        self.allows_labels() && !(self.takes_flags() && are_flags())
     }
 
-    /// Turns stored `values` into 1 for each token that is trained on, and 0 for the rest.
+    /// Clears the flag in `out` of each token that the stored `values` say is not trained on. So to combine several
+    /// masks, start from ones and apply each.
     ///
     /// `ids` may be empty where they are not needed. The error says which value is wrong, counting from `offset`.
-    pub fn to_flags(self, values: &[i64], ids: &[i64], offset: u64, out: &mut [u8]) -> Result<(), String> {
-        let (allows_flags, allows_labels) = (self != Self::Labels, self != Self::Flags && !ids.is_empty());
+    pub fn apply(self, values: &[i64], ids: &[i64], offset: u64, out: &mut [u8]) -> Result<(), String> {
+        let (allows_flags, allows_labels) = (self != Self::Labels, self.allows_labels() && !ids.is_empty());
+        let largest_flag = if self == Self::Segments { i64::MAX as u64 } else { 1 };
         let zero_is_label = !self.takes_flags();
         // No branches, so that the loops vectorise.
         let is_trained =
             |value: i64, id: i64| (value != PADDING) & ((value != 0) | (zero_is_label & (id == 0)));
         let is_valid = |value: i64, id: i64| {
-            (value == PADDING) | (allows_flags & (value as u64 <= 1)) | (allows_labels & (value == id))
+            (value == PADDING)
+                | (allows_flags & (value as u64 <= largest_flag))
+                | (allows_labels & (value == id))
         };
         let ids = if allows_labels { ids } else { values };
         let pairs = || values.iter().copied().zip(ids.iter().copied());
         for (flag, (value, id)) in out.iter_mut().zip(pairs()) {
-            *flag = u8::from(is_trained(value, id));
+            *flag &= u8::from(is_trained(value, id));
         }
         if pairs().fold(true, |all, (value, id)| all & is_valid(value, id)) {
             return Ok(());
@@ -84,7 +95,7 @@ impl MaskKind {
                     "the label at offset {offset} is {value}, but the id there is {id}; labels must be unshifted, \
                      each the id or -100, so correct them or set mask = \"none\""
                 ),
-                false => format!("its mask holds zeros and ones, but has {value} at offset {offset}; correct the mask"),
+                false => format!("its mask holds zeros and ones, but has {value} at offset {offset}; correct it, or set mask = \"none\""),
             })
         })
     }
@@ -117,20 +128,32 @@ impl MaskEvidence {
     }
 }
 
-/// A shard's mask.
+/// A shard's mask. A token is trained on if all its columns say so.
 pub(crate) struct Mask {
-    /// One for each token.
-    pub values: Column,
-    pub kind: MaskKind,
+    pub columns: Vec<MaskColumn>,
     /// The fingerprint of all the flags, where it is known already.
     pub fingerprint: Option<u64>,
 }
 
+pub(crate) struct MaskColumn {
+    /// One for each token.
+    pub values: Column,
+    pub kind: MaskKind,
+}
+
 impl Mask {
+    /// A mask of one column.
     pub fn boxed(values: Column, kind: MaskKind) -> Box<Self> {
-        Box::new(Self { values, kind, fingerprint: None })
+        Box::new(Self { columns: vec![MaskColumn { values, kind }], fingerprint: None })
     }
 
+    /// `None` for no columns.
+    pub fn of(columns: Vec<MaskColumn>) -> Option<Box<Self>> {
+        (!columns.is_empty()).then(|| Box::new(Self { columns, fingerprint: None }))
+    }
+}
+
+impl MaskColumn {
     /// Reads the start of a named mask for `count` `tokens`, until it shows its form. That is usually at once.
     pub fn decide_kind(&mut self, tokens: &Column, count: u64) -> Result<()> {
         if self.kind != MaskKind::NAMED {

@@ -2,6 +2,7 @@
 
 mod boundaries;
 mod custom;
+mod default_masks;
 mod document_index;
 mod fingerprint;
 mod mask;
@@ -9,10 +10,11 @@ mod mask;
 use std::sync::Arc;
 
 pub use boundaries::Boundaries;
+pub use default_masks::DefaultMasks;
 pub(crate) use document_index::{DocumentIndex, Rule, are_document_ends};
 pub(crate) use fingerprint::fingerprint;
 pub use fingerprint::fingerprint_of_bytes;
-pub(crate) use mask::Mask;
+pub(crate) use mask::{Mask, MaskColumn};
 pub use mask::{MaskEvidence, MaskKind};
 
 use crate::column::{Backing, Column};
@@ -33,6 +35,8 @@ pub(crate) struct ShardSpec {
     pub row_len: Option<u64>,
     pub index: Option<Box<DocumentIndex>>,
     pub mask: Option<Box<Mask>>,
+    /// The default masks that the shard has. They are in `mask`, unless they are known to be all ones.
+    pub default_masks: DefaultMasks,
     /// The [`fingerprint()`] of all the tokens, where it is known already.
     pub fingerprint: Option<u64>,
     pub full_check: Option<FullCheck>,
@@ -48,6 +52,7 @@ impl ShardSpec {
             row_len: None,
             index: None,
             mask: None,
+            default_masks: DefaultMasks::default(),
             fingerprint: None,
             full_check: None,
         }
@@ -85,8 +90,10 @@ impl ShardSpec {
     pub fn file_count(&self) -> usize {
         let tokens = self.tokens.file();
         let is_other = |file: &Arc<DataFile>| tokens.is_none_or(|tokens| !Arc::ptr_eq(tokens, file));
-        let mask = self.mask.as_ref().and_then(|mask| mask.values.file()).is_some_and(is_other);
+        let mask_files =
+            self.mask.iter().flat_map(|mask| &mask.columns).filter_map(|column| column.values.file());
+        let masks = mask_files.filter(|file| is_other(file)).count();
         let index = self.index.as_ref().and_then(|index| index.file()).is_some_and(is_other);
-        usize::from(tokens.is_some()) + usize::from(mask) + usize::from(index)
+        usize::from(tokens.is_some()) + masks + usize::from(index)
     }
 }

@@ -1,9 +1,11 @@
 //! How workers read a source's tokens and mask.
 
+use std::mem::take;
 use std::ops::Range;
 
 use super::Source;
 use crate::column::{Piece, Scratch};
+use crate::shard::MaskColumn;
 use crate::types::{Dtype, Error, Result};
 
 /// Where a token lies. A caller keeps it, so that the search for the shard is made only once.
@@ -98,37 +100,49 @@ impl<'a> TokenAccess<'a> {
     }
 
     fn read_shard_mask(self, shard: usize, at: u64, out: &mut [u8], scratch: &mut Scratch) -> Result<()> {
-        let (spec, files, len) = (&self.source.specs[shard], &self.source.files, out.len());
-        let Some(mask) = &spec.mask else {
-            out.fill(1);
-            return if spec.is_hole() {
-                Err(Error::Excluded { path: self.source.shards[shard].to_string() })
-            } else {
-                Ok(())
-            };
-        };
-        if mask.kind.takes_flags() && mask.values.dtype.size() == 1 {
-            let mut done = 0;
-            mask.values.visit(files, at, len, scratch, &mut |piece| {
-                out[done..][..piece.bytes.len()].copy_from_slice(piece.bytes);
-                done += piece.bytes.len();
-            })?;
-            // A mask of bytes that are all 0 or 1 is the answer as it is.
-            if out.iter().fold(0, |all, flag| all | flag) <= 1 {
-                return Ok(());
+        let (spec, info) = (&self.source.specs[shard], &self.source.shards[shard]);
+        if spec.is_hole() {
+            return Err(Error::Excluded { path: info.to_string() });
+        }
+        out.fill(1);
+        for column in spec.mask.iter().flat_map(|mask| &mask.columns) {
+            if !self.apply_bytes(column, at, out, scratch)? {
+                let (mut values, mut ids) = (take(&mut scratch.mask_values), take(&mut scratch.mask_ids));
+                values.resize(out.len(), 0);
+                column.values.read(&self.source.files, at, &mut values, scratch)?;
+                ids.resize(if column.kind.needs_ids(&values) { out.len() } else { 0 }, 0);
+                if !ids.is_empty() {
+                    spec.tokens.read(&self.source.files, at, &mut ids, scratch)?;
+                }
+                let applied = column.kind.apply(&values, &ids, at, out);
+                (scratch.mask_values, scratch.mask_ids) = (values, ids);
+                applied.map_err(|problem| Error::unusable(info, problem))?;
             }
         }
-        let (mut values, mut ids) =
-            (std::mem::take(&mut scratch.mask_values), std::mem::take(&mut scratch.mask_ids));
-        values.resize(len, 0);
-        mask.values.read(files, at, &mut values, scratch)?;
-        ids.resize(if mask.kind.needs_ids(&values) { len } else { 0 }, 0);
-        if !ids.is_empty() {
-            spec.tokens.read(files, at, &mut ids, scratch)?;
+        Ok(())
+    }
+
+    /// The fast path for a mask of bytes that are all 0 or 1. Says whether the mask was of that kind.
+    fn apply_bytes(
+        self,
+        column: &MaskColumn,
+        at: u64,
+        out: &mut [u8],
+        scratch: &mut Scratch,
+    ) -> Result<bool> {
+        if !column.kind.takes_flags() || column.values.dtype.size() != 1 {
+            return Ok(false);
         }
-        let result = mask.kind.to_flags(&values, &ids, at, out);
-        (scratch.mask_values, scratch.mask_ids) = (values, ids);
-        result.map_err(|problem| Error::unusable(&self.source.shards[shard], problem))
+        let (mut done, mut all_bits) = (0, 0);
+        column.values.visit(&self.source.files, at, out.len(), scratch, &mut |piece| {
+            // This clears only the flags of zeros, which the slow path would clear too.
+            for (flag, &byte) in out[done..].iter_mut().zip(piece.bytes) {
+                *flag &= u8::from(byte != 0);
+                all_bits |= byte;
+            }
+            done += piece.bytes.len();
+        })?;
+        Ok(all_bits <= 1)
     }
 
     /// Whether reading that token would wait for a disk or a network.
@@ -142,8 +156,8 @@ impl<'a> TokenAccess<'a> {
         for (shard, part) in self.source.parts(tokens) {
             let spec = &self.source.specs[shard];
             spec.tokens.advise(&self.source.files, part.clone());
-            if let Some(mask) = &spec.mask {
-                mask.values.advise(&self.source.files, part);
+            for column in spec.mask.iter().flat_map(|mask| &mask.columns) {
+                column.values.advise(&self.source.files, part.clone());
             }
         }
     }

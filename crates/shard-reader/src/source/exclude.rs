@@ -8,7 +8,7 @@ use crate::storage::Location;
 use crate::types::{Error, Result, natural_order, path_ends_with};
 
 /// A shard's name and token count, as a checkpoint recorded them.
-pub type KnownShard = (String, u64);
+pub(super) type KnownShard = (String, u64);
 
 /// Refuses a name in `exclude` that matches no shard in any of the sources that list it. A flag gives every
 /// source the same `exclude`, so it is enough that one of them has the shard.

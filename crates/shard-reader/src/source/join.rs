@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{ShardInfo, Source};
 use crate::column::OffsetTable;
 use crate::formats::DatasetInfo;
-use crate::shard::ShardSpec;
+use crate::shard::{DefaultMasks, ShardSpec};
 use crate::storage::Store;
 use crate::types::{Dtype, Error, Format, Result, extension_of};
 
@@ -74,14 +74,19 @@ fn check_alike(shards: &[ShardInfo], specs: &[ShardSpec]) -> Result<()> {
     let kind = |info: &ShardInfo| (info.input, extension_of(&info.name));
     let headed = files().filter(|(_, spec)| matches!(spec.format, Format::Npy | Format::Llmc));
     let headed: HashMap<_, _> = headed.map(|(info, _)| (kind(info), info)).collect();
+    // A file with no `attention_mask` is like one with no padding.
+    let has_mask = |spec: &ShardSpec| match spec.default_masks {
+        defaults if defaults.is_empty() => spec.mask.is_some(),
+        defaults => defaults != DefaultMasks::ATTENTION,
+    };
     let masked: HashMap<_, _> =
-        files().filter(|(_, spec)| spec.mask.is_some()).map(|(info, _)| (info.input, info)).collect();
+        files().filter(|(_, spec)| has_mask(spec)).map(|(info, _)| (info.input, info)).collect();
     for (info, spec) in files() {
         if is_bare(spec)
             && let Some(other) = headed.get(&kind(info))
         {
             return Err(Error::damaged(info, format!("has no header, unlike {}", other.name)));
-        } else if let (None, 1.., Some(other)) = (&spec.mask, spec.count, masked.get(&info.input))
+        } else if let (false, 1.., Some(other)) = (has_mask(spec), spec.count, masked.get(&info.input))
             && spec.format != Format::Tokenfeed
         {
             let problem =

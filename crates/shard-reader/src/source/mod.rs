@@ -8,6 +8,7 @@ mod documents;
 mod exclude;
 mod identity;
 mod join;
+mod masks;
 mod open;
 mod scan;
 mod verify;
@@ -17,14 +18,15 @@ use std::ops::Range;
 
 pub use access::{Place, TokenAccess};
 pub use documents::Documents;
-pub use exclude::{KnownShard, check_excludes};
+pub use exclude::check_excludes;
 pub use identity::{ShardFingerprint, fingerprints, tokenizer};
-pub use open::ListedSource;
+pub use masks::default_masks;
+pub use open::{ListedSource, SavedSource};
 pub use verify::{Report, verify};
 
 use crate::column::{OffsetTable, Scratch};
 use crate::formats::DatasetInfo;
-use crate::shard::ShardSpec;
+use crate::shard::{DefaultMasks, ShardSpec};
 use crate::storage::{Location, SourceFiles, Store};
 use crate::types::{Dtype, Error, Format, Result};
 
@@ -137,6 +139,11 @@ impl Source {
     /// The `bos_id` option, else the manifest's.
     pub fn bos_id(&self) -> Option<u64> {
         self.info.bos_id
+    }
+
+    /// The masks that apply without having been named.
+    pub(crate) fn default_masks(&self) -> DefaultMasks {
+        self.specs.iter().fold(DefaultMasks::default(), |all, spec| all.with(spec.default_masks))
     }
 
     /// Whether a mask says which tokens are trained on.

@@ -1,14 +1,14 @@
 //! From options to a source: list the shards, name them, apply `exclude`, and describe each.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 
-use super::exclude::{self, KnownShard};
+use super::exclude::{self};
+use super::masks;
 use super::{ShardInfo, Source};
-use crate::formats::{self, Context, DatasetInfo, Opener};
+use crate::formats::{Context, DatasetInfo, Opener};
 use crate::listing::Lister;
 use crate::os;
-use crate::shard::{Mask, MaskKind, ShardSpec};
+use crate::shard::ShardSpec;
 use crate::storage::{Location, Store};
 use crate::types::{Error, Format, Input, Result, SourceOptions};
 
@@ -25,10 +25,22 @@ pub(super) struct Pending {
     pub mask_file: Option<Location>,
 }
 
+/// What a checkpoint recorded about a source. The default is for a new run.
+#[derive(Clone, Debug, Default)]
+pub struct SavedSource {
+    /// Each shard's name and token count. An excluded shard that is among them keeps its place as a hole, and need
+    /// not exist any more. Other excluded shards are left out.
+    pub shards: Vec<(String, u64)>,
+    /// Whether the run began in the first release, which applied no default mask but `labels`. It goes on so, with
+    /// a warning if the data has another mask.
+    pub applies_only_labels: bool,
+}
+
 /// A source whose shards are listed and named, but not yet opened.
 ///
 /// A loader lists all its sources, passes them to [`check_excludes`](super::check_excludes), and only then opens
-/// them. So a misspelt `exclude` is reported, rather than the damaged shard that it was meant to name.
+/// them. So a misspelt `exclude` is reported, rather than the damaged shard that it was meant to name. Last, it
+/// flushes the store's warnings.
 pub struct ListedSource<'a> {
     pub(super) context: Context<'a>,
     pub(super) shards: Vec<Pending>,
@@ -84,37 +96,16 @@ impl Pending {
             );
             return Err(Error::unusable(&info, problem));
         }
-        if let Some(location) = &self.mask_file {
-            let values = formats::mask_file(location, spec.count, context)?;
-            if values.count != spec.count {
-                let problem = format!(
-                    "has {} mask values for the {} tokens of {info}; a mask needs one for each token",
-                    values.count, spec.count
-                );
-                return Err(Error::unusable(location, problem));
-            }
-            spec.mask = Some(Mask::boxed(values.tokens, MaskKind::NAMED));
-        } else if options.mask == ["none"] {
-            spec.mask = None;
-        } else if let (Some(column), None, 1..) = (options.mask.first(), &spec.mask, spec.count) {
-            let problem =
-                format!("mask is {column:?}, but there is no such column or file; correct mask or remove it");
-            return Err(Error::unusable(&info, problem));
-        }
-        if let Some(mask) = &mut spec.mask {
-            mask.decide_kind(&spec.tokens, spec.count)?;
-        }
+        masks::apply_setting(&info, &mut spec, self.mask_file.as_ref(), context)?;
         Ok((info, spec))
     }
 }
 
 impl<'a> ListedSource<'a> {
     /// Lists and names the shards.
-    ///
-    /// At a resume, `known` has the source's shards as the checkpoint recorded them. An excluded shard that is
-    /// among them keeps its place as a hole, and need not exist any more. Other excluded shards are left out.
-    pub fn new(options: &'a SourceOptions, known: &[KnownShard], store: &'a Store) -> Result<Self> {
-        let context = Context::new(options, store);
+    pub fn new(options: &'a SourceOptions, saved: &SavedSource, store: &'a Store) -> Result<Self> {
+        let context =
+            Context { applies_only_labels: saved.applies_only_labels, ..Context::new(options, store) };
         if options.path.is_empty() {
             return Err(Error::setting("path", "no data is given; name a file, folder or glob"));
         }
@@ -142,13 +133,13 @@ impl<'a> ListedSource<'a> {
             }
         }
         let dataset = join_dataset_info(&lister.datasets, options)?;
-        let masks = mask_files(&context)?;
+        let masks = masks::list_files(&context)?;
         // Masks may lie in the shards' own folder.
         let is_mask: HashSet<&Location> = masks.iter().collect();
         shards
             .retain(|shard| shard.info.location.as_ref().is_none_or(|location| !is_mask.contains(location)));
         lengthen_shared_names(&mut shards);
-        let (shards, unmatched_excludes) = exclude::apply(shards, masks, &options.exclude, known)?;
+        let (shards, unmatched_excludes) = exclude::apply(shards, masks, &options.exclude, &saved.shards)?;
         Ok(Self { context, shards, dataset, unmatched_excludes })
     }
 
@@ -164,6 +155,7 @@ impl<'a> ListedSource<'a> {
         let (shards, specs) = described;
         let mut source = Source::join(shards, specs, dataset, context.store)?;
         source.range = context.options.range.resolve(source.count)?;
+        masks::report(&source, &context);
         tracing::debug!(?source, "opened a source");
         Ok(source)
     }
@@ -187,16 +179,6 @@ fn join_dataset_info(all: &[DatasetInfo], options: &SourceOptions) -> Result<Dat
         eos_id: options.eos_id.or(all.iter().find_map(|info| info.eos_id)),
         bos_id: options.bos_id.or(all.iter().find_map(|info| info.bos_id)),
     })
-}
-
-fn mask_files(context: &Context<'_>) -> Result<Vec<Location>> {
-    let mut files = Vec::new();
-    if context.names_mask_files() {
-        for path in &context.options.mask {
-            files.extend(Lister::new(context).list(Path::new(path))?.into_iter().map(|found| found.location));
-        }
-    }
-    Ok(files)
 }
 
 /// Where two files share a name, names every file by its path below their common folder.
@@ -225,8 +207,8 @@ impl Source {
     /// error at the next read. A mapped file is only looked at now and then, so truncating one can kill the
     /// process with `SIGBUS`, and rewriting one in place can deliver new tokens before the error.
     pub fn open(options: &SourceOptions, store: &Store) -> Result<Self> {
-        let listed = ListedSource::new(options, &[], store)?;
+        let listed = ListedSource::new(options, &SavedSource::default(), store)?;
         exclude::check_excludes(std::slice::from_ref(&listed))?;
-        listed.open()
+        listed.open().inspect(|_| store.warnings.flush())
     }
 }

@@ -4,29 +4,27 @@ use std::ops::Range;
 
 use super::Source;
 use crate::os::{self, Progress, percent};
-use crate::shard::MaskKind;
 use crate::types::{Error, PADDING, Result};
 
 impl Source {
     /// A function that reads a shard's mask as flags, with descriptors of its own.
     pub(super) fn flag_reader(&self, shard: usize) -> Result<impl FnMut(u64, &mut [u8]) -> Result<()>> {
         let spec = &self.specs[shard];
-        let mask =
-            spec.mask.as_ref().map(|mask| Ok::<_, Error>((mask, mask.values.reader()?))).transpose()?;
-        let tokens = mask
-            .as_ref()
-            .filter(|(mask, _)| mask.kind != MaskKind::Flags)
-            .map(|_| spec.tokens.reader())
-            .transpose()?;
+        let columns = spec.mask.iter().flat_map(|mask| &mask.columns);
+        let needs_ids = columns.clone().any(|column| column.kind.allows_labels());
+        let tokens = needs_ids.then(|| spec.tokens.reader()).transpose()?;
+        let readers =
+            columns.map(|column| Ok((column.kind, column.values.reader()?))).collect::<Result<Vec<_>>>()?;
         Ok(move |at, out: &mut [u8]| {
-            out.fill(1);
-            let Some((mask, reader)) = &mask else { return Ok(()) };
             let (mut values, mut ids) = (vec![0; out.len()], vec![0; out.len()]);
-            reader.read(at, &mut values)?;
             tokens.as_ref().map_or(Ok(()), |tokens| tokens.read(at, &mut ids))?;
-            mask.kind
-                .to_flags(&values, &ids, at, out)
-                .map_err(|problem| Error::unusable(&self.shards[shard], problem))
+            out.fill(1);
+            for (kind, reader) in &readers {
+                reader.read(at, &mut values)?;
+                kind.apply(&values, &ids, at, out)
+                    .map_err(|problem| Error::unusable(&self.shards[shard], problem))?;
+            }
+            Ok(())
         })
     }
 

@@ -2,7 +2,7 @@
 
 use super::Source;
 use super::identity::shard_fingerprint;
-use super::open::{ListedSource, Pending};
+use super::open::{ListedSource, Pending, SavedSource};
 use crate::formats::{Context, DatasetInfo};
 use crate::os;
 use crate::storage::Store;
@@ -27,9 +27,11 @@ pub struct Report {
 ///
 /// Unlike [`Source::open`] it goes on after a bad file. It fails only when the shards cannot be listed.
 pub fn verify(options: &SourceOptions, store: &Store, vocab_size: Option<u64>) -> Result<Report> {
-    let listed = ListedSource::new(options, &[], store)?;
+    let listed = ListedSource::new(options, &SavedSource::default(), store)?;
     super::check_excludes(std::slice::from_ref(&listed))?;
-    Ok(listed.verify(vocab_size))
+    let report = listed.verify(vocab_size);
+    store.warnings.flush();
+    Ok(report)
 }
 
 impl ListedSource<'_> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{Cache, CachedArray, OpenFiles};
 use crate::os::{self, CacheFolder};
 use crate::remote::Remote;
-use crate::types::{Error, Io, Result};
+use crate::types::{Error, Io, Result, Warnings};
 
 /// An eighth of the maps that Linux allows a process by default.
 const DEFAULT_MAX_OPEN: usize = 8192;
@@ -35,6 +35,9 @@ pub struct Store {
     pub(crate) open_files: Arc<OpenFiles>,
     pub(crate) cache: Arc<Cache>,
     pub(crate) remote: Arc<Remote>,
+    /// Those of all its sources.
+    #[doc(hidden)]
+    pub warnings: Warnings,
 }
 
 impl Store {
@@ -47,12 +50,14 @@ impl Store {
                 "is 0, so nothing could be read; set it to 1 or more",
             ));
         }
+        let warnings = Warnings::default();
         let cache = Cache { folder: CacheFolder::new(options.cache_dir.as_deref()) };
         let remote = Arc::new(Remote::new(cache.folder.clone(), options.cache_size));
         Ok(Self {
             open_files: Arc::new(OpenFiles::new(options.io, max_open)),
             cache: Arc::new(cache),
             remote,
+            warnings,
         })
     }
 
@@ -88,7 +93,7 @@ impl Store {
         });
         match entry {
             Err(error @ Error::Cache { .. }) if self.cache.folder.is_default() => {
-                tracing::warn!("keeping an index in memory: {error}");
+                self.warnings.give_once("cache-unusable", format!("keeping an index in memory: {error}"));
                 built.map_or_else(values, Ok).map(CachedArray::from)
             }
             other => other,

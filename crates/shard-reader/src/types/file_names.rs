@@ -1,6 +1,5 @@
 //! Rules about file names and paths that need no file: their order, their parts, and the splits they name.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::path::{Component, Path};
 
@@ -83,23 +82,6 @@ pub fn is_inside_folder(path: &str) -> bool {
 /// Whether `text` has a character that means something in a glob.
 pub fn has_glob_syntax(text: &str) -> bool {
     text.contains(['*', '?', '[', '{'])
-}
-
-/// `path` as text, if it begins with a scheme such as `s3://`.
-pub(crate) fn as_url(path: &Path) -> Option<Cow<'_, str>> {
-    let is_scheme =
-        |scheme: &str| !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    Some(path.to_string_lossy())
-        .filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme)))
-}
-
-/// `path` as it may be shown. A URL loses its password, which comes before an `@`, and its query, which
-/// often holds a signature.
-pub(crate) fn without_secrets(path: &Path) -> String {
-    let Some(url) = as_url(path) else { return path.display().to_string() };
-    let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    let rest = rest.split('?').next().and_then(|rest| rest.rsplit('@').next()).unwrap_or_default();
-    format!("{scheme}://{rest}")
 }
 
 /// A glob for each split, if `names` hold `train` beside `val`, `valid`, `validation` or `test`.

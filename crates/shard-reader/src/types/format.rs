@@ -43,6 +43,12 @@ pub enum Format {
     Custom,
 }
 
+impl Format {
+    pub(crate) fn may_have_default_masks(self) -> bool {
+        matches!(self, Self::Mds | Self::Arrow | Self::Parquet | Self::Jsonl | Self::Dolma)
+    }
+}
+
 impl FromStr for Format {
     type Err = Error;
 

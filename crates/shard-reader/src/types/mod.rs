@@ -9,13 +9,14 @@ mod format;
 mod input;
 mod options;
 mod range;
+mod secrets;
+mod warning;
 
 pub use choice::parse_choice;
 pub use dtype::{Dtype, PADDING};
 pub use error::{Error, Result};
 pub(crate) use file_names::{
-    EntryKind, HUGGING_FACE_STATE, STREAMING_INDEX, as_url, path_ends_with, stem, without_compression_suffix,
-    without_secrets,
+    EntryKind, HUGGING_FACE_STATE, STREAMING_INDEX, path_ends_with, stem, without_compression_suffix,
 };
 pub use file_names::{
     MANIFEST, extension_of, has_glob_syntax, is_inside_folder, mixed_splits, natural_order,
@@ -25,3 +26,6 @@ pub(crate) use input::SharedBytes;
 pub use input::{Input, Shard, Tokens};
 pub use options::{SourceOptions, TokenizerId};
 pub use range::TokenRange;
+pub(crate) use secrets::without_secrets;
+pub use secrets::{as_url, redact_urls};
+pub use warning::{Warning, Warnings};

@@ -197,12 +197,12 @@ fn an_entry_that_cannot_be_right_is_rebuilt_though_its_checksum_holds() {
     }
     let large = |tokens| [vec![vec![1, 2], vec![3; tokens], vec![4, 5, 6]]];
     let cases: [(&str, files::Writer, usize, &[isize]); _] = [
-        ("tokens", files::jsonl, 3, &[-4, -3, -2, -1]),
+        ("tokens", files::jsonl, 3, &[-5, -4, -3, -2, -1]),
         ("mds", files::mds, 1 << 19, &[0, 1, 2, 3, 4, 7, 8, -2, -1]),
         ("documents", files::datatrove, 4 << 20, &[0, -1]),
         ("dolma", dolma, 3, &[0, -1]),
         #[cfg(all(feature = "arrow", feature = "parquet"))]
-        ("arrow", arrow, 3, &[0, 1, 2, 4]),
+        ("arrow", arrow, 3, &[0, 1, 2, 3]),
     ];
     for (kind, write, tokens, words) in cases {
         let site = Site::new();

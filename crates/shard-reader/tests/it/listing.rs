@@ -3,7 +3,7 @@
 use std::fs;
 
 use shard_reader::Source;
-use shard_reader::internal::{ListedSource, fingerprints};
+use shard_reader::internal::{ListedSource, SavedSource, fingerprints};
 
 use crate::support::{Site, says, tokens};
 
@@ -140,7 +140,8 @@ fn an_excluded_shard_is_left_out_unless_a_checkpoint_knows_it() {
     site.refuses(&["exclude", "\"2.bin\""]);
 
     site.options.exclude = vec!["data/s2.bin".into()];
-    let known = [("s1.bin".into(), 1), ("s2.bin".into(), 5)];
+    let known =
+        SavedSource { shards: vec![("s1.bin".into(), 1), ("s2.bin".into(), 5)], ..Default::default() };
     for _ in ["damaged", "deleted"] {
         let source = ListedSource::new(&site.options, &known, &site.store()).unwrap().open().unwrap();
         let layout: Vec<_> =

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use shard_reader::internal::{FileType, json_lines};
+use shard_reader::internal::{DefaultMasks, FileType, json_lines};
 
 use super::csv::CsvReader;
 use super::feed::{Feed, Item, Origin};
@@ -51,11 +51,11 @@ pub(crate) fn open<'a>(
     let says_tokens = options.source.format.is_some() || options.source.dtype.is_some();
     let format = options.input_format.or(says_tokens.then_some(InputFormat::Tokens));
     if format == Some(InputFormat::Tokens) {
-        return tokens::open(inputs, cache, options);
+        return tokens::open(inputs, cache, options, &events.warnings);
     }
     let listing = Listing::new(inputs, out, format)?;
     if listing.has_tokens {
-        return tokens::open(inputs, cache, options);
+        return tokens::open(inputs, cache, options, &events.warnings);
     }
     // A stream can be opened only once, so what was opened here is kept for reading.
     let mut inspected = Vec::new();
@@ -66,7 +66,7 @@ pub(crate) fn open<'a>(
         }
     }
     let kind = match inspected.last() {
-        Some(Inspected::Tokens) => return tokens::open(inputs, cache, options),
+        Some(Inspected::Tokens) => return tokens::open(inputs, cache, options, &events.warnings),
         Some(Inspected::Text(stream)) if format.is_none() && is_numbers(stream.head()) => {
             let as_ids = options.spelling.set("format", "text");
             events.note(format!(
@@ -88,6 +88,12 @@ pub(crate) fn open<'a>(
         let column = options.spelling.set("column", "input_ids");
         events.note(format!("tokenizing the column \"text\"; to store the ids beside it, pass {column}"))?;
     }
+    let default_masks = match inspected.last() {
+        Some(Inspected::JsonLines(_, columns)) if let JsonColumns::Ids(lines) = &**columns => {
+            lines.default_masks()
+        }
+        _ => DefaultMasks::default(),
+    };
     if !listing.clutter.is_empty() {
         let names = list(listing.clutter.iter().map(|path| path.display()));
         events.note(format!("left out as not data (name a file to read it): {names}"))?;
@@ -125,7 +131,7 @@ pub(crate) fn open<'a>(
         };
         items.push(Item { identity, bytes, open: Box::new(open) });
     }
-    Ok((Content { has_shards, ..Content::of(kind) }, Feed::new(items, digest)))
+    Ok((Content { has_shards, default_masks, ..Content::of(kind) }, Feed::new(items, digest)))
 }
 
 /// Refuses settings that only token files have, rather than pass over them.

@@ -12,7 +12,7 @@ use serde::de::MapAccess;
 use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 use shard_reader::internal::json_lines::{self, Block, Fields};
-use shard_reader::internal::{IdLines, MaskEvidence, MaskKind, WantedColumns, WantedMask};
+use shard_reader::internal::{IdLine, IdLines, WantedColumns, WantedMask};
 
 use super::stream::{Stream, utf8};
 use super::{Reader, unreadable};
@@ -80,14 +80,15 @@ pub(crate) fn columns(
         found = keys.and_then(|keys| choose(&keys, options));
     }
     if let Some(Ok(JsonColumns::Ids(parser))) = &mut found
-        && parser.mask_kind() == Some(MaskKind::NAMED)
+        && parser.has_mask()
+        && parser.default_masks().is_empty()
     {
         stream
             .reader()
             .take(CHUNK_BYTES as u64)
             .read_to_end(&mut seen)
             .map_err(|error| unreadable(name, &error))?;
-        parser.decide_mask_kind(mask_evidence(parser, &seen));
+        parser.decide_mask_kind(&seen);
     }
     let is_empty = seen.trim_ascii().is_empty() && seen.len() < CHUNK_BYTES;
     stream.unread(seen);
@@ -97,17 +98,6 @@ pub(crate) fn columns(
         // With no good line in sight, the lines are reported one by one as they are read.
         None => Ok(Some(text_column(options, false))),
     }
-}
-
-/// What the first lines show about the form of a named mask. Workers must know it before they start.
-fn mask_evidence(parser: &IdLines, first_lines: &[u8]) -> MaskEvidence {
-    let (mut evidence, mut ids, mut values) = (MaskEvidence::default(), Vec::new(), Vec::new());
-    for line in json_lines::lines(first_lines).flatten() {
-        if !evidence.is_conclusive() && parser.parse(line, &mut ids, &mut values).is_ok() {
-            evidence.observe(&values, &ids);
-        }
-    }
-    evidence
 }
 
 /// What to read, if a line has text or ids under its `keys`.
@@ -179,4 +169,19 @@ pub(crate) fn text<'a>(line: &'a [u8], key: &str, spelling: Spelling) -> Result<
         true => format!("it has broken JSON in {key:?} ({error})"),
         false => format!("{key:?} is {:.40}, not text", value.get()),
     })
+}
+
+/// The ids and masks on whole lines.
+pub(crate) fn ids(bytes: &[u8], parser: &IdLines) -> Encoded {
+    let mut encoded = Encoded::default();
+    let mut values = IdLine::default();
+    for line in json_lines::lines(bytes) {
+        encoded.lines += 1;
+        let Some(line) = line else { continue };
+        let parsed = parser.parse(line, &mut values);
+        if let Err(problem) = parsed.and_then(|()| encoded.push_ids(&values.ids, parser.masks(&values))) {
+            encoded.entries.push(Entry::Bad { number: encoded.lines, problem });
+        }
+    }
+    encoded
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use shard_reader::internal::{self, CachedArray, Documents, PADDING, Scratch, TokenAccess};
+use shard_reader::internal::{self, CachedArray, Documents, PADDING, Scratch, TokenAccess, Warnings};
 use shard_reader::{Format, Io, Source, Store, StoreOptions};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -47,6 +47,7 @@ pub(super) fn open<'a>(
     inputs: &[PathBuf],
     cache: &Path,
     options: &BuildOptions,
+    warnings: &Warnings,
 ) -> Result<(Content, Feed<'a>)> {
     if inputs.iter().any(|input| input == Path::new("-")) {
         return Err(Error::input("stdin", "token files cannot be read from a pipe; save it to a file"));
@@ -60,7 +61,9 @@ pub(super) fn open<'a>(
     wanted.column.clone_from(&options.column);
     wanted.eos_id = options.eos_id.map(u64::from);
     wanted.bos_id = options.bos_id.map(u64::from);
-    let source = Source::open(&wanted, &Store::new(&store)?)?;
+    let mut store = Store::new(&store)?;
+    store.warnings = warnings.clone();
+    let source = Source::open(&wanted, &store)?;
 
     let range = source.range();
     let listed = if source.row_len().is_some() {
@@ -77,6 +80,7 @@ pub(super) fn open<'a>(
     let content = Content {
         holds_ids: true,
         is_masked: source.has_mask(),
+        default_masks: internal::default_masks(&source),
         is_flat: matches!(ends, Ends::Nowhere),
         has_shards: options.shard_tokens.is_none(),
         dtype: Some(source.dtype()).filter(|_| !matches!(source.format(), Format::Text | Format::Jsonl)),

@@ -32,6 +32,8 @@ pub(super) struct ShardFiles<'a> {
     ends: Option<ChecksummedFile>,
     mask: Option<ChecksummedFile>,
     documents: u64,
+    /// Whether any token so far is not trained on.
+    masks_any: bool,
 }
 
 impl<'a> ShardFiles<'a> {
@@ -46,6 +48,7 @@ impl<'a> ShardFiles<'a> {
             ends: recipe.indexed.then(|| create("ends", 0)).transpose()?,
             mask: recipe.masked.then(|| create("mask", 0)).transpose()?,
             documents: 0,
+            masks_any: false,
         })
     }
 
@@ -55,6 +58,7 @@ impl<'a> ShardFiles<'a> {
         }
         self.tokens.flush_if_full()?;
         if let Some(mask) = &mut self.mask {
+            self.masks_any |= flags.contains(&0);
             mask.buffer.extend_from_slice(flags);
             mask.buffer.extend(std::iter::repeat_n(1, tokens.len() - flags.len()));
             mask.flush_if_full()?;
@@ -81,7 +85,7 @@ impl<'a> ShardFiles<'a> {
         let is_megatron = recipe.shard_format == ShardFormat::Megatron;
         let megatron_index = is_megatron.then(|| self.write_megatron_index(count)).transpose()?.map(Box::new);
         let index = self.ends.map(ChecksummedFile::close).transpose()?;
-        let mask = match self.mask {
+        let mask = match self.mask.filter(|_| self.masks_any || !recipe.mask_is_optional) {
             Some(mut mask) => Some((mask.fingerprint(0, None, count)?, mask.close()?)),
             None => None,
         };

@@ -33,6 +33,9 @@ pub(crate) struct Recipe {
     /// Whether the ends of documents are stored.
     pub indexed: bool,
     pub masked: bool,
+    /// Whether a shard whose mask is all ones is stored without it.
+    #[serde(default)]
+    pub mask_is_optional: bool,
     /// Tokens added before each document.
     pub before: Vec<u32>,
     /// Tokens added after each document.
@@ -124,6 +127,7 @@ impl Recipe {
             bos_id,
             indexed,
             masked: content.is_masked,
+            mask_is_optional: content.default_masks.are_optional(),
             before: options.bos_id.filter(|_| !content.holds_ids).into_iter().collect(),
             after,
             keeps_empty: content.holds_ids && indexed,

@@ -110,7 +110,8 @@ impl StagedBuild {
         };
         are_counts((entry, resume_point.lines, resume_point.shaper, resume_point.shard))
             && resume_point.shaper.counts.tokens <= recipe.token_limit
-            && (entry.index.is_some(), entry.mask.is_some()) == (recipe.indexed, recipe.masked)
+            && entry.index.is_some() == recipe.indexed
+            && (entry.mask.is_some() == recipe.masked || recipe.mask_is_optional)
             && entry.files(recipe.shard_format, recipe.dtype).all(has)
     }
 }
