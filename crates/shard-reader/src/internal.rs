@@ -32,8 +32,12 @@
 //! globs, compression, encodings, JSON Lines and masks.
 
 pub use crate::column::{Piece, Scratch};
+#[cfg(feature = "parquet")]
+pub use crate::formats::nested::ColumnPath;
 pub use crate::formats::{FileType, IdLine, IdLines, WantedColumns, WantedMask, unsupported_kind};
-pub use crate::listing::{expand_glob, saved_dataset_files};
+pub use crate::listing::{
+    Selection, expand_glob, saved_dataset_files, warn_of_local_duplicates, warn_of_local_gaps,
+};
 pub use crate::os::user_cache_home;
 pub use crate::shard::{Boundaries, DefaultMasks, MaskEvidence, MaskKind, fingerprint_of_bytes};
 pub use crate::source::{
@@ -43,6 +47,6 @@ pub use crate::source::{
 pub use crate::storage::CachedArray;
 pub use crate::text::{HEAD_BYTES, Peeked, json_lines, without_bom};
 pub use crate::types::{
-    MANIFEST, PADDING, TokenizerId, Warnings, as_url, extension_of, has_glob_syntax, is_inside_folder,
-    mixed_splits, natural_order, parse_choice, redact_urls,
+    MANIFEST, PADDING, TokenizerId, Warnings, as_url, doubtful_split, extension_of, has_glob_syntax,
+    is_inside_folder, mixed_splits, natural_order, parse_choice, redact_urls,
 };

@@ -143,14 +143,7 @@ impl SourceData {
 
     /// The error for the bad `value` that is stored at `token`. It names the file and the offset there.
     pub fn bad_token(&self, token: u64, value: i64, problem: String) -> Error {
-        let Place { shard, offset } = self.locate(token);
-        shard_reader::Error::Token {
-            path: self.reader.shards()[shard].to_string(),
-            offset,
-            token: value,
-            problem,
-        }
-        .into()
+        self.access().bad_token(self.locate(token), value, problem).into()
     }
 
     #[inline(always)]

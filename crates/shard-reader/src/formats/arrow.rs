@@ -7,9 +7,9 @@ use std::sync::Arc;
 use arrow_ipc::CompressionType;
 
 use super::arrow_layout::{Batch, Ipc, List, Span};
-use super::decode::{self, Lists, Sink};
+use super::decode::{self, Lists, Sink, check_fits};
 use super::stream;
-use super::{Context, columns};
+use super::{Context, WantedColumns, columns};
 use crate::column::{Column, OffsetTable, records_fit};
 use crate::shard::{DocumentIndex, Mask, MaskColumn, MaskKind, Rule, ShardSpec};
 use crate::storage::{CachedArray, DataFile, OpenFile, cache_key};
@@ -56,8 +56,10 @@ struct Table<'a> {
 }
 
 pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
-    let (ipc, fields) = Ipc::open(file, head)?;
-    let names: Vec<_> = fields.iter().map(|(name, holds, _)| (&**name, *holds)).collect();
+    let (ipc, mut fields) = Ipc::open(file, head)?;
+    let wanted = WantedColumns::of(context);
+    fields.retain(|(name, .., is_nested)| !is_nested || wanted.names(name));
+    let names: Vec<_> = fields.iter().map(|(name, holds, ..)| (&**name, *holds)).collect();
     let chosen = columns::choose(file, &names, context)?;
     let list = |column: usize| fields[column].2;
     let Some((ids, dtype)) = list(chosen.ids).and_then(|ids| Some((ids, ids.dtype?))) else {
@@ -204,34 +206,47 @@ impl Table<'_> {
     /// One column of one batch, decoded.
     fn lists(&self, batch: &Batch<'_>, list: List) -> Result<Lists> {
         let (offsets, values) = batch.buffers(list)?;
-        let widen = |bytes: Vec<u8>, dtype: Option<Dtype>| match dtype {
-            Some(dtype) => {
-                let mut values = vec![0; bytes.len() / dtype.size()];
-                dtype.widen(&bytes, &mut values);
-                values
-            }
-            None => bytes.iter().flat_map(|byte| (0..8).map(move |bit| i64::from(byte >> bit & 1))).collect(),
-        };
-        let (values, rows) = (widen(self.buffer(batch, values)?, list.dtype), batch.rows as usize);
-        let offsets: Vec<usize> = match list.row_len {
-            Some(row_len) => (0..=values.len()).step_by(row_len as usize).take(rows + 1).collect(),
-            None if rows == 0 => vec![0],
-            None => widen(self.buffer(batch, offsets)?, Some(list.offsets))
-                .into_iter()
-                .take(rows + 1)
-                .map(|offset| offset as usize)
-                .collect(),
-        };
-        if offsets.len() <= rows || !offsets.is_sorted() || offsets[rows] > values.len() {
+        let rows = batch.rows as usize;
+        if let Some(row_len) = list.row_len.map(|len| len as usize) {
+            let values = self.values(batch, values, list.dtype, rows.saturating_mul(row_len))?;
+            return Ok(Lists { ends: (1..=rows).map(|row| row * row_len).collect(), values });
+        }
+        let offsets =
+            if rows == 0 { vec![0] } else { self.values(batch, offsets, Some(list.offsets), rows + 1)? };
+        let offsets: Vec<usize> = offsets.into_iter().map(|offset| offset as usize).collect();
+        if !offsets.is_sorted() {
             return Err(self.short_buffer());
         }
-        Ok(Lists {
-            ends: offsets[1..].iter().map(|end| end - offsets[0]).collect(),
-            values: values[offsets[0]..offsets[rows]].into(),
-        })
+        let mut values = self.values(batch, values, list.dtype, offsets[rows])?;
+        values.drain(..offsets[0]);
+        Ok(Lists { ends: offsets[1..].iter().map(|end| end - offsets[0]).collect(), values })
     }
 
-    fn buffer(&self, batch: &Batch<'_>, span: Span) -> Result<Vec<u8>> {
+    /// The first `count` values of a buffer. With no `dtype` they are bits.
+    fn values(&self, batch: &Batch<'_>, span: Span, dtype: Option<Dtype>, count: usize) -> Result<Vec<i64>> {
+        let size = dtype.map_or(count.div_ceil(8), |dtype| count.saturating_mul(dtype.size()));
+        let bytes = self.buffer(batch, span, size as u64)?;
+        let bytes = bytes.get(..size).ok_or_else(|| self.short_buffer())?;
+        let mut values = Vec::new();
+        values.try_reserve_exact(count).map_err(|_| {
+            Error::unusable(
+                self.file,
+                format!("a record batch of {count} values does not fit in memory; write smaller batches"),
+            )
+        })?;
+        match dtype {
+            Some(dtype) => {
+                check_fits(self.file, dtype, bytes)?;
+                values.resize(count, 0);
+                dtype.widen(bytes, &mut values);
+            }
+            None => values.extend((0..count).map(|bit| i64::from(bytes[bit / 8] >> (bit % 8) & 1))),
+        }
+        Ok(values)
+    }
+
+    /// A buffer's bytes. No more than `needed` of them are decompressed.
+    fn buffer(&self, batch: &Batch<'_>, span: Span, needed: u64) -> Result<Vec<u8>> {
         let stored = self.file.bytes_at(span.start, span.len)?;
         let Some((codec, (len, packed))) = batch.compression.zip(stored.split_first_chunk()) else {
             return Ok(stored);
@@ -250,7 +265,10 @@ impl Table<'_> {
             _ => Codec::Zstd.decoder(packed).map_err(|cause| stream::failure(self.file, cause))?,
         };
         let mut bytes = Vec::new();
-        decoder.take(len).read_to_end(&mut bytes).map_err(|cause| stream::failure(self.file, cause))?;
+        decoder
+            .take(len.min(needed))
+            .read_to_end(&mut bytes)
+            .map_err(|cause| stream::failure(self.file, cause))?;
         Ok(bytes)
     }
 }

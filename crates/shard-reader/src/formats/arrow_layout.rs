@@ -93,8 +93,9 @@ impl List {
     }
 }
 
-/// Each column's name, what it holds, and its layout if it is a list that can be read.
-type Fields = Vec<(String, Holds, Option<List>)>;
+/// Each column's name, what it holds, its layout if it is a list that can be read, and whether it is a field of a
+/// struct. Such a field is named by its path, as in `doc.ids`.
+type Fields = Vec<(String, Holds, Option<List>, bool)>;
 
 /// An Arrow IPC stream or file.
 pub(super) struct Ipc<'a> {
@@ -118,14 +119,31 @@ fn fields(file: &OpenFile, schema: Option<Schema<'_>>) -> Result<Fields> {
     if schema.endianness() != Endianness::Little {
         return Err(Error::unusable(file, "is big-endian Arrow; write it again on a little-endian machine"));
     }
-    let mut cursor = Cursor::default();
-    let describe = |field: Field<'_>| {
+    let mut all = Vec::new();
+    describe_fields(schema.fields().into_iter().flatten(), "", Cursor::default(), &mut all)
+        .ok_or_else(|| unreadable(file))?;
+    Ok(all)
+}
+
+/// Adds `fields`, whose buffers start at `cursor`, and the fields of those that are structs.
+fn describe_fields<'a>(
+    fields: impl Iterator<Item = Field<'a>>,
+    prefix: &str,
+    mut cursor: Cursor,
+    all: &mut Fields,
+) -> Option<()> {
+    for field in fields {
+        let name: String = prefix.chars().chain(field.name().unwrap_or_default().chars()).take(256).collect();
         let list = List::of(field, cursor);
         let holds = Holds::new(field.children().is_some_and(|items| !items.is_empty()), list.is_some());
-        cursor.pass(field).ok_or_else(|| unreadable(file))?;
-        Ok((field.name().unwrap_or_default().chars().take(256).collect(), holds, list))
-    };
-    schema.fields().into_iter().flatten().map(describe).collect()
+        if field.type_type() == Type::Struct_ && field.dictionary().is_none() {
+            let inside = Cursor { nodes: cursor.nodes + 1, buffers: cursor.buffers + 1, ..cursor };
+            describe_fields(field.children().into_iter().flatten(), &format!("{name}."), inside, all)?;
+        }
+        all.push((name, holds, list, !prefix.is_empty()));
+        cursor.pass(field)?;
+    }
+    Some(())
 }
 
 /// The metadata of the message at `at`, and where its body starts. `None` at the end mark.

@@ -54,7 +54,7 @@ pub(super) fn catalog(
     };
     Ok(Some(Catalog {
         shards: shards.into_iter().map(candidate).collect(),
-        info: DatasetInfo { tokenizer, eos_id, bos_id },
+        info: DatasetInfo { tokenizer, eos_id, bos_id, rows_across_shards: None },
     }))
 }
 

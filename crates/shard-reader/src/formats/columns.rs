@@ -84,6 +84,17 @@ impl<'a> WantedColumns<'a> {
         Self { ids: options.column.as_deref(), mask }
     }
 
+    /// Whether the settings name this column. A field inside a struct counts as a column only then.
+    #[cfg(any(feature = "arrow", feature = "parquet"))]
+    pub(super) fn names(self, column: &str) -> bool {
+        self.all_names().any(|name| name == column)
+    }
+
+    /// The columns that the settings name.
+    pub(super) fn all_names(self) -> impl Iterator<Item = &'a str> {
+        self.ids.into_iter().chain(if let WantedMask::Named(name) = self.mask { Some(name) } else { None })
+    }
+
     pub(super) fn ids_name(self) -> &'a str {
         self.ids.unwrap_or(IDS)
     }

@@ -173,6 +173,11 @@ impl Sink<'_> {
     }
 }
 
+/// Refuses a `u64` that no `i64` can hold. After decoding, its true value could no longer be shown.
+pub(super) fn check_fits(file: &OpenFile, dtype: Dtype, bytes: &[u8]) -> Result<()> {
+    dtype.first_too_large(bytes).map_or(Ok(()), |token| Err(Error::too_large(file, token, None)))
+}
+
 /// Sets bytes aside until the tokens are all written.
 fn spill(part: &mut Option<BufWriter<File>>, bytes: &[u8], context: &Context<'_>) -> Result<()> {
     let cache = &context.store.cache;

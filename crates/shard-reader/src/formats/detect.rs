@@ -5,8 +5,8 @@ use std::io::Read;
 use super::file_types::{FileType, begins_like_arrow_stream, format_by_magic};
 use super::stream;
 use super::{
-    Context, WantedColumns, datatrove, dolma, framed, json, jsonl, llmc, mds, megatron, npy, open, raw,
-    sidecar, text,
+    Context, WantedColumns, datatrove, dolma, framed, json, jsonl, litpkds, llmc, mask_files, mds, megatron,
+    npy, open, raw, sidecar, text, unsupported_kind,
 };
 use crate::shard::ShardSpec;
 use crate::storage::{Location, Neighbours, OpenFile};
@@ -28,7 +28,7 @@ fn as_text(head: &[u8], name: &str, context: &Context<'_>) -> Option<Format> {
     let decoded = Peeked::new(head, HEAD_BYTES).and_then(Peeked::into_text).ok();
     let decoded = decoded.as_ref().map(Peeked::head).filter(|_| is_named_text(name) || !head.contains(&0));
     let head = decoded.unwrap_or(head);
-    if json_lines::is_json_lines(head) && !head.contains(&0) {
+    if (json_lines::is_json_lines(head) || json_lines::is_array_of_records(head)) && !head.contains(&0) {
         Some(Format::Jsonl)
     } else if is_named_text(name) || text::is_numbers(head) {
         Some(Format::Text)
@@ -46,31 +46,68 @@ fn is_arrow_stream(file: &OpenFile, head: &[u8]) -> bool {
 
 /// Opens a file, and gives the first bytes of its content. Compressed text is left for its parser to decompress.
 /// Any other compressed file is replaced by a decompressed copy in the cache, which can be read at an offset.
-fn open_content(location: &Location, context: &Context<'_>) -> Result<(OpenFile, Vec<u8>)> {
-    let (file, head) = open(location)?;
+fn open_content(
+    location: &Location,
+    neighbours: &Neighbours,
+    context: &Context<'_>,
+) -> Result<(OpenFile, Vec<u8>)> {
+    let (file, stored_head) = open(location)?;
     let (name, given) = (location.name(), context.options.format);
     let is_named_compressed = without_compression_suffix(&name) != name;
     let format_of = |head: &[u8]| given.or(format_by_magic(head)).or_else(|| as_text(head, &name, context));
-    if Codec::of(&head).is_none() {
-        if is_named_compressed && format_of(&head).is_none() {
+
+    let may_be_compressed =
+        Codec::of(&stored_head).is_some() && (is_named_compressed || given != Some(Format::Raw));
+    let decompressed_head = match may_be_compressed.then(|| stream::decompressed_head(&file)) {
+        // Two raw tokens can spell gzip's magic number by chance, but what follows then fails to decode.
+        Some(Err(Error::Damaged { .. })) if !is_named_compressed => None,
+        head => head.transpose()?,
+    };
+    if given != Some(Format::Raw) {
+        refuse_other_kinds(location, decompressed_head.as_ref().unwrap_or(&stored_head))?;
+    }
+    let Some(head) = decompressed_head else {
+        if is_named_compressed && format_of(&stored_head).is_none() {
             return Err(Error::damaged(
                 &file,
                 "is named like a compressed file, but does not begin like one",
             ));
         }
-        return Ok((file, head));
-    }
-    if given == Some(Format::Raw) && !is_named_compressed {
-        return Ok((file, head));
-    }
-    let head = match stream::decompressed_head(&file) {
-        // Two raw tokens can spell gzip's magic number by chance, but what follows then fails to decode.
-        Err(Error::Damaged { .. }) if !is_named_compressed => return Ok((file, head)),
-        decompressed => decompressed?,
+        return Ok((file, stored_head));
     };
-    match format_of(&head) {
-        Some(Format::Text | Format::Jsonl) => Ok((file, head)),
-        _ => Ok((stream::inflate(&file, location, u64::MAX, context)?, head)),
+    if matches!(format_of(&head), Some(Format::Text | Format::Jsonl)) {
+        return Ok((file, head));
+    }
+    let limit = if given == Some(Format::Raw) { None } else { declared_size(location, neighbours, &head)? };
+    Ok((stream::inflate(&file, location, limit.unwrap_or(u64::MAX), context)?, head))
+}
+
+/// Refuses a file that would otherwise be taken for raw tokens, headers and all.
+fn refuse_other_kinds(location: &Location, head: &[u8]) -> Result<()> {
+    let name = location.name();
+    let problem = match unsupported_kind(&name, head) {
+        Some(problem) => problem,
+        None if mask_files::is_olmo_mask(&name) => {
+            "is one of OLMo's masks; name the token_ids files, and their masks are found"
+        }
+        None => return Ok(()),
+    };
+    Err(Error::unusable(location, format!("{problem} (if it does hold bare tokens, set format = \"raw\")")))
+}
+
+/// The size of a compressed file's content, if its header or a file beside it declares one.
+fn declared_size(location: &Location, neighbours: &Neighbours, head: &[u8]) -> Result<Option<u64>> {
+    let name = location.name();
+    if let Some(size) =
+        npy::declared_size(head).or(llmc::declared_size(head)).or(litpkds::declared_size(head))
+    {
+        return Ok(Some(size));
+    } else if extension_of(&name) == "mds" {
+        return Ok(Some(framed::MAX_SIZE));
+    }
+    match neighbours.find(location.folder(), &format!("{}.idx", stem(&name)))? {
+        Some(index) => Ok(megatron::Index::open(&index).ok().map(|index| index.data_bytes)),
+        None => Ok(sidecar::find(location, neighbours)?.and_then(|sidecar| sidecar.data_bytes())),
     }
 }
 
@@ -80,7 +117,7 @@ pub(super) fn describe(
     neighbours: &Neighbours,
     context: &Context<'_>,
 ) -> Result<ShardSpec> {
-    let (file, head) = open_content(location, context)?;
+    let (file, head) = open_content(location, neighbours, context)?;
     let (name, given) = (location.name(), context.options.format);
     let extension = extension_of(&name);
     let beside = |name: String| neighbours.find(location.folder(), &name);
@@ -114,9 +151,14 @@ pub(super) fn describe(
         Format::Sidecar => {
             sidecar::describe(&file, location, neighbours, context)?.ok_or_else(|| lacks("its JSON file"))
         }
-        Format::Npy => npy::describe(&file, &head, context),
-        Format::Dolma if head.starts_with(npy::MAGIC) => npy::describe(&file, &head, context),
-        Format::Dolma => dolma::describe(&file, location, neighbours, context),
+        Format::Npy | Format::Dolma => {
+            let shard = match format == Format::Npy || head.starts_with(npy::MAGIC) {
+                true => npy::describe(&file, &head, context)?,
+                false => dolma::describe(&file, location, neighbours, context)?,
+            };
+            mask_files::add_olmo_mask(shard, location, neighbours, context)
+        }
+        Format::Litpkds => litpkds::describe(&file, &head, context),
         Format::Llmc => llmc::describe(&file, &head, context),
         Format::Megatron => {
             megatron::describe(&file, &megatron_index()?.ok_or_else(|| lacks("its .idx file"))?, context)
@@ -151,10 +193,11 @@ pub(crate) fn shows_tokens(location: &Location, context: &Context<'_>) -> bool {
     if extension_of(&location.name()) != "json" {
         return format_by_magic(&head).is_some() || is_arrow_stream(&file, &head);
     }
-    // Settings are written over many lines, and JSON Lines has its ids on the first.
+    // Records have their ids in the first of them, and settings do not.
     let mut start = Vec::new();
-    let is_text = stream::text(&file, None)
+    let is_text = stream::json_lines(&file, None)
         .is_ok_and(|text| text.take(stream::CHUNK as u64).read_to_end(&mut start).is_ok());
     let line = start.trim_ascii_start().split(|&byte| byte == b'\n').next();
-    is_text && line.is_some_and(|line| json::mentions(line, WantedColumns::of(context).ids_name()))
+    let key = WantedColumns::of(context).ids_name().rsplit('.').next().unwrap_or_default();
+    is_text && line.is_some_and(|line| json::mentions(line, key))
 }

@@ -4,22 +4,15 @@ use std::io::BufRead;
 
 use csv_core::ReadFieldResult;
 
-use super::{Context, mask_file, raw, stream};
-use crate::shard::{DefaultMasks, DocumentIndex, MaskKind, ShardSpec, are_document_ends};
+use super::{Context, raw, stream};
+use crate::shard::{DocumentIndex, ShardSpec, are_document_ends};
 use crate::storage::{DataFile, Location, Neighbours, OpenFile, cache_key};
-use crate::types::{Error, Format, Result, extension_of, stem};
+use crate::types::{Error, Format, Result, stem};
 
 /// The ends of a list of this size or more are kept in the cache. A smaller one is parsed each time.
 const CACHED_FROM: u64 = 256 << 10;
 /// How much of a record is kept: enough for its two offsets.
 const KEPT: usize = 48;
-
-/// OLMo's fine-tuning data has `labels_mask_part_0000.npy` beside each `token_ids_part_0000.npy`.
-const OLMO_MASK: &str = "labels_mask";
-
-pub(crate) fn is_olmo_mask(name: &str) -> bool {
-    name.starts_with(OLMO_MASK) && extension_of(name) == "npy"
-}
 
 pub(super) fn describe(
     file: &OpenFile,
@@ -27,20 +20,7 @@ pub(super) fn describe(
     neighbours: &Neighbours,
     context: &Context<'_>,
 ) -> Result<ShardSpec> {
-    if is_olmo_mask(&location.name()) && context.options.format.is_none() {
-        let problem =
-            "is one of OLMo's masks, not tokens; name the token_ids files, and their masks are found";
-        return Err(Error::unusable(location, problem));
-    }
-    let mut shard = raw::describe(file, Format::Dolma, context)?;
-    if context.options.mask.is_empty()
-        && !context.applies_only_labels
-        && let Some(part) = location.name().strip_prefix("token_ids")
-        && let Some(mask) = neighbours.find(location.folder(), &format!("{OLMO_MASK}{part}"))?
-    {
-        shard.mask = Some(mask_file(&mask, file, shard.count, MaskKind::Flags, context)?);
-        shard.default_masks = DefaultMasks::OLMO;
-    }
+    let shard = raw::describe(file, Format::Dolma, context)?;
     let Some(list) = neighbours.find(location.folder(), &format!("{}.csv.gz", stem(&location.name())))?
     else {
         return Ok(shard);
@@ -64,7 +44,12 @@ fn ends(list: &OpenFile, count: u64) -> Result<Vec<u64>> {
         let mut offsets = record.split(',').map(|field| field.trim().parse::<u64>().ok());
         let previous = ends.last().copied().unwrap_or(0);
         match (offsets.next().flatten(), offsets.next().flatten()) {
-            (Some(start), Some(end)) if start == previous && end >= start => ends.push(end),
+            // Empty documents are rare, and must not let a small compressed list fill the memory.
+            (Some(start), Some(end))
+                if start == previous && end >= start && ends.len() as u64 <= count + (1 << 20) =>
+            {
+                ends.push(end)
+            }
             _ if record.is_empty() => {}
             _ => {
                 let number = ends.len() + 1;

@@ -1,6 +1,6 @@
 //! What a file holds, going by its extension or its first bytes. The loader and `build` share these tables.
 
-use super::{llmc, npy};
+use super::{litpkds, llmc, npy};
 use crate::types::{Format, extension_of};
 
 /// What a file holds, broadly.
@@ -71,7 +71,12 @@ impl FileType {
 /// The format that a magic number shows beyond doubt.
 pub(super) fn format_by_magic(head: &[u8]) -> Option<Format> {
     // In Parquet, the first field of a Thrift structure follows the magic number.
-    let magics = [(npy::MAGIC, Format::Npy), (b"PAR1\x15", Format::Parquet), (b"ARROW1\0\0", Format::Arrow)];
+    let magics = [
+        (npy::MAGIC, Format::Npy),
+        (litpkds::MAGIC, Format::Litpkds),
+        (b"PAR1\x15", Format::Parquet),
+        (b"ARROW1\0\0", Format::Arrow),
+    ];
     let found = magics.into_iter().find(|(magic, _)| head.starts_with(magic));
     found.map(|(_, format)| format).or(llmc::has_magic(head).then_some(Format::Llmc))
 }
@@ -79,28 +84,6 @@ pub(super) fn format_by_magic(head: &[u8]) -> Option<Format> {
 /// An Arrow stream begins with -1 and the length of its schema. Raw tokens may begin so too.
 pub(super) fn begins_like_arrow_stream(head: &[u8]) -> bool {
     matches!(head, [0xff, 0xff, 0xff, 0xff, _, _, _, 0, ..])
-}
-
-/// Whether a file only stands in for data that Git LFS has not fetched.
-pub(super) fn is_lfs_pointer(head: &[u8]) -> bool {
-    head.starts_with(b"version https://git-lfs.github.com/spec/")
-}
-
-/// If a file is of a well-known kind that cannot be read: what it is, and what to do. The words follow "it".
-pub fn unsupported_kind(head: &[u8]) -> Option<&'static str> {
-    let is_tar = matches!(head.get(256..263), Some(b"\0ustar\0" | b"\0ustar "));
-    Some(match head {
-        [b'B', b'Z', b'h', _, 0x31, 0x41, 0x59, 0x26, ..] => {
-            "is compressed with bzip2; pipe it in: bzcat FILE |"
-        }
-        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => "is compressed with xz; pipe it in: xzcat FILE |",
-        [0x04, 0x22, 0x4D, 0x18, ..] => "is compressed with lz4; pipe it in: lz4cat FILE |",
-        [b'P', b'K', 3, 4, ..] => "is a zip archive or a spreadsheet; unpack it, or save it as CSV",
-        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => "is UTF-32; save it as UTF-8",
-        _ if is_tar => "is a tar archive; unpack it",
-        _ if is_lfs_pointer(head) => "is a Git LFS pointer, not the data; run `git lfs pull`",
-        _ => return None,
-    })
 }
 
 /// What a file in a folder is to the loader. `build` has a list of clutter of its own, since source code and

@@ -7,7 +7,7 @@ use crate::text::Codec;
 use crate::types::{Error, Format, Result};
 
 /// The offsets have 32 bits.
-const MAX_SIZE: u64 = u32::MAX as u64;
+pub(super) const MAX_SIZE: u64 = u32::MAX as u64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Frame {
@@ -48,11 +48,11 @@ pub(super) fn recognise(file: &OpenFile, head: &[u8]) -> Option<Format> {
     (file.bytes_at(table_end, 2).ok()? == b"{\"").then_some(Format::Mds)
 }
 
-/// Opens a shard, through the cache if it is compressed. Its content must have `size` bytes, where known.
+/// Opens a shard, through the cache if it is compressed. Its content may have at most `max_size` bytes.
 pub(super) fn open(
     location: &Location,
     codec: Option<&str>,
-    size: Option<u64>,
+    max_size: u64,
     context: &Context<'_>,
 ) -> Result<OpenFile> {
     let (mut file, head) = super::open(location)?;
@@ -68,12 +68,12 @@ pub(super) fn open(
                 format!("does not begin like a file compressed with {codec:?}"),
             ));
         }
-        file = stream::inflate(&file, location, size.unwrap_or(MAX_SIZE).min(MAX_SIZE), context)?;
+        file = stream::inflate(&file, location, max_size.min(MAX_SIZE), context)?;
     }
-    match size {
-        Some(size) if size != file.size() => {
-            Err(Error::damaged(&file, format!("has {} bytes, but index.json declares {size}", file.size())))
-        }
-        _ => Ok(file),
-    }
+    Ok(file)
+}
+
+/// The error for a shard that has not the size that its index declares.
+pub(super) fn wrong_size(file: &OpenFile, declared: u64) -> Error {
+    Error::damaged(file, format!("has {} bytes, but index.json declares {declared}", file.size()))
 }

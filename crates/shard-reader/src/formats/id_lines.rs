@@ -33,8 +33,14 @@ pub struct IdLine {
 impl IdLines {
     /// Chooses among the [`keys`](json_lines::keys) of the first line. The error says what to set.
     pub fn new(keys: &BTreeMap<String, Box<RawValue>>, wanted: WantedColumns<'_>) -> Result<Self, String> {
+        let nested: BTreeMap<_, _> = wanted
+            .all_names()
+            .filter(|name| !keys.contains_key(*name))
+            .filter_map(|name| Some((name.to_owned(), json_lines::lookup(keys, name)?)))
+            .collect();
         let columns: Vec<_> = keys
             .iter()
+            .chain(&nested)
             .map(|(key, value)| match holds(value) {
                 // Any list is taken for the ids, so that a bad value in it is reported with its line.
                 Holds::List if key == wanted.ids_name() => (&**key, Holds::Integers),
@@ -53,6 +59,12 @@ impl IdLines {
             default_masks: chosen.default_masks,
             refused: defaults.iter().map(|(_, name, _)| name).filter(is_absent).collect(),
         })
+    }
+
+    /// Whether the ids or a mask lie in the object under `key`, as `doc.ids` does under `doc`.
+    fn has_name_inside(&self, key: &str) -> bool {
+        let mut names = self.masks.iter().map(|(name, _)| name).chain([&self.ids]);
+        names.any(|name| name.strip_prefix(key).is_some_and(|rest| rest.starts_with('.')))
     }
 
     /// Whether the lines have a mask.
@@ -134,6 +146,20 @@ impl<'de> Fields<'de> for Found<'_> {
         } else if let Some(&name) = self.keys.refused.iter().find(|&&name| key == name) {
             if map.next_value::<&RawValue>()?.get().starts_with('[') {
                 self.refused = Some(name);
+            }
+        } else if self.keys.has_name_inside(key) {
+            let object = BTreeMap::from([(key.to_owned(), map.next_value::<Box<RawValue>>()?)]);
+            if let Some(ids) = json_lines::lookup(&object, &self.keys.ids) {
+                List::<false>(&mut self.line.ids).deserialize(&*ids).map_err(de::Error::custom)?;
+                self.has_ids = true;
+            }
+            for (number, (name, _)) in self.keys.masks.iter().enumerate() {
+                if let Some(mask) = json_lines::lookup(&object, name) {
+                    List::<true>(&mut self.line.masks[number])
+                        .deserialize(&*mask)
+                        .map_err(de::Error::custom)?;
+                    self.masks_seen |= 1 << number;
+                }
             }
         } else {
             return Ok(false);

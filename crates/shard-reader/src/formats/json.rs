@@ -17,8 +17,8 @@ pub(super) fn read(file: &OpenFile) -> Result<Vec<u8>> {
     if file.size() > MAX_SIZE {
         return Err(Error::damaged(file, format!("has {} bytes, past the limit of {MAX_SIZE}", file.size())));
     }
-    let mut text = Vec::new();
-    Peeked::new(&*file.head(MAX_SIZE)?, HEAD_BYTES)
+    let mut text = Vec::with_capacity(file.size() as usize);
+    Peeked::new(file.reader(0), HEAD_BYTES)
         .and_then(Peeked::into_text)
         .and_then(|mut input| input.read_to_end(&mut text))
         .map_err(|cause| stream::failure(file, cause))?;

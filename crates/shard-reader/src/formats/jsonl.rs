@@ -1,4 +1,4 @@
-//! JSON Lines: one object a line, whose list of ids is one document. It is decoded once into the cache.
+//! JSON Lines, or one JSON array: one object after the other, whose list of ids is one document. It is decoded once into the cache.
 
 use super::decode::{self, Sink};
 use super::{Context, IdLine, IdLines, WantedColumns, stream};
@@ -20,7 +20,7 @@ fn parse(
     sink: &mut Sink<'_>,
     context: &Context<'_>,
 ) -> Result<()> {
-    let mut input = stream::text(file, Some(context))?;
+    let mut input = stream::json_lines(file, Some(context))?;
     let (mut parser, mut number) = (None, 0);
     let mut values = IdLine::default();
     loop {

@@ -45,7 +45,12 @@ fn dtype(data_format: &str) -> Option<Dtype> {
 
 pub(super) fn shards(folder: &Folder, index: &OpenFile, text: &[u8]) -> Result<Vec<Candidate>> {
     let Listing { config, chunks } = json::parse(index, text)?;
-    let holds_tokens = config.item_loader.as_deref() == Some("TokensLoader") && config.encryption.is_none();
+    // Early versions do not record the loader. Only `TokensLoader` gives a chunk a `dim`.
+    let is_tokens_loader = match &config.item_loader {
+        Some(name) => name == "TokensLoader",
+        None => chunks.iter().all(|chunk| chunk.dim.is_some()),
+    };
+    let holds_tokens = is_tokens_loader && config.encryption.is_none();
     let dtype = if let ([only], true) = (&config.data_format[..], holds_tokens) { dtype(only) } else { None };
     let Some(dtype) = dtype else {
         let problem = format!(
@@ -71,7 +76,15 @@ fn describe(
     codec: Option<&str>,
     context: &Context<'_>,
 ) -> Result<ShardSpec> {
-    let file = framed::open(location, codec, codec.is_none().then_some(chunk.chunk_bytes), context)?;
+    // `chunk_bytes` includes the header only in later versions.
+    let header = chunk.chunk_size.saturating_add(2).saturating_mul(4);
+    let token_bytes = chunk.dim.map_or(chunk.chunk_bytes, |dim| dim.saturating_mul(dtype.width()));
+    let file = framed::open(location, codec, token_bytes.saturating_add(header), context)?;
+    if codec.is_none()
+        && ![chunk.chunk_bytes, chunk.chunk_bytes.saturating_add(header)].contains(&file.size())
+    {
+        return Err(framed::wrong_size(&file, chunk.chunk_bytes));
+    }
     let Frame { records, table_end, first } = Frame::read(&file)?;
     let (held, width) = (file.size() - first, dtype.width());
     if first != table_end

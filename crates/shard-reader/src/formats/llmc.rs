@@ -13,6 +13,12 @@ pub(super) fn has_magic(head: &[u8]) -> bool {
     KINDS.iter().any(|kind| integer_at::<4>(head, 0) == Some(kind.0))
 }
 
+/// The size of the file, by its header.
+pub(super) fn declared_size(head: &[u8]) -> Option<u64> {
+    let (.., dtype) = KINDS.iter().find(|kind| integer_at::<4>(head, 0) == Some(kind.0))?;
+    Some(HEADER + integer_at::<4>(head, 8)? * dtype.width())
+}
+
 pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
     file.check_holds(0, HEADER)?;
     let [magic, version, count] = [0, 4, 8].map(|at| integer_at::<4>(head, at).unwrap_or(0));

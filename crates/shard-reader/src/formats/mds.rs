@@ -73,12 +73,12 @@ pub(super) fn shards(
             _ => settings.compression = None,
         }
         let opener = Opener::Listed(Box::new(move |location: &Location, context| {
-            let size = settings.raw_data.as_ref().map(|raw| raw.bytes);
-            describe(
-                &framed::open(location, settings.compression.as_deref(), size, context)?,
-                &settings,
-                context,
-            )
+            let size = settings.raw_data.as_ref().map_or(0, |raw| raw.bytes);
+            let file = framed::open(location, settings.compression.as_deref(), size, context)?;
+            if file.size() != size {
+                return Err(framed::wrong_size(&file, size));
+            }
+            describe(&file, &settings, context)
         }));
         Ok(Candidate { location, opener })
     };

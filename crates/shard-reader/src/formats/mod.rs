@@ -16,6 +16,7 @@ mod arrow_layout;
 mod built;
 mod catalogs;
 mod columns;
+mod containers;
 mod context;
 mod datatrove;
 mod decode;
@@ -27,11 +28,15 @@ mod id_lines;
 mod json;
 mod jsonl;
 mod litdata;
+mod litpkds;
 mod llmc;
 mod mask_files;
 mod mds;
 mod mds_samples;
 mod megatron;
+mod megatron_pieces;
+#[cfg(feature = "parquet")]
+pub mod nested;
 mod npy;
 #[cfg(feature = "parquet")]
 mod parquet;
@@ -43,13 +48,15 @@ mod text;
 pub(crate) use built::check_not_publishing;
 pub(crate) use catalogs::saved_dataset_files;
 pub use columns::{WantedColumns, WantedMask};
+pub use containers::unsupported_kind;
 pub(crate) use context::Context;
 pub(crate) use detect::{is_megatron_index, shows_tokens};
-pub(crate) use dolma::is_olmo_mask;
-pub use file_types::{FileType, unsupported_kind};
+pub use file_types::FileType;
 pub(crate) use file_types::{Role, role};
 pub use id_lines::{IdLine, IdLines};
+pub(crate) use mask_files::is_olmo_mask;
 pub(crate) use mask_files::mask_file;
+pub(crate) use megatron_pieces::{group_pieces, piece_prefix};
 
 use crate::shard::ShardSpec;
 use crate::storage::{Folder, Location, Neighbours, OpenFile};
@@ -64,6 +71,8 @@ pub(crate) struct DatasetInfo {
     pub tokenizer: Option<TokenizerId>,
     pub eos_id: Option<u64>,
     pub bos_id: Option<u64>,
+    /// Set if its rows run on from one shard into the next: their length, and the tokens in all its shards.
+    pub rows_across_shards: Option<(u64, u64)>,
 }
 
 /// The shards that a folder's own index lists, in its order.
@@ -125,7 +134,7 @@ pub(crate) fn open(location: &Location) -> Result<(OpenFile, Vec<u8>)> {
     let file = location.open()?;
     file.expect_probes();
     let head = file.head(HEAD)?;
-    if file_types::is_lfs_pointer(&head) {
+    if containers::is_lfs_pointer(&head) {
         return Err(Error::LfsPointer { path: file.to_string() });
     }
     Ok((file, head))

@@ -1,7 +1,7 @@
 //! NumPy arrays of integers: header versions 1 to 3, either byte order, either memory order.
 
 use super::Context;
-use super::decode::{self, Sink};
+use super::decode::{self, Sink, check_fits};
 use crate::shard::ShardSpec;
 use crate::storage::OpenFile;
 use crate::types::{Dtype, Error, Format, Result};
@@ -34,6 +34,14 @@ fn shape(dictionary: &str) -> Option<Vec<u64>> {
     let inside = field(dictionary, "shape")?.strip_prefix('(')?.split_once(')')?.0.trim();
     // Python 2 wrote long integers with an `L`.
     inside.split_terminator(',').map(|size| size.trim().trim_end_matches('L').parse().ok()).collect()
+}
+
+/// The most bytes that the file can have, by the shape and the width in its header.
+pub(super) fn declared_size(head: &[u8]) -> Option<u64> {
+    let text = String::from_utf8_lossy(head.strip_prefix(MAGIC)?);
+    let descr = field(&text, "descr")?.trim_start_matches(|c: char| !c.is_ascii_digit());
+    let width = descr.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+    Some(shape(&text)?.into_iter().fold(width, u64::saturating_mul).saturating_add(12 + MAX_HEADER))
 }
 
 impl Header {
@@ -104,6 +112,7 @@ impl Header {
         if self.is_big_endian {
             bytes.chunks_mut(width as usize).for_each(<[u8]>::reverse);
         }
+        check_fits(file, self.dtype, &bytes)?;
         self.dtype.widen(&bytes, out);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Parquet, decoded once into the cache.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::Context;
 use super::columns::{self, Chosen, Holds};
-use super::decode::{self, Lists, Sink};
+use super::decode::{self, Lists, Sink, check_fits};
+use super::nested::ColumnPath;
+use super::{Context, WantedColumns};
 use crate::shard::ShardSpec;
 use crate::storage::OpenFile;
 use crate::types::{Dtype, Error, Format, Result};
@@ -63,7 +65,7 @@ fn unreadable(file: &OpenFile, cause: impl std::fmt::Display) -> Error {
     if let Some((_, codec)) = cause.split_once("Disabled feature at compile time: ") {
         return Error::unusable(
             file,
-            format!("is compressed with {codec}; write it again with snappy, zstd, gzip or lz4"),
+            format!("is compressed with {codec}; write it again with snappy, zstd, gzip, brotli or lz4"),
         );
     }
     Error::damaged(file, format!("cannot be read as Parquet: {cause:.300}"))
@@ -98,16 +100,20 @@ pub(super) fn describe(file: OpenFile, context: &Context<'_>) -> Result<ShardSpe
     }
     let metadata = catch_panic(file, || ArrowReaderMetadata::load(&chunks, Default::default()))?;
     let fields = metadata.schema().fields();
+    let nested = WantedColumns::of(context).all_names().filter(|name| fields.find(name).is_none());
+    let all_names = fields.iter().map(|field| &**field.name()).chain(nested);
+    let (names, paths): (Vec<_>, Vec<_>) =
+        all_names.filter_map(|name| Some((name, ColumnPath::find(fields, name)?))).unzip();
     let holds = |column: &DataType| {
         Holds::new(
             column.is_nested(),
             list(column).is_some_and(|(item, _)| item.is_integer() || *item == DataType::Boolean),
         )
     };
-    let names: Vec<_> = fields.iter().map(|field| (&**field.name(), holds(field.data_type()))).collect();
+    let names: Vec<_> = names.into_iter().zip(paths.iter().map(|path| holds(&path.data_type))).collect();
     let chosen = columns::choose(file, &names, context)?;
     let Some((dtype, row_len)) =
-        list(fields[chosen.ids].data_type()).and_then(|(item, row_len)| Some((integer(item)?, row_len)))
+        list(&paths[chosen.ids].data_type).and_then(|(item, row_len)| Some((integer(item)?, row_len)))
     else {
         return Err(Error::unusable(
             file,
@@ -115,20 +121,26 @@ pub(super) fn describe(file: OpenFile, context: &Context<'_>) -> Result<ShardSpe
         ));
     };
     context.check_dtype(file, dtype)?;
-    let decode = |sink: &mut Sink<'_>| decode(&chunks, &metadata, &chosen, row_len.is_none(), sink);
-    Ok(ShardSpec { dtype, row_len, ..decode::cached(file, Format::Parquet, &chosen, context, decode)? })
+    let decode = |sink: &mut Sink<'_>| decode(&chunks, &metadata, &paths, &chosen, row_len.is_none(), sink);
+    Ok(ShardSpec {
+        dtype,
+        row_len,
+        ..decode::cached(file, Format::Parquet, (&chosen, &paths), context, decode)?
+    })
 }
 
 fn decode(
     chunks: &Chunks,
     metadata: &ArrowReaderMetadata,
+    paths: &[ColumnPath],
     chosen: &Chosen,
     are_documents: bool,
     sink: &mut Sink<'_>,
 ) -> Result<()> {
     let file = &*chunks.file;
     sink.default_masks = chosen.default_masks;
-    let wanted: Vec<_> = [chosen.ids].into_iter().chain(chosen.masks.iter().map(|(mask, _)| *mask)).collect();
+    let columns = [chosen.ids].into_iter().chain(chosen.masks.iter().map(|(mask, _)| *mask));
+    let wanted: BTreeSet<usize> = columns.map(|column| paths[column].root).collect();
     let mut batches = catch_panic(file, || {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), metadata.clone());
         builder
@@ -140,8 +152,9 @@ fn decode(
     while let Some(batch) = catch_panic(file, || batches.next().transpose())? {
         let column = |number: usize| {
             // A batch has only the wanted columns, in the file's order.
-            let at = wanted.iter().filter(|&&other| other < number).count();
-            lists(batch.column(at)).ok_or_else(|| columns::has_nulls(file))
+            let (path, roots) = (&paths[number], batch.columns());
+            let array = path.descend(&roots[wanted.range(..path.root).count()]);
+            array.and_then(|array| lists(file, &array)).ok_or_else(|| columns::has_nulls(file))?
         };
         let masks =
             chosen.masks.iter().map(|&(mask, kind)| Ok((kind, column(mask)?))).collect::<Result<Vec<_>>>()?;
@@ -159,7 +172,7 @@ fn decode(
 }
 
 /// `None` if any row or value is null.
-fn lists(column: &dyn Array) -> Option<Lists> {
+fn lists(file: &OpenFile, column: &dyn Array) -> Option<Result<Lists>> {
     let (offsets, items): (Vec<usize>, _) = if let Some(lists) = column.as_list_opt::<i32>() {
         (lists.offsets().iter().map(|&offset| offset as usize).collect(), lists.values())
     } else if let Some(lists) = column.as_list_opt::<i64>() {
@@ -177,7 +190,11 @@ fn lists(column: &dyn Array) -> Option<Lists> {
         values.iter_mut().zip(flags.values()).for_each(|(value, flag)| *value = flag.into());
     } else {
         let (dtype, data) = (integer(items.data_type())?, items.to_data());
-        dtype.widen(&data.buffers()[0][data.offset() * dtype.size()..], &mut values);
+        let bytes = &data.buffers()[0][data.offset() * dtype.size()..][..values.len() * dtype.size()];
+        if let Err(error) = check_fits(file, dtype, bytes) {
+            return Some(Err(error));
+        }
+        dtype.widen(bytes, &mut values);
     }
-    Some(Lists { ends: offsets[1..].iter().map(|end| end - offsets[0]).collect(), values })
+    Some(Ok(Lists { ends: offsets[1..].iter().map(|end| end - offsets[0]).collect(), values }))
 }

@@ -11,19 +11,29 @@ use crate::types::{Dtype, Error, Format, Result, stem};
 const MAX_SIZE: u64 = 1 << 20;
 
 #[derive(Deserialize)]
-struct Sidecar {
+struct Fields {
     total_tokens: u64,
     dtype: String,
     pad_to_length: Option<u64>,
 }
 
-/// The shard, if a sidecar describes it.
-pub(super) fn describe(
-    file: &OpenFile,
-    location: &Location,
-    neighbours: &Neighbours,
-    context: &Context<'_>,
-) -> Result<Option<ShardSpec>> {
+/// What a sidecar says.
+pub(super) struct Sidecar {
+    name: String,
+    count: u64,
+    dtype: Dtype,
+    row_len: Option<u64>,
+}
+
+impl Sidecar {
+    /// The size that the shard must have.
+    pub fn data_bytes(&self) -> Option<u64> {
+        self.count.checked_mul(self.dtype.width())
+    }
+}
+
+/// The sidecar of the shard at `location`, if it has one.
+pub(super) fn find(location: &Location, neighbours: &Neighbours) -> Result<Option<Sidecar>> {
     let name = location.name();
     for (name, is_surely_ours) in
         [(format!("metadata_{}.json", stem(&name)), true), (format!("{}.json", stem(&name)), false)]
@@ -38,20 +48,27 @@ pub(super) fn describe(
         if !is_ours && (!is_surely_ours || json::parse::<serde::de::IgnoredAny>(&side, &text).is_ok()) {
             continue;
         }
-        let sidecar: Sidecar = json::parse(&side, &text)?;
-        let dtype: Dtype = sidecar.dtype.parse().map_err(|cause| Error::unusable(&side, cause))?;
-        let (count, size) = (sidecar.total_tokens, file.size());
-        if count.checked_mul(dtype.width()) != Some(size) {
-            return Err(Error::damaged(
-                file,
-                format!("{name} declares {count} tokens of {dtype}, but the file has {size} bytes"),
-            ));
-        }
-        context.check_dtype(file, dtype)?;
-        return Ok(Some(ShardSpec {
-            row_len: sidecar.pad_to_length,
-            ..ShardSpec::flat(Format::Sidecar, file, 0, dtype, count)?
-        }));
+        let fields: Fields = json::parse(&side, &text)?;
+        let dtype = fields.dtype.parse().map_err(|cause| Error::unusable(&side, cause))?;
+        return Ok(Some(Sidecar { name, count: fields.total_tokens, dtype, row_len: fields.pad_to_length }));
     }
     Ok(None)
+}
+
+/// The shard, if a sidecar describes it.
+pub(super) fn describe(
+    file: &OpenFile,
+    location: &Location,
+    neighbours: &Neighbours,
+    context: &Context<'_>,
+) -> Result<Option<ShardSpec>> {
+    let Some(sidecar) = find(location, neighbours)? else { return Ok(None) };
+    let Sidecar { ref name, count, dtype, row_len } = sidecar;
+    if sidecar.data_bytes() != Some(file.size()) {
+        let problem =
+            format!("{name} declares {count} tokens of {dtype}, but the file has {} bytes", file.size());
+        return Err(Error::damaged(file, problem));
+    }
+    context.check_dtype(file, dtype)?;
+    Ok(Some(ShardSpec { row_len, ..ShardSpec::flat(Format::Sidecar, file, 0, dtype, count)? }))
 }

@@ -56,6 +56,15 @@ pub(super) fn text<'a>(file: &'a OpenFile, context: Option<&'a Context<'a>>) -> 
     Ok(BufReader::with_capacity(CHUNK, text))
 }
 
+/// The file's content as JSON Lines, also if it is one JSON array.
+pub(super) fn json_lines<'a>(
+    file: &'a OpenFile,
+    context: Option<&'a Context<'a>>,
+) -> Result<impl BufRead + 'a> {
+    let lines = content(file, context).and_then(Peeked::into_text).and_then(Peeked::into_json_lines);
+    Ok(BufReader::with_capacity(CHUNK, lines.map_err(|cause| failure(file, cause))?))
+}
+
 /// A decompressed copy of the file, in the cache. It may not exceed `limit` bytes.
 pub(super) fn inflate(
     file: &OpenFile,
@@ -73,7 +82,7 @@ pub(super) fn inflate(
             if total > limit {
                 return Err(Error::damaged(
                     file,
-                    format!("decompresses to more than the {limit} bytes it should have"),
+                    format!("decompresses to more than the {limit} bytes that its header or index allows"),
                 ));
             } else if read == 0 {
                 return file.check_unchanged();

@@ -5,8 +5,9 @@ use std::path::{Component, Path};
 
 use glob::{MatchOptions, Pattern};
 
+use super::checks;
 use crate::storage::{Folder, Location, Neighbours};
-use crate::types::{EntryKind, Error, Result, natural_order};
+use crate::types::{EntryKind, Error, Result, Warnings, natural_order};
 
 /// How deep `**` goes, which also ends a loop of links.
 const MAX_DEPTH: usize = 32;
@@ -19,16 +20,34 @@ pub(super) struct Match {
     pub neighbours: Neighbours,
 }
 
-/// All that `pattern` matches below `root`, each once, in natural order.
-pub(super) fn expand(root: &Folder, pattern: &Path) -> Result<Vec<Match>> {
-    let mut found = HashMap::new();
-    walk(root, &components(&pattern.to_string_lossy()), 0, &mut found)?;
-    let mut found: Vec<_> = found
+/// What a glob found.
+#[derive(Default)]
+pub(super) struct Expansion {
+    /// Each once, in natural order.
+    pub matches: Vec<Match>,
+    /// Names that braces spelt out in full, and that do not exist.
+    pub missing: Vec<Location>,
+}
+
+/// Finds all that `pattern` matches below `root`. A broken link that may stand for a folder gives a warning.
+pub(super) fn expand(root: &Folder, pattern: &Path, warnings: &Warnings) -> Result<Expansion> {
+    let mut walk = Walk { found: HashMap::new(), missing: Vec::new(), warnings };
+    walk.below(root, &components(&pattern.to_string_lossy()), Route::default())?;
+    let mut found: Vec<_> = walk
+        .found
         .into_iter()
         .map(|(location, (kind, neighbours))| (location.to_string(), Match { location, kind, neighbours }))
         .collect();
     found.sort_by(|a, b| natural_order(&a.0, &b.0));
-    Ok(found.into_iter().map(|(_, found)| found).collect())
+    Ok(Expansion { matches: found.into_iter().map(|(_, found)| found).collect(), missing: walk.missing })
+}
+
+/// A test for whether the last part of `pattern` would match a file's name.
+pub(super) fn name_matcher(pattern: &Path) -> impl Fn(&str) -> bool + use<> {
+    let choices = alternatives(&pattern.to_string_lossy()).unwrap_or_default();
+    let last_part = |choice: &String| Pattern::new(choice.rsplit('/').next()?).ok();
+    let patterns: Vec<_> = choices.iter().filter_map(last_part).collect();
+    move |name| patterns.iter().any(|pattern| pattern.matches(name))
 }
 
 fn components(pattern: &str) -> Vec<String> {
@@ -57,57 +76,84 @@ fn alternatives(pattern: &str) -> Result<Vec<String>> {
     Ok(done)
 }
 
-/// Adds to `found` what the remaining `parts` of a pattern match below `folder`. `depth` counts the folders that
-/// `**` has entered.
-fn walk(
-    folder: &Folder,
-    parts: &[String],
+struct Walk<'a> {
+    found: HashMap<Location, (EntryKind, Neighbours)>,
+    missing: Vec<Location>,
+    warnings: &'a Warnings,
+}
+
+/// How a walk has come to a folder.
+#[derive(Clone, Copy, Default)]
+struct Route {
+    through_braces: bool,
+    through_wildcard: bool,
+    /// The folders that `**` has entered.
     depth: usize,
-    found: &mut HashMap<Location, (EntryKind, Neighbours)>,
-) -> Result<()> {
-    let Some((part, rest)) = parts.split_first() else { return Ok(()) };
-    let mut enter = |location: Location, kind, neighbours: &Neighbours| {
-        if rest.is_empty() {
-            found.insert(location, (kind, neighbours.clone()));
-        } else if kind == EntryKind::Folder {
-            walk(&location.as_folder(), rest, depth, found)?;
+}
+
+impl Walk<'_> {
+    /// Adds what the remaining `parts` of a pattern match below `folder`.
+    fn below(&mut self, folder: &Folder, parts: &[String], route: Route) -> Result<()> {
+        let Some((part, rest)) = parts.split_first() else { return Ok(()) };
+        // A name that exists is never a pattern, whatever brackets or braces it has.
+        if let Some(kind) = folder.join(part).kind()? {
+            return self.enter(folder.join(part), kind, &Neighbours::default(), rest, route);
         }
-        Ok::<_, Error>(())
-    };
-    // A name that exists is never a pattern, whatever brackets or braces it has.
-    if let Some(kind) = folder.join(part).kind()? {
-        return enter(folder.join(part), kind, &Neighbours::default());
-    }
-    if part.contains('{') {
-        // Braces may span folders, as in `{a/b,c}`, so they are expanded in all the rest of the pattern.
-        let pattern = parts.join("/");
-        let choices = alternatives(&pattern)?;
-        if choices != [pattern] {
-            return choices.iter().try_for_each(|choice| walk(folder, &components(choice), depth, found));
-        }
-    }
-    if !part.contains(['*', '?', '[']) {
-        return Ok(());
-    }
-    let entries = folder.list()?;
-    if part == "**" {
-        let everything = ["*".into()];
-        walk(folder, if rest.is_empty() { &everything } else { rest }, depth, found)?;
-        for (name, kind) in entries {
-            if kind == EntryKind::Folder && depth < MAX_DEPTH && !name.as_encoded_bytes().starts_with(b".") {
-                walk(&folder.join(name).as_folder(), parts, depth + 1, found)?;
+        if part.contains('{') {
+            // Braces may span folders, as in `{a/b,c}`, so they are expanded in all the rest of the pattern.
+            let pattern = parts.join("/");
+            let choices = alternatives(&pattern)?;
+            if choices != [pattern] {
+                let route = Route { through_braces: true, ..route };
+                return choices.iter().try_for_each(|choice| self.below(folder, &components(choice), route));
             }
         }
-        return Ok(());
-    }
-    let pattern = Pattern::new(part)
-        .map_err(|cause| Error::setting("path", format!("{part:?} is not a glob: {}", cause.msg)))?;
-    let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
-    let neighbours = Neighbours::listed(&entries);
-    for (name, kind) in entries {
-        if pattern.matches_with(&name.to_string_lossy(), options) {
-            enter(folder.join(name), kind, &neighbours)?;
+        if !part.contains(['*', '?', '[']) {
+            if route.through_braces && !route.through_wildcard {
+                self.missing.push(folder.join(part));
+            }
+            checks::warn_if_broken_link(&folder.join(part), self.warnings);
+            return Ok(());
         }
+
+        let (entries, route) = (folder.list()?, Route { through_wildcard: true, ..route });
+        if part == "**" {
+            let everything = ["*".into()];
+            self.below(folder, if rest.is_empty() { &everything } else { rest }, route)?;
+            let deeper = Route { depth: route.depth + 1, ..route };
+            for (name, kind) in entries.into_iter().filter(|_| route.depth < MAX_DEPTH) {
+                if !name.as_encoded_bytes().starts_with(b".") {
+                    self.enter(folder.join(name), kind, &Neighbours::default(), parts, deeper)?;
+                }
+            }
+            return Ok(());
+        }
+        let pattern = Pattern::new(part)
+            .map_err(|cause| Error::setting("path", format!("{part:?} is not a glob: {}", cause.msg)))?;
+        let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
+        let neighbours = Neighbours::listed(&entries);
+        for (name, kind) in entries {
+            if pattern.matches_with(&name.to_string_lossy(), options) {
+                self.enter(folder.join(name), kind, &neighbours, rest, route)?;
+            }
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// Takes an entry that matched one part of the pattern, and matches the `rest` below it.
+    fn enter(
+        &mut self,
+        location: Location,
+        kind: EntryKind,
+        neighbours: &Neighbours,
+        rest: &[String],
+        route: Route,
+    ) -> Result<()> {
+        match kind {
+            _ if rest.is_empty() => _ = self.found.insert(location, (kind, neighbours.clone())),
+            EntryKind::Folder => self.below(&location.as_folder(), rest, route)?,
+            EntryKind::File => checks::warn_if_broken_link(&location, self.warnings),
+        }
+        Ok(())
+    }
 }

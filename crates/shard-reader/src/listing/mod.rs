@@ -1,18 +1,22 @@
 //! Turns a file, folder, glob or prefix into the shards that it means, in natural order.
 
+mod checks;
 mod glob;
 mod local;
+mod pick;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-pub use local::{expand_glob, saved_dataset_files};
+pub use checks::Selection;
+pub use local::{expand_glob, saved_dataset_files, warn_of_local_duplicates, warn_of_local_gaps};
+use pick::without_olmo_masks;
 
-use crate::formats::{self, Candidate, Context, DatasetInfo, Opener, Role};
+use crate::formats::{self, Candidate, Context, DatasetInfo, Opener};
 use crate::storage::{Folder, Location, Neighbours};
 use crate::types::{
-    EntryKind, Error, MANIFEST, Result, extension_of, has_glob_syntax, mixed_splits, natural_order,
-    path_ends_with, stem,
+    EntryKind, Error, MANIFEST, Result, doubtful_split, extension_of, has_glob_syntax, mixed_splits,
+    natural_order, path_ends_with, stem,
 };
 
 /// Lists the inputs of one source.
@@ -22,11 +26,21 @@ pub(crate) struct Lister<'a> {
     catalogs: HashMap<Folder, HashMap<Location, Opener>>,
     /// What each dataset that was met says about itself.
     pub datasets: Vec<DatasetInfo>,
+    /// The files that were named one by one.
+    named: Vec<Location>,
+    /// Files that look like data, and that a folder or glob passed over.
+    left_out: Vec<Location>,
 }
 
 impl<'a> Lister<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
-        Self { context, catalogs: HashMap::new(), datasets: Vec::new() }
+        Self {
+            context,
+            catalogs: HashMap::new(),
+            datasets: Vec::new(),
+            named: Vec::new(),
+            left_out: Vec::new(),
+        }
     }
 
     fn is_excluded(&self, location: &Location) -> bool {
@@ -46,7 +60,7 @@ impl<'a> Lister<'a> {
         let is_prefix =
             || Ok::<_, Error>(prefixed("idx").kind()?.is_some() || prefixed("bin").kind()?.is_some());
         let file = match location.kind()? {
-            Some(EntryKind::Folder) => return self.folder(&location.as_folder()).and_then(expect_indexes),
+            Some(EntryKind::Folder) => return self.folder(&location.as_folder()),
             Some(EntryKind::File) if location.name() == MANIFEST => {
                 return self.folder(location.folder());
             }
@@ -56,12 +70,55 @@ impl<'a> Lister<'a> {
             },
             None if is_prefix()? => prefixed("bin"),
             None if has_glob_syntax(&rest.to_string_lossy()) => {
-                return self.glob(&root, &rest).and_then(expect_indexes);
+                return self.glob(&root, &rest);
             }
             None if self.is_excluded(&location) => location.clone(),
             None => return Err(Error::Missing { path: location.to_string() }),
         };
+        if file != location && file.kind()?.is_none() {
+            // An index with no `.bin` of its own may be that of a file which was cut into pieces.
+            let pieces = format!("{}-[0-9]*-of-[0-9]*.bin", ::glob::Pattern::escape(stem(&file.name())));
+            if let Ok(pieces) = self.glob(file.folder(), pieces.as_ref()) {
+                return Ok(pieces);
+            }
+        }
+        self.named.push(file.clone());
         Ok(vec![self.file(file, &unlisted)?])
+    }
+
+    /// Looks at all the files that the source will read, together: `shards`, and its `masks`.
+    pub fn check(&self, shards: &[Candidate], masks: &[Location]) {
+        let warnings = &self.context.store.warnings;
+        let masks: HashSet<_> = masks.iter().collect();
+        let is_read =
+            |shard: &&Candidate| !self.is_excluded(&shard.location) && !masks.contains(&shard.location);
+        // A dataset's index cannot list a file twice, so only its first shard is followed through links.
+        let is_first =
+            |at: usize| at == 0 || shards[at - 1].location.folder() != shards[at].location.folder();
+        let files = shards.iter().enumerate().filter(|(_, shard)| is_read(shard));
+        let files = files
+            .map(|(at, shard)| (&shard.location, matches!(shard.opener, Opener::Detect(_)) || is_first(at)));
+        checks::warn_of_duplicates(files, warnings);
+        checks::warn_of_gaps(self.named.iter(), Selection::List, |file| self.is_excluded(file), warnings);
+
+        if !self.left_out.is_empty() {
+            let used: HashSet<_> = shards.iter().map(|shard| &shard.location).chain(masks).collect();
+            let mut left_out: Vec<_> = self
+                .left_out
+                .iter()
+                .filter(|file| !used.contains(file) && !self.is_excluded(file))
+                .map(Location::to_string)
+                .collect();
+            left_out.sort_by(|a, b| natural_order(a, b));
+            if !left_out.is_empty() {
+                let names = checks::some_of(left_out.iter());
+                let message = format!(
+                    "{names}: looks like data but is left out, because only whole shards directly in a folder are read; \
+                     finish or unpack it, add it to path, or name the shards with a glob such as *.npy"
+                );
+                warnings.add("files-left-out", message);
+            }
+        }
     }
 
     /// One file, with what its folder's index says about it.
@@ -103,7 +160,9 @@ impl<'a> Lister<'a> {
             of_kind(EntryKind::Folder).filter(|below| !below.name().starts_with('.')).collect();
         if shards.is_empty() && !below.is_empty() {
             let is_dictionary = neighbours.find(folder, "dataset_dict.json")?.is_some();
-            if is_dictionary || mixed_splits(below.iter().map(Location::name)).is_some() {
+            if let (true, [only]) = (is_dictionary, &below[..]) {
+                return self.folder(&only.as_folder());
+            } else if is_dictionary || mixed_splits(below.iter().map(Location::name)).is_some() {
                 let choices = below.iter().map(Location::to_string).collect();
                 return Err(Error::MixedSplits { path: folder.to_string(), choices });
             }
@@ -119,70 +178,55 @@ impl<'a> Lister<'a> {
             let choices = globs.iter().map(|glob| format!("{folder}/{glob}")).collect();
             return Err(Error::MixedSplits { path: folder.to_string(), choices });
         }
-        Ok(shards
-            .into_iter()
-            .map(|location| Candidate { location, opener: Opener::Detect(neighbours.clone()) })
-            .collect())
-    }
-
-    /// The shards among `files`, which are in natural order.
-    fn pick(&self, mut files: Vec<Location>) -> Vec<Location> {
-        files = without_olmo_masks(files);
-        // An index whose shard has gone stands for that shard, so that the loss is reported.
-        let present: HashSet<Location> = files.iter().cloned().collect();
-        for file in &mut files {
-            let name = file.name().into_owned();
-            let megatron = name.strip_suffix(".idx").map(|prefix| format!("{prefix}.bin"));
-            let shard = megatron.or_else(|| Some(format!("{}.ds", name.strip_suffix(".ds.index")?)));
-            if let Some(shard) = shard.map(|shard| file.folder().join(shard))
-                && !present.contains(&shard)
-                && (name.ends_with(".index") || formats::is_megatron_index(file))
-            {
-                *file = shard;
-            }
+        let names: Vec<_> =
+            shards.iter().filter(|shard| !self.is_excluded(shard)).map(Location::name).collect();
+        if let Some(name) = doubtful_split(&names) {
+            let message = format!(
+                "{folder}: {name} looks like evaluation data, and is read along with the training data; name the training files with a glob"
+            );
+            self.context.warn("mixed-splits", message);
         }
-        let roles: Vec<Role> = files.iter().map(|file| formats::role(&file.name())).collect();
-        let best = roles.iter().copied().min().unwrap_or(Role::Clutter);
-        let sure = files.iter().zip(&roles).filter(|(_, role)| **role == Role::Shard);
-        let stems: HashSet<String> = sure.map(|(file, _)| stem(&file.name()).into()).collect();
-        // A name without its digits, which the files of one numbered series share.
-        let series = |stem: &str| stem.replace(|c: char| c.is_ascii_digit(), "");
-        let all_series: HashSet<String> = stems.iter().map(|stem| series(stem)).collect();
-        let mut shards = Vec::new();
-        for (file, role) in files.into_iter().zip(roles) {
-            let is_shard = match role {
-                Role::Shard => true,
-                Role::Doubtful if best == role => true,
-                Role::Json if best != role => false,
-                // `train.txt` is about `train.bin`, but `shard_1.dat` goes on from `shard_0.bin`.
-                Role::Doubtful if stems.contains(stem(&file.name())) => false,
-                Role::Doubtful if all_series.contains(&series(stem(&file.name()))) => true,
-                Role::Doubtful | Role::Json => {
-                    self.is_excluded(&file) || formats::shows_tokens(&file, self.context)
-                }
-                Role::Clutter => false,
-            };
-            if is_shard {
-                shards.push(file);
-            } else {
-                tracing::debug!(path = %file, "skipping a file that is not a shard");
-            }
-        }
-        shards
+        checks::warn_of_gaps(
+            shards.iter(),
+            Selection::Folder,
+            |file| self.is_excluded(file),
+            &self.context.store.warnings,
+        );
+        self.note_shards_below(&below, &shards);
+        let candidate = |location| Candidate { location, opener: Opener::Detect(neighbours.clone()) };
+        expect_indexes(shards.into_iter().map(candidate).collect())
     }
 
     /// The shards among the files that match. If there are none, the shards of the folders that match.
     fn glob(&mut self, root: &Folder, pattern: &Path) -> Result<Vec<Candidate>> {
         let shown = root.join(pattern).to_string();
+        let warnings = &self.context.store.warnings;
+        let found = glob::expand(root, pattern, warnings)?;
+        if let Some(missing) = found.missing.iter().find(|missing| !self.is_excluded(missing)) {
+            return Err(Error::Missing { path: missing.to_string() });
+        }
         let (files, folders): (Vec<_>, Vec<_>) =
-            glob::expand(root, pattern)?.into_iter().partition(|found| found.kind == EntryKind::File);
+            found.matches.into_iter().partition(|found| found.kind == EntryKind::File);
         let neighbours: HashMap<_, _> = files.iter().map(|file| (&file.location, &file.neighbours)).collect();
         let files = files.iter().map(|file| file.location.clone()).collect();
         // A pattern that spells out an extension is taken as written. `*` alone would also catch indexes.
         let spelt = extension_of(&pattern.file_name().unwrap_or_default().to_string_lossy());
         let is_spelt = !spelt.is_empty() && spelt != "idx" && spelt.chars().all(char::is_alphanumeric);
+        let shards = if is_spelt { without_olmo_masks(files) } else { self.pick(files) };
+        checks::warn_of_gaps(
+            shards.iter(),
+            Selection::Glob(pattern),
+            |file| self.is_excluded(file),
+            warnings,
+        );
+        if !shards.is_empty() {
+            self.note_shards_below(
+                &folders.iter().map(|folder| folder.location.clone()).collect::<Vec<_>>(),
+                &shards,
+            );
+        }
         let mut candidates = Vec::new();
-        for file in if is_spelt { without_olmo_masks(files) } else { self.pick(files) } {
+        for file in shards {
             let neighbours = neighbours.get(&file).copied().cloned().unwrap_or_default();
             candidates.push(self.file(file, &neighbours)?);
         }
@@ -197,16 +241,8 @@ impl<'a> Lister<'a> {
                 hint: "nothing matches, so check the pattern".into(),
             });
         }
-        Ok(candidates)
+        expect_indexes(candidates)
     }
-}
-
-/// OLMo's masks are named like its shards, and are found from those.
-fn without_olmo_masks(mut files: Vec<Location>) -> Vec<Location> {
-    if files.iter().any(|file| file.name().starts_with("token_ids")) {
-        files.retain(|file| !formats::is_olmo_mask(&file.name()));
-    }
-    files
 }
 
 /// Among Megatron shards, a `.bin` with no `.idx` is damaged, whatever `dtype` would make of it.

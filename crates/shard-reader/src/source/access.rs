@@ -145,6 +145,24 @@ impl<'a> TokenAccess<'a> {
         Ok(all_bits <= 1)
     }
 
+    /// The error for the bad `token` that was read at `place`. `problem` says what is wrong with it.
+    pub fn bad_token(self, place: Place, token: i64, problem: String) -> Error {
+        let (path, offset) = (self.source.shards[place.shard].to_string(), place.offset);
+        match self.huge_token(place) {
+            Some(stored) => Error::too_large(path, stored, Some(offset)),
+            None => Error::Token { path, offset, token, problem },
+        }
+    }
+
+    /// The true value of the token at `place`, if it is a `u64` so large that it is read as `i64::MAX`.
+    pub(super) fn huge_token(self, place: Place) -> Option<u64> {
+        let mut stored = None;
+        let visited = self.visit(place, 1, &mut Scratch::default(), |piece| {
+            stored = piece.dtype.first_too_large(piece.bytes)
+        });
+        visited.ok().and(stored)
+    }
+
     /// Whether reading that token would wait for a disk or a network.
     pub fn is_cold(self, token: u64) -> bool {
         let mut parts = self.source.parts(token..token.saturating_add(1));

@@ -27,24 +27,35 @@ pub fn check_excludes(sources: &[ListedSource<'_>]) -> Result<()> {
     }
 }
 
-/// The shards that remain of those `listed`, each with its file among `masks` if there are any, and the
-/// names in `exclude` that matched nothing.
+pub(super) struct Outcome {
+    /// Those that remain, each with its mask file if there are any.
+    pub shards: Vec<Pending>,
+    /// The names in `exclude` that matched nothing.
+    pub unmatched_excludes: Vec<String>,
+    /// The first shard that was removed, and the number of the shard that took its place.
+    pub first_left_out: Option<(String, usize)>,
+}
+
+/// Applies `exclude` to the shards that were `listed`.
 pub(super) fn apply(
     listed: Vec<Pending>,
     masks: Vec<Location>,
     exclude: &[String],
     known: &[KnownShard],
-) -> Result<(Vec<Pending>, Vec<String>)> {
+) -> Result<Outcome> {
     let known_counts: HashMap<&str, u64> = known.iter().map(|(name, count)| (&**name, *count)).collect();
     let listed_count = listed.len();
     let mut unmatched: Vec<&String> = exclude.iter().collect();
-    let mut shards = Vec::with_capacity(listed_count);
+    let (mut shards, mut first_left_out) = (Vec::with_capacity(listed_count), None);
     for (number, mut shard) in listed.into_iter().enumerate() {
         shard.mask_file = masks.get(number).cloned();
         let path = if exclude.is_empty() { String::new() } else { shard.info.to_string() };
         unmatched.retain(|suffix| !path_ends_with(&path, suffix));
         if exclude.iter().any(|suffix| path_ends_with(&path, suffix)) {
-            let Some(&count) = known_counts.get(&*shard.info.name) else { continue };
+            let Some(&count) = known_counts.get(&*shard.info.name) else {
+                first_left_out.get_or_insert((shard.info.name.into(), shards.len()));
+                continue;
+            };
             shard.make_hole(count);
         }
         shards.push(shard);
@@ -68,8 +79,8 @@ pub(super) fn apply(
     }
 
     // At a resume, a name may stand for a shard that was excluded from the start and has since been deleted.
-    let unmatched = unmatched.into_iter().filter(|_| known.is_empty()).cloned().collect();
-    Ok((shards, unmatched))
+    let unmatched_excludes = unmatched.into_iter().filter(|_| known.is_empty()).cloned().collect();
+    Ok(Outcome { shards, unmatched_excludes, first_left_out })
 }
 
 /// Inserts a hole for each known shard that is excluded and no longer exists, and says how many there were.

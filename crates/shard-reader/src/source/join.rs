@@ -46,6 +46,15 @@ impl Source {
             );
             return Err(Error::unusable(info, problem));
         }
+        let row_len = match dataset.rows_across_shards {
+            None => first.and_then(|(_, spec)| spec.row_len),
+            Some((row_len, tokens)) if tokens == count => Some(row_len),
+            Some(_) => {
+                let problem = "has pieces of a Megatron file, whose rows line up only if all of them and nothing else \
+                               is read; make other data a separate source, and exclude no piece";
+                return Err(Error::setting("path", problem));
+            }
+        };
         let dtypes = filled().chain(first).map(|(_, spec)| spec.dtype);
         Ok(Self {
             shard_table: OffsetTable::new(OffsetTable::table(
@@ -57,7 +66,7 @@ impl Source {
             range: 0..count,
             format: first.map_or(Format::Raw, |(_, spec)| spec.format),
             dtype: dtypes.max_by_key(|dtype| dtype.size()).unwrap_or(Dtype::U16),
-            row_len: first.and_then(|(_, spec)| spec.row_len),
+            row_len,
             info: dataset,
             is_indexed: first.is_some() && filled().chain(first).all(|(_, spec)| spec.index.is_some()),
             has_mask: filled().any(|(_, spec)| spec.mask.is_some()),

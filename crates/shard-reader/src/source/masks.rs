@@ -113,10 +113,13 @@ pub(super) fn report(source: &Source, context: &Context<'_>) {
 
 /// The masks that a new run would also apply to one shard, if they make a difference.
 fn ignored_masks(source: &Source, shard: usize, context: &Context<'_>) -> Result<Option<DefaultMasks>> {
-    if !source.specs[shard].format.may_have_default_masks() {
+    if !source.specs[shard].format.has_columns() && !source.shards[shard].name.contains("token_ids") {
         return Ok(None);
     }
-    let mut listed = ListedSource::new(context.options, &SavedSource::default(), context.store)?;
+    // This second look at the files must not repeat or add any warning.
+    let mut store = context.store.clone();
+    store.warnings = Default::default();
+    let mut listed = ListedSource::new(context.options, &SavedSource::default(), &store)?;
     let Some(at) = listed.shards.iter().position(|pending| pending.info.name == source.shards[shard].name)
     else {
         return Ok(None);

@@ -126,7 +126,7 @@ impl Source {
         self.dtype
     }
 
-    /// The width of the rows, if the source holds rows. Every shard then holds whole ones.
+    /// The width of the rows, if the source holds rows.
     pub fn row_len(&self) -> Option<u64> {
         self.row_len
     }
@@ -192,6 +192,14 @@ impl Source {
         for (shard, part) in self.parts(self.check_inside(start, out.len())?) {
             let (front, rest) = out.split_at_mut((part.end - part.start) as usize);
             self.specs[shard].tokens.read(&self.files, part.start, front, &mut scratch)?;
+            if self.specs[shard].tokens.dtype == Dtype::U64 {
+                for (offset, _) in (part.start..).zip(&*front).filter(|&(_, &token)| token == i64::MAX) {
+                    let stored = TokenAccess::of(self).huge_token(Place { shard, offset });
+                    if let Some(stored) = stored.filter(|&stored| stored > i64::MAX as u64) {
+                        return Err(Error::too_large(&self.shards[shard], stored, Some(offset)));
+                    }
+                }
+            }
             out = rest;
         }
         Ok(())

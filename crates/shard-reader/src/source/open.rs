@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::exclude::{self};
 use super::masks;
 use super::{ShardInfo, Source};
-use crate::formats::{Context, DatasetInfo, Opener};
+use crate::formats::{self, Candidate, Context, DatasetInfo, Opener};
 use crate::listing::Lister;
 use crate::os;
 use crate::shard::ShardSpec;
@@ -47,11 +47,20 @@ pub struct ListedSource<'a> {
     pub(super) dataset: DatasetInfo,
     /// The names in `exclude` that match none of its shards.
     pub(super) unmatched_excludes: Vec<String>,
+    /// The first shard that `exclude` removed, and the number of the shard that took its place.
+    first_left_out: Option<(String, usize)>,
 }
 
 impl Pending {
     pub fn given(name: &str, spec: ShardSpec) -> Self {
         Self::new(name, None, Origin::Given(Box::new(spec)))
+    }
+
+    /// A file that the entry number `input` of `path` stands for.
+    fn file(Candidate { location, opener }: Candidate, input: usize) -> Self {
+        let mut shard = Self::new(&location.name(), Some(location.clone()), Origin::File(opener));
+        shard.info.input = input as u32;
+        shard
     }
 
     fn new(name: &str, location: Option<Location>, origin: Origin) -> Self {
@@ -112,18 +121,24 @@ impl<'a> ListedSource<'a> {
         if options.row_len == Some(0) {
             return Err(Error::setting("row_len", "is 0; give the number of tokens in a row"));
         }
-        let (mut lister, mut shards) = (Lister::new(&context), Vec::new());
-        for (number, input) in options.path.iter().enumerate() {
+        let mut lister = Lister::new(&context);
+        let (mut files, mut file_counts) = (Vec::new(), Vec::new());
+        for input in &options.path {
+            let listed = if let Input::Path(path) = input { lister.list(path)? } else { Vec::new() };
+            file_counts.push(listed.len());
+            files.extend(listed);
+        }
+        let masks = masks::list_files(&context)?;
+        lister.check(&files, &masks);
+        lister.datasets.extend(formats::group_pieces(&mut files, &context)?);
+        let dataset = join_dataset_info(&lister.datasets, options)?;
+
+        let (mut shards, mut files) = (Vec::with_capacity(files.len()), files.into_iter());
+        for (number, (input, file_count)) in options.path.iter().zip(file_counts).enumerate() {
             match input {
-                Input::Path(path) => shards.extend(lister.list(path)?.into_iter().map(|found| {
-                    let mut shard = Pending::new(
-                        &found.location.name(),
-                        Some(found.location.clone()),
-                        Origin::File(found.opener),
-                    );
-                    shard.info.input = number as u32;
-                    shard
-                })),
+                Input::Path(_) => {
+                    shards.extend(files.by_ref().take(file_count).map(|file| Pending::file(file, number)))
+                }
                 Input::Memory(tokens) => {
                     let name =
                         if options.path.len() == 1 { "memory".into() } else { format!("memory_{number}") };
@@ -132,20 +147,22 @@ impl<'a> ListedSource<'a> {
                 Input::Shard(shard) => shards.push(Pending::given(shard.name(), ShardSpec::custom(shard))),
             }
         }
-        let dataset = join_dataset_info(&lister.datasets, options)?;
-        let masks = masks::list_files(&context)?;
+        drop(files);
         // Masks may lie in the shards' own folder.
         let is_mask: HashSet<&Location> = masks.iter().collect();
         shards
             .retain(|shard| shard.info.location.as_ref().is_none_or(|location| !is_mask.contains(location)));
         lengthen_shared_names(&mut shards);
-        let (shards, unmatched_excludes) = exclude::apply(shards, masks, &options.exclude, &saved.shards)?;
-        Ok(Self { context, shards, dataset, unmatched_excludes })
+        let exclude::Outcome { shards, unmatched_excludes, first_left_out } =
+            exclude::apply(shards, masks, &options.exclude, &saved.shards)?;
+        // A run that has begun has had this warning.
+        let first_left_out = first_left_out.filter(|_| saved.shards.is_empty());
+        Ok(Self { context, shards, dataset, unmatched_excludes, first_left_out })
     }
 
     /// Opens the shards, as [`Source::open`] does.
     pub fn open(self) -> Result<Source> {
-        let Self { context, shards, dataset, .. } = self;
+        let Self { context, shards, dataset, first_left_out, .. } = self;
         let total = shards.len();
         let mut described = (Vec::with_capacity(total), Vec::with_capacity(total));
         os::try_parallel_extend(&mut described, shards, context.store.threads(), |number, shard| {
@@ -155,6 +172,16 @@ impl<'a> ListedSource<'a> {
         let (shards, specs) = described;
         let mut source = Source::join(shards, specs, dataset, context.store)?;
         source.range = context.options.range.resolve(source.count)?;
+        if let Some((name, next)) = first_left_out {
+            let range = &context.options.range;
+            if range.moves_without(source.shards.get(next).map_or(source.count, ShardInfo::start)) {
+                let message = format!(
+                    "range \"{range}\" has moved, because it counts only the tokens that remain without the excluded {name}; \
+                     give every config that splits this data the same exclude, or the splits will overlap"
+                );
+                context.warn("range-moved", message);
+            }
+        }
         masks::report(&source, &context);
         tracing::debug!(?source, "opened a source");
         Ok(source)
@@ -176,6 +203,7 @@ fn join_dataset_info(all: &[DatasetInfo], options: &SourceOptions) -> Result<Dat
     }
     Ok(DatasetInfo {
         tokenizer: tokenizer.cloned(),
+        rows_across_shards: all.iter().find_map(|info| info.rows_across_shards),
         eos_id: options.eos_id.or(all.iter().find_map(|info| info.eos_id)),
         bos_id: options.bos_id.or(all.iter().find_map(|info| info.bos_id)),
     })

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Source;
+use super::{Place, Source, TokenAccess};
 use crate::os::{self, Progress, percent};
 use crate::types::{Error, PADDING, Result};
 
@@ -48,7 +48,7 @@ impl Source {
         }
         // A negative token counts as a huge one.
         let needs = |token: i64| if token == PADDING { 0 } else { (token as u64).saturating_add(1) };
-        let limit = limit.unwrap_or(u64::MAX).min(1 << 63);
+        let limit = limit.unwrap_or(u64::MAX).min(i64::MAX as u64);
         spec.tokens.reader()?.scan(part, |at, tokens| {
             largest = tokens.iter().map(|&token| needs(token)).fold(largest, u64::max);
             let bad = (largest > limit).then(|| (at..).zip(tokens).find(|&(_, &token)| needs(token) > limit));
@@ -58,7 +58,7 @@ impl Source {
             } else {
                 format!("is not below vocab_size {limit}; check vocab_size, dtype and the tokenizer")
             };
-            Err(Error::Token { path: self.shards[shard].to_string(), offset, token, problem })
+            Err(TokenAccess::of(self).bad_token(Place { shard, offset }, token, problem))
         })?;
         Ok(largest)
     }

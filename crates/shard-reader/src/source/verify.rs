@@ -46,9 +46,11 @@ impl ListedSource<'_> {
             check(shard, &context, vocab_size)
         });
         let (mut shards, mut specs) = (Vec::new(), Vec::new());
+        let mut is_any_trained = false;
         for shard in checked {
             match shard {
-                Ok(sound) => {
+                Ok((sound, trains_any)) => {
+                    is_any_trained |= trains_any;
                     report.tokens += sound.count;
                     shards.extend(sound.shards);
                     specs.extend(sound.specs);
@@ -56,21 +58,30 @@ impl ListedSource<'_> {
                 Err(problem) => report.problems.push(problem),
             }
         }
+        if let Some(first) = shards.first().filter(|_| report.tokens > 0 && !is_any_trained) {
+            let message = format!(
+                "{first}: the mask hides every token of the source, so nothing would be trained on; check mask"
+            );
+            context.warn("nothing-trained", message);
+        }
         match Source::join(shards, specs, dataset, store) {
             Ok(source) if report.problems.is_empty() => {
                 report.problems.extend(options.range.resolve(source.count).err())
             }
+            // Without its bad shards, the rest may not fit together. That would be no further problem.
+            Err(Error::Setting { .. }) if !report.problems.is_empty() => {}
             joined => report.problems.extend(joined.err()),
         }
         report
     }
 }
 
-/// Checks one shard, as a source of its own.
-fn check(shard: Pending, context: &Context<'_>, vocab_size: Option<u64>) -> Result<Source> {
+/// Checks one shard, as a source of its own, and says whether any of its tokens is trained on.
+fn check(shard: Pending, context: &Context<'_>, vocab_size: Option<u64>) -> Result<(Source, bool)> {
     let (info, spec) = shard.describe(context)?;
     let source = Source::join(vec![info], vec![spec], DatasetInfo::default(), context.store)?;
     let (info, spec, count) = (&source.shards[0], &source.specs[0], source.count);
+    let mut trains_any = spec.mask.is_none() && count > 0;
     if !spec.is_hole() {
         spec.full_check.as_ref().map_or(Ok(()), |full_check| full_check(spec))?;
         source.check_tokens(0, 0..count, vocab_size)?;
@@ -78,7 +89,9 @@ fn check(shard: Pending, context: &Context<'_>, vocab_size: Option<u64>) -> Resu
         if spec.mask.is_some() {
             let (mut read, mut flags) = (source.flag_reader(0)?, vec![0; MASK_CHUNK as usize]);
             for at in (0..count).step_by(MASK_CHUNK as usize) {
-                read(at, &mut flags[..MASK_CHUNK.min(count - at) as usize])?;
+                let flags = &mut flags[..MASK_CHUNK.min(count - at) as usize];
+                read(at, flags)?;
+                trains_any |= flags.contains(&1);
             }
         }
         if shard_fingerprint(&source, 0, 0..count, true)? != shard_fingerprint(&source, 0, 0..count, false)? {
@@ -88,5 +101,5 @@ fn check(shard: Pending, context: &Context<'_>, vocab_size: Option<u64>) -> Resu
             ));
         }
     }
-    Ok(source)
+    Ok((source, trains_any))
 }

@@ -10,6 +10,7 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::BOM;
+use super::json_array::AsLines;
 
 /// Whole lines, read together so that another thread can parse them.
 pub struct Block {
@@ -65,6 +66,28 @@ pub fn is_json_lines(head: &[u8]) -> bool {
     is_object(first) || begins_with_key && lines.next().map_or(first.len() >= 512, is_object)
 }
 
+/// Whether the first bytes of a file are those of a JSON array of objects, rather than of prose.
+pub fn is_array_of_records(head: &[u8]) -> bool {
+    let mut converted = Vec::new();
+    let result = AsLines::new(head).read_to_end(&mut converted);
+    let is_json = result.map_or_else(|error| error.kind() == io::ErrorKind::UnexpectedEof, |_| true);
+    is_json && head.trim_ascii_start().starts_with(b"[") && is_json_lines(&converted)
+}
+
+/// Whether [`Peeked::into_json_lines`](super::Peeked::into_json_lines) would change a file that begins so. Its lines
+/// then count records, not lines of the file.
+pub fn needs_conversion(head: &[u8]) -> bool {
+    super::json_array::needs_conversion(head)
+}
+
+/// The value under `name`. A name such as `doc.body` that is no key itself goes into the object under `doc`.
+pub fn lookup(keys: &BTreeMap<String, Box<RawValue>>, name: &str) -> Option<Box<RawValue>> {
+    keys.get(name).cloned().or_else(|| {
+        let (first, rest) = name.split_once('.')?;
+        lookup(&self::keys(keys.get(first)?.get().as_bytes()).ok()?, rest)
+    })
+}
+
 /// Each key of the object on a line, with its value as JSON text.
 pub fn keys(line: &[u8]) -> Result<BTreeMap<String, Box<RawValue>>, String> {
     parse(line, |line| serde_json::from_str(&String::from_utf8_lossy(line)))
@@ -108,10 +131,10 @@ pub fn read_fields<'a>(
     parser.end()
 }
 
-/// Calls `parser` on a line. If that fails, it is called again with the `NaN` and `Infinity` that Python writes
-/// replaced by `null`. The error says what is wrong with the line.
+/// Calls `parser` on a line. If that fails, it is called again without what Python writes but JSON forbids: `NaN`
+/// and `Infinity` become `null`, and half of a surrogate pair becomes U+FFFD. The error says what is wrong with the line.
 pub fn parse<T>(line: &[u8], mut parser: impl FnMut(&[u8]) -> serde_json::Result<T>) -> Result<T, String> {
-    parser(line).or_else(|_| parser(&with_nulls(line))).map_err(|error| {
+    parser(line).or_else(|_| parser(&made_strict(line))).map_err(|error| {
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
         match error.is_data() {
@@ -124,7 +147,12 @@ pub fn parse<T>(line: &[u8], mut parser: impl FnMut(&[u8]) -> serde_json::Result
     })
 }
 
-fn with_nulls(line: &[u8]) -> Vec<u8> {
+/// The UTF-16 unit of a `\uXXXX` escape at the start of `text`.
+fn escaped_unit(text: &[u8]) -> Option<u16> {
+    u16::from_str_radix(str::from_utf8(text.strip_prefix(b"\\u")?.get(..4)?).ok()?, 16).ok()
+}
+
+fn made_strict(line: &[u8]) -> Vec<u8> {
     let (mut strict, mut rest, mut in_string) = (Vec::new(), line, false);
     while let Some(&byte) = rest.first() {
         let word =
@@ -133,6 +161,13 @@ fn with_nulls(line: &[u8]) -> Vec<u8> {
             Some(word) if !in_string => {
                 strict.extend(b"null");
                 rest = &rest[word.len()..];
+                continue;
+            }
+            _ if let Some(unit @ 0xD800..0xE000) = escaped_unit(rest) => {
+                let is_pair = unit < 0xDC00 && matches!(escaped_unit(&rest[6..]), Some(0xDC00..0xE000));
+                let len = if is_pair { 12 } else { 6 };
+                strict.extend(if is_pair { &rest[..len] } else { b"\\ufffd" });
+                rest = &rest[len..];
                 continue;
             }
             // An escape is taken whole, so that `\"` does not end the string.

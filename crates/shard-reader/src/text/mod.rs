@@ -5,6 +5,7 @@
 
 mod compression;
 mod encoding;
+mod json_array;
 pub mod json_lines;
 mod peeked;
 

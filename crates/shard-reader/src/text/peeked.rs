@@ -2,7 +2,7 @@
 
 use std::io::{self, BufReader, Cursor, Read};
 
-use super::{Codec, encoding};
+use super::{Codec, encoding, json_array};
 
 /// How many bytes at the start of a file are looked at to tell its encoding and line ends.
 pub const HEAD_BYTES: u64 = 64 << 10;
@@ -60,6 +60,15 @@ impl<'a> Peeked<'a> {
             self.head.get_mut().drain(..encoding::BOM.len());
         }
         Ok(self)
+    }
+
+    /// Text that holds one JSON array, or indented objects, with each record on a line of its own. JSON Lines
+    /// stays as it is.
+    pub fn into_json_lines(self) -> io::Result<Self> {
+        if !json_array::needs_conversion(self.head()) {
+            return Ok(self);
+        }
+        self.decoded_by(|input| Ok(json_array::AsLines::new(BufReader::with_capacity(64 << 10, input))))
     }
 
     fn decoded_by<R: Read + 'a>(self, decoder: impl FnOnce(Self) -> io::Result<R>) -> io::Result<Self> {

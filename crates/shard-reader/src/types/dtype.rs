@@ -99,6 +99,12 @@ impl Dtype {
         Some(if signed { signed_type } else { unsigned_type })
     }
 
+    /// The first of the little-endian tokens in `bytes` that [`widen`](Self::widen) turns into `i64::MAX`.
+    pub(crate) fn first_too_large(self, bytes: &[u8]) -> Option<u64> {
+        let mut tokens = bytes.as_chunks().0.iter().map(|&token| u64::from_le_bytes(token));
+        (self == Self::U64).then(|| tokens.find(|&token| token >= i64::MAX as u64)).flatten()
+    }
+
     /// Decodes little-endian `bytes` into the front of `out`, and says how many tokens they held.
     pub(crate) fn widen(self, bytes: &[u8], out: &mut [i64]) -> usize {
         fn each<const N: usize>(bytes: &[u8], out: &mut [i64], decode: impl Fn([u8; N]) -> i64) -> usize {

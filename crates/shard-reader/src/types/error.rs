@@ -132,6 +132,17 @@ impl Error {
         Self::Unusable { path: path.to_string(), problem: problem.to_string() }
     }
 
+    /// For a `u64` token that [`Error::Token`] cannot hold.
+    pub(crate) fn too_large(path: impl Display, token: u64, offset: Option<u64>) -> Self {
+        let place = offset.map(|offset| format!(" at offset {offset}")).unwrap_or_default();
+        Self::unusable(
+            path,
+            format!(
+                "token {token}{place} is too large for any output type; check dtype, or regenerate the file"
+            ),
+        )
+    }
+
     pub(crate) fn line(path: impl Display, line: u64, problem: impl Display) -> Self {
         Self::Line { path: path.to_string(), line, problem: problem.to_string() }
     }

@@ -41,11 +41,13 @@ pub enum Format {
     Memory,
     /// A user's own [`Shard`](crate::Shard).
     Custom,
+    /// The packed files of lit-gpt and TinyLlama, which begin with `LITPKDS`.
+    Litpkds,
 }
 
 impl Format {
-    pub(crate) fn may_have_default_masks(self) -> bool {
-        matches!(self, Self::Mds | Self::Arrow | Self::Parquet | Self::Jsonl | Self::Dolma)
+    pub(crate) fn has_columns(self) -> bool {
+        matches!(self, Self::Mds | Self::Arrow | Self::Parquet | Self::Jsonl)
     }
 }
 

@@ -7,9 +7,11 @@ mod error;
 mod file_names;
 mod format;
 mod input;
+mod numbering;
 mod options;
 mod range;
 mod secrets;
+mod splits;
 mod warning;
 
 pub use choice::parse_choice;
@@ -18,14 +20,14 @@ pub use error::{Error, Result};
 pub(crate) use file_names::{
     EntryKind, HUGGING_FACE_STATE, STREAMING_INDEX, path_ends_with, stem, without_compression_suffix,
 };
-pub use file_names::{
-    MANIFEST, extension_of, has_glob_syntax, is_inside_folder, mixed_splits, natural_order,
-};
+pub use file_names::{MANIFEST, extension_of, has_glob_syntax, is_inside_folder, natural_order};
 pub use format::{Format, Io};
 pub(crate) use input::SharedBytes;
 pub use input::{Input, Shard, Tokens};
+pub(crate) use numbering::find_gaps;
 pub use options::{SourceOptions, TokenizerId};
 pub use range::TokenRange;
 pub(crate) use secrets::without_secrets;
 pub use secrets::{as_url, redact_urls};
+pub use splits::{doubtful_split, mixed_splits};
 pub use warning::{Warning, Warnings};

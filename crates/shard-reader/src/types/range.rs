@@ -42,6 +42,14 @@ impl TokenRange {
         };
         Err(Error::setting("range", problem))
     }
+
+    /// Whether the range covers other tokens once some are taken out at the offset `at`.
+    pub(crate) fn moves_without(&self, at: u64) -> bool {
+        [self.start, self.end].into_iter().flatten().any(|bound| match bound {
+            Bound::Tokens(token) => token > at,
+            Bound::Percent(units) => units > 0 && units < 100 * PERCENT,
+        })
+    }
 }
 
 fn digits(text: &str) -> Option<u64> {

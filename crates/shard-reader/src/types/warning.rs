@@ -62,6 +62,12 @@ impl Warnings {
         }
     }
 
+    /// Moves here the warnings that wait in `other`.
+    pub fn take_from(&self, other: &Self) {
+        let pending = std::mem::take(&mut other.state().pending);
+        self.state().pending.extend(pending);
+    }
+
     /// Gives the warnings that have been added, one for each kind.
     pub fn flush(&self) {
         let mut state = self.state();

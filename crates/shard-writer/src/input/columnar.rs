@@ -12,6 +12,8 @@ use arrow_schema::{DataType, Schema};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
+use shard_reader::internal::ColumnPath;
+
 use super::Reader;
 use super::stream::utf8;
 use crate::error::{Error, Result, list};
@@ -28,7 +30,7 @@ const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 pub(crate) struct ColumnReader {
     name: String,
     batches: Box<dyn RecordBatchReader>,
-    column: usize,
+    column: ColumnPath,
     current: Option<(ArrayRef, Option<Dictionary>)>,
     next_row: usize,
     rows_read: u64,
@@ -57,11 +59,14 @@ impl ColumnReader {
             // Rows may be whole books, so a batch is sized by bytes.
             let row_bytes = (bytes.fold(0, u64::saturating_add) / rows).max(1);
             let batch_rows = (CHUNK_BYTES as u64 / row_bytes).clamp(1, 1024) as usize;
-            let only = ProjectionMask::roots(builder.parquet_schema(), [column]);
+            let only = ProjectionMask::roots(builder.parquet_schema(), [column.root]);
             let batches = catch_panic(&name, || {
                 Ok(builder.with_projection(only).with_batch_size(batch_rows).build()?)
             })?;
-            (Box::new(batches), 0, Some(rows))
+            // The batches now have only that column.
+            let mut column = column;
+            column.root = 0;
+            (Box::new(batches), column, Some(rows))
         } else {
             let batches = catch_panic(&name, || open_arrow(&mut file))?;
             let Some(column) = text_column(&name, &batches.schema(), options)? else { return Ok(None) };
@@ -88,7 +93,9 @@ impl ColumnReader {
             let Some(batch) = catch_panic(&self.name, || Ok(self.batches.next().transpose()?))? else {
                 return Ok(false);
             };
-            let array = batch.column(self.column).clone();
+            let array = self.column.descend(batch.column(self.column.root));
+            let array = array
+                .ok_or_else(|| Error::input(&self.name, "its data contradicts its schema; copy it again"))?;
             let dictionary = array.as_any_dictionary_opt().filter(|words| !words.values().is_empty());
             let dictionary = dictionary.map(|words| (words.values().clone(), words.normalized_keys()));
             (self.current, self.next_row) = (Some((array, dictionary)), 0);
@@ -122,8 +129,8 @@ fn catch_panic<T>(name: &str, read: impl FnOnce() -> Result<T, Failure>) -> Resu
     })
 }
 
-/// The index of the column of text. `None` if the file holds ids instead.
-fn text_column(name: &str, schema: &Schema, options: &BuildOptions) -> Result<Option<usize>> {
+/// The column of text. `None` if the file holds ids instead.
+fn text_column(name: &str, schema: &Schema, options: &BuildOptions) -> Result<Option<ColumnPath>> {
     fn is_text(data: &DataType) -> bool {
         use DataType::{Binary, BinaryView, Dictionary, LargeBinary, LargeUtf8, Utf8, Utf8View};
         matches!(data, Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView)
@@ -137,12 +144,10 @@ fn text_column(name: &str, schema: &Schema, options: &BuildOptions) -> Result<Op
     };
     let column = options.column.as_deref();
     let wanted = column.unwrap_or("text");
-    let problem = match schema.column_with_name(wanted) {
-        Some((index, field)) if is_text(field.data_type()) => return Ok(Some(index)),
-        Some((_, field)) if is_ids(field.data_type()) => return Ok(None),
-        Some((_, field)) => {
-            format!("column {wanted:?} holds {}, not text or lists of ids", field.data_type())
-        }
+    let problem = match ColumnPath::find(schema.fields(), wanted) {
+        Some(found) if is_text(&found.data_type) => return Ok(Some(found)),
+        Some(found) if is_ids(&found.data_type) => return Ok(None),
+        Some(found) => format!("column {wanted:?} holds {}, not text or lists of ids", found.data_type),
         None if column.is_none() && schema.fields().iter().any(|field| is_ids(field.data_type())) => {
             return Ok(None);
         }

@@ -3,10 +3,14 @@
 //! The separator is the one under which a line near the top names the wanted column. A row may
 //! have up to 64 MiB and 65,536 fields.
 
-use std::io::{self, BufRead};
+use std::collections::VecDeque;
+use std::io::{self, BufRead, Read};
 
 use csv_core::{ReadRecordResult, ReaderBuilder};
 
+use shard_reader::internal::Warnings;
+
+use super::quotes::badly_quoted_cells;
 use super::stream::{Stream, utf8};
 use super::{Reader, unreadable};
 use crate::error::{Error, Result, list};
@@ -26,6 +30,9 @@ pub(crate) struct CsvReader {
     header: Header,
     /// Whether the column's name leaves open that it holds ids, until a row shows that it does not.
     may_hold_ids: bool,
+    /// Lines that a stray quote had swallowed, to be read again before the rest of the stream.
+    unread: VecDeque<u8>,
+    warnings: Warnings,
 }
 
 struct Header {
@@ -49,14 +56,14 @@ struct Rows {
     fields: usize,
     /// Where the row starts.
     line: u64,
-    /// Whether the file ended inside its quotes.
-    unclosed: bool,
+    /// The row as it was written.
+    raw: Vec<u8>,
 }
 
 impl Rows {
     fn new(separator: u8) -> Self {
         let parser = ReaderBuilder::new().delimiter(separator).build();
-        Self { parser, bytes: vec![0; 1 << 10], ends: vec![0; 16], fields: 0, line: 1, unclosed: false }
+        Self { parser, bytes: vec![0; 1 << 10], ends: vec![0; 16], fields: 0, line: 1, raw: Vec::new() }
     }
 
     /// Reads a row; `false` at the end.
@@ -66,18 +73,20 @@ impl Rows {
             self.parser.set_line(self.parser.line() + u64::from(byte == b'\n'));
             input.consume(1);
         }
-        (self.line, self.fields, self.unclosed) = (self.parser.line(), 0, false);
+        (self.line, self.fields) = (self.parser.line(), 0);
+        self.raw.clear();
         let (mut used, mut closing) = (0, false);
         loop {
             let available = input.fill_buf()?;
             // A last line end closes the last row, unless a quote is still open.
             let at_end = available.is_empty();
-            self.unclosed = at_end && closing;
             let feed = if at_end && !closing { b"\n" } else { available };
             let (result, read, written, ended) =
                 self.parser.read_record(feed, &mut self.bytes[used..], &mut self.ends[self.fields..]);
             closing |= at_end && read > 0;
-            input.consume(if at_end { 0 } else { read });
+            let taken = if at_end { 0 } else { read };
+            self.raw.extend(&available[..taken]);
+            input.consume(taken);
             used += written;
             self.fields += ended;
             match result {
@@ -146,7 +155,7 @@ impl Header {
 }
 
 impl CsvReader {
-    pub fn new(name: &str, mut stream: Stream, options: &BuildOptions) -> Result<Self> {
+    pub fn new(name: &str, mut stream: Stream, options: &BuildOptions, warnings: &Warnings) -> Result<Self> {
         let column = options.column.as_deref().unwrap_or("text");
         let header = match Header::find(stream.head(), column) {
             Some(header) => header,
@@ -166,14 +175,59 @@ impl CsvReader {
                 break;
             }
         }
-        Ok(Self { name: name.to_owned(), stream, rows, header, may_hold_ids: column != "text" })
+        Ok(Self {
+            name: name.to_owned(),
+            stream,
+            rows,
+            header,
+            may_hold_ids: column != "text",
+            unread: VecDeque::new(),
+            warnings: warnings.clone(),
+        })
+    }
+
+    /// Reads a row; `false` at the end.
+    fn advance(&mut self) -> Result<bool> {
+        let mut input = (&mut self.unread).chain(self.stream.reader());
+        self.rows.advance(&mut input).map_err(|error| unreadable(&self.name, &error))
+    }
+
+    /// Fails if a stray quote has changed the text, or has joined several lines into this row. All but the first
+    /// line are then read again.
+    fn check_quotes(&mut self) -> Result<(), String> {
+        let (row, separator) = (self.rows.raw.trim_ascii_end(), self.header.separator);
+        let bad = badly_quoted_cells(row, separator);
+        let line_end = memchr::memchr(b'\n', row);
+        if bad.contains(&self.header.column) || !bad.is_empty() && line_end.is_some() {
+            let line = self.rows.line;
+            self.rows.raw[line_end.unwrap_or(row.len())..]
+                .iter()
+                .rev()
+                .for_each(|&byte| self.unread.push_front(byte));
+            self.rows.parser.reset();
+            self.rows.parser.set_line(line);
+            return Err("a quote opens a cell here and is never closed at its end; a cell that begins with a quote must \
+                        end with one, and have those inside it doubled".into());
+        }
+        // Tab-separated files are often written with no quoting at all.
+        let is_row = |line: &[u8]| line.split(|&byte| byte == b'\t').count() == self.header.fields;
+        if separator == b'\t'
+            && self.header.fields > 1
+            && line_end.is_some()
+            && row.split(|&byte| byte == b'\n').all(is_row)
+        {
+            let message = format!(
+                "{}: line {}: quotes join several lines into one row, though each looks like a row by itself; if the \
+                 quotes are part of the text, save the file as JSON Lines",
+                self.name, self.rows.line
+            );
+            self.warnings.add("joined-rows", message);
+        }
+        Ok(())
     }
 
     fn text(&self) -> Result<&str, String> {
         let (rows, header) = (&self.rows, &self.header);
-        if rows.unclosed {
-            return Err("a quote opens here and is never closed".into());
-        }
         if rows.filled() > header.fields || rows.fields <= header.column {
             return Err(format!(
                 "it has {} fields where the header has {}, and text that holds {:?} or a line end needs quotes",
@@ -209,9 +263,11 @@ fn no_such_column(head: &[u8], column: &str, spelling: Spelling) -> String {
 impl Reader for CsvReader {
     fn next(&mut self) -> Result<Option<Chunk>> {
         let mut texts = Texts::default();
-        while !texts.is_full()
-            && self.rows.advance(self.stream.reader()).map_err(|error| unreadable(&self.name, &error))?
-        {
+        while !texts.is_full() && self.advance()? {
+            if let Err(problem) = self.check_quotes() {
+                texts.entries.push(Entry::Bad { number: self.rows.line, problem });
+                continue;
+            }
             if std::mem::take(&mut self.may_hold_ids) && self.text().is_ok_and(is_list_of_ids) {
                 let problem = "the column holds lists of ids, and CSV is read only as text; save them as JSON Lines or Parquet";
                 return Err(Error::input(&self.name, problem));

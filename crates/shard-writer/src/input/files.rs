@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use shard_reader::internal::{DefaultMasks, FileType, json_lines};
+use shard_reader::internal::{DefaultMasks, Warnings, extension_of};
 
-use super::csv::CsvReader;
 use super::feed::{Feed, Item, Origin};
-use super::jsonl::{self, JsonlReader};
-use super::listing::{InputFile, Listing, input_format};
+use super::inspect::{Inspected, inspect, is_numbers};
+use super::jsonl::JsonlReader;
+use super::listing::{InputFile, Listing};
 use super::stream::Stream;
 use super::text::TextReader;
 use super::{Reader, tokens, unreadable};
@@ -18,26 +17,6 @@ use crate::options::{BuildOptions, InputFormat, Part};
 use crate::record::{Chunk, Content, Encoded, Entry, JsonColumns, RecordKind};
 use crate::report::Events;
 use crate::tokenizer::Tokenizer;
-
-/// A file whose first bytes have shown what it holds.
-enum Inspected {
-    Empty,
-    /// For `shard_reader` to read.
-    Tokens,
-    Text(Stream),
-    JsonLines(Stream, Arc<JsonColumns>),
-    Table(Box<dyn Reader>, &'static str),
-}
-
-impl Inspected {
-    fn kind(&self) -> RecordKind {
-        match self {
-            Self::JsonLines(_, columns) => columns.kind(),
-            Self::Tokens => RecordKind::Ids,
-            _ => RecordKind::Text,
-        }
-    }
-}
 
 /// Lists `inputs`, finds out what they hold from the first that holds anything, and returns this part's share.
 pub(crate) fn open<'a>(
@@ -53,14 +32,16 @@ pub(crate) fn open<'a>(
     if format == Some(InputFormat::Tokens) {
         return tokens::open(inputs, cache, options, &events.warnings);
     }
-    let listing = Listing::new(inputs, out, format)?;
+    // If the input turns out to be tokens, the loader lists it again and gives warnings of its own.
+    let warnings = Warnings::default();
+    let listing = Listing::new(inputs, out, options, &warnings)?;
     if listing.has_tokens {
         return tokens::open(inputs, cache, options, &events.warnings);
     }
     // A stream can be opened only once, so what was opened here is kept for reading.
     let mut inspected = Vec::new();
     for file in &listing.files {
-        inspected.push(inspect(file, options)?);
+        inspected.push(inspect(file, options, &events.warnings)?);
         if !matches!(inspected.last(), Some(Inspected::Empty)) {
             break;
         }
@@ -77,6 +58,7 @@ pub(crate) fn open<'a>(
         first => first.map_or(RecordKind::Text, Inspected::kind),
     };
     check_source_options(options, kind)?;
+    events.warnings.take_from(&warnings);
     let has_ids_too = match inspected.last() {
         Some(Inspected::JsonLines(_, columns)) => {
             matches!(**columns, JsonColumns::Text { has_ids_too: true, .. })
@@ -88,15 +70,23 @@ pub(crate) fn open<'a>(
         let column = options.spelling.set("column", "input_ids");
         events.note(format!("tokenizing the column \"text\"; to store the ids beside it, pass {column}"))?;
     }
-    let default_masks = match inspected.last() {
-        Some(Inspected::JsonLines(_, columns)) if let JsonColumns::Ids(lines) = &**columns => {
-            lines.default_masks()
-        }
-        _ => DefaultMasks::default(),
-    };
+    let default_masks = inspected.last().map(Inspected::default_masks).unwrap_or_default();
     if !listing.clutter.is_empty() {
         let names = list(listing.clutter.iter().map(|path| path.display()));
         events.note(format!("left out as not data (name a file to read it): {names}"))?;
+    }
+
+    let is_table = |file: &&InputFile| file.named_format().is_some_and(|format| format != InputFormat::Text);
+    if kind == RecordKind::Text && format.is_none() && listing.files.iter().any(|file| is_table(&file)) {
+        let plain: Vec<_> = listing
+            .files
+            .iter()
+            .filter(|file| file.named_format() == Some(InputFormat::Text) || is_script(&file.name()))
+            .map(InputFile::name)
+            .collect();
+        if !plain.is_empty() {
+            events.note(format!("reading as plain text, beside files of records: {}", list(plain)))?;
+        }
     }
 
     let digest = if options.part.is_some() { listing.digest() } else { 0 };
@@ -121,10 +111,10 @@ pub(crate) fn open<'a>(
             continue;
         }
         let (identity, bytes) = (file.identity, file.size.map(|_| mine.end.saturating_sub(mine.start)));
-        let tokenizer = tokenizer.clone();
+        let (tokenizer, warnings) = (tokenizer.clone(), events.warnings.clone());
         let open = move || {
-            let opened = opened.map_or_else(|| inspect(&file, options), Ok)?;
-            check_kind(&file, &opened, kind)?;
+            let opened = opened.map_or_else(|| inspect(&file, options, &warnings), Ok)?;
+            check_kind(&file, &opened, kind, default_masks)?;
             let byte_range = (mine != (0..size) && !mine.is_empty()).then_some(mine);
             let (reader, origin) = reader(&file, opened, byte_range, has_middle, options, &tokenizer)?;
             Ok((if has_shards { Box::new(OneShard { reader, has_ended: false }) } else { reader }, origin))
@@ -132,6 +122,10 @@ pub(crate) fn open<'a>(
         items.push(Item { identity, bytes, open: Box::new(open) });
     }
     Ok((Content { has_shards, default_masks, ..Content::of(kind) }, Feed::new(items, digest)))
+}
+
+fn is_script(name: &str) -> bool {
+    ["py", "sh", "ipynb"].contains(&&*extension_of(name))
 }
 
 /// Refuses settings that only token files have, rather than pass over them.
@@ -148,11 +142,18 @@ fn check_source_options(options: &BuildOptions, kind: RecordKind) -> Result<()> 
     }
 }
 
-fn check_kind(file: &InputFile, opened: &Inspected, kind: RecordKind) -> Result<()> {
+fn check_kind(
+    file: &InputFile,
+    opened: &Inspected,
+    kind: RecordKind,
+    first_masks: DefaultMasks,
+) -> Result<()> {
+    // A file with no `attention_mask` is like one with no padding.
+    let plain = |kind, masks| if masks == DefaultMasks::ATTENTION { RecordKind::Ids } else { kind };
     let found = match opened {
         Inspected::Tokens => "binary data or tokens".to_owned(),
         Inspected::Empty => return Ok(()),
-        _ if opened.kind() == kind => return Ok(()),
+        _ if plain(opened.kind(), opened.default_masks()) == plain(kind, first_masks) => return Ok(()),
         _ => opened.kind().to_string(),
     };
     let problem = format!(
@@ -176,10 +177,14 @@ fn reader(
         (Inspected::JsonLines(stream, columns), Some(byte_range)) if stream.is_plain => {
             let (lines, start) =
                 Stream::lines_in(&file.path, byte_range).map_err(|error| unreadable(&name, &error))?;
-            (Box::new(JsonlReader::new(&name, lines, &columns)), origin.starting_at(&file.path, start))
+            (
+                Box::new(JsonlReader::new(&name, lines, &columns, options)),
+                origin.starting_at(&file.path, start),
+            )
         }
         (Inspected::JsonLines(stream, columns), _) if has_middle => {
-            (Box::new(JsonlReader::new(&name, stream, &columns)), origin)
+            let origin = Origin::new(&name, stream.unit);
+            (Box::new(JsonlReader::new(&name, stream, &columns, options)), origin)
         }
         (Inspected::Text(stream), _) if has_middle => {
             (Box::new(TextReader::new(&name, stream, options, tokenizer)), origin)
@@ -187,61 +192,6 @@ fn reader(
         (Inspected::Table(reader, unit), _) if has_middle => (reader, Origin::new(&name, unit)),
         _ => (Box::new(Nothing), origin),
     })
-}
-
-fn inspect(file: &InputFile, options: &BuildOptions) -> Result<Inspected> {
-    let (name, named) = (file.name(), file.named_format());
-    // Tokens may begin with any bytes, even gzip's.
-    if options.input_format.is_none() && named == Some(InputFormat::Tokens) {
-        return Ok(Inspected::Tokens);
-    }
-    let mut stream = Stream::open(&file.path).map_err(|error| unreadable(&name, &error))?;
-    let head = stream.head();
-    let by_magic = FileType::by_head(head).map(input_format);
-    // A column means a table, whatever the file is called.
-    let has_columns = options.column.as_ref().is_some_and(|column| named.is_none() || column != "text");
-    let format = match options.input_format.or(by_magic).or(named.filter(|&named| named != InputFormat::Text))
-    {
-        Some(format) => format,
-        None if (named.is_none() || options.column.is_some()) && json_lines::is_json_lines(head) => {
-            InputFormat::Jsonl
-        }
-        None if named.is_none() && head.contains(&0) => InputFormat::Tokens,
-        None if has_columns => InputFormat::Csv,
-        None => InputFormat::Text,
-    };
-    match format {
-        InputFormat::Text => Ok(Inspected::Text(stream)),
-        InputFormat::Jsonl => Ok(match jsonl::columns(&name, &mut stream, options)? {
-            Some(columns) => Inspected::JsonLines(stream, Arc::new(columns)),
-            None => Inspected::Empty,
-        }),
-        InputFormat::Csv => Ok(Inspected::Table(Box::new(CsvReader::new(&name, stream, options)?), "line")),
-        _ if file.size.is_none() => Err(Error::input(
-            name,
-            "it holds binary data, which cannot be read from a pipe; save it to a file",
-        )),
-        InputFormat::Tokens => Ok(Inspected::Tokens),
-        _ if !stream.is_plain && by_magic.is_some() => Err(Error::input(
-            name,
-            "Parquet and Arrow files cannot be read while compressed as a whole; unpack it",
-        )),
-        #[cfg(feature = "columnar")]
-        _ => Ok(match super::columnar::ColumnReader::open(&file.path, format, options)? {
-            Some(reader) => Inspected::Table(Box::new(reader), "row"),
-            None => Inspected::Tokens,
-        }),
-        #[cfg(not(feature = "columnar"))]
-        _ => Err(Error::input(
-            name,
-            "reading it needs the cargo feature `columnar`; build with that feature on",
-        )),
-    }
-}
-
-fn is_numbers(head: &[u8]) -> bool {
-    head.iter().any(u8::is_ascii_digit)
-        && head.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_whitespace() || b",-".contains(byte))
 }
 
 /// A file of ids, whose end is a shard's end as it is for the loader.

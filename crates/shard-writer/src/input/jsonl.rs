@@ -27,11 +27,20 @@ pub(crate) struct JsonlReader {
     columns: Arc<JsonColumns>,
     /// A line past the limit follows the chunk that was last returned.
     too_long: bool,
+    skips_bad: bool,
+    has_ended: bool,
 }
 
 impl JsonlReader {
-    pub fn new(name: &str, stream: Stream, columns: &Arc<JsonColumns>) -> Self {
-        Self { name: name.to_owned(), stream, columns: Arc::clone(columns), too_long: false }
+    pub fn new(name: &str, stream: Stream, columns: &Arc<JsonColumns>, options: &BuildOptions) -> Self {
+        Self {
+            name: name.to_owned(),
+            stream,
+            columns: Arc::clone(columns),
+            too_long: false,
+            skips_bad: options.skip_bad,
+            has_ended: false,
+        }
     }
 }
 
@@ -42,12 +51,19 @@ impl Reader for JsonlReader {
             let entries = vec![Entry::Bad { number: 1, problem }];
             return Ok(Some(Chunk::Ids(Encoded { entries, lines: 1, ..Encoded::default() })));
         }
+        if self.has_ended {
+            return Ok(None);
+        }
         let failed = |error| unreadable(&self.name, &error);
         let Block { bytes, is_before_long_line } =
             json_lines::read_block(self.stream.reader(), CHUNK_BYTES, MAX_RECORD_BYTES).map_err(failed)?;
         if is_before_long_line {
-            self.stream.reader().skip_until(b'\n').map_err(failed)?;
             self.too_long = true;
+            // The line may be endless. Unless it is to be skipped, the build stops at it anyway.
+            self.has_ended = !self.skips_bad;
+            if self.skips_bad {
+                self.stream.reader().skip_until(b'\n').map_err(failed)?;
+            }
         }
         let columns = Arc::clone(&self.columns);
         Ok((!bytes.is_empty() || self.too_long).then_some(Chunk::JsonLines { bytes, columns }))
@@ -64,11 +80,6 @@ pub(crate) fn columns(
     stream: &mut Stream,
     options: &BuildOptions,
 ) -> Result<Option<JsonColumns>> {
-    let head = stream.head().trim_ascii();
-    if head.starts_with(b"[") && !head[1..].trim_ascii_start().first().is_some_and(u8::is_ascii_digit) {
-        let problem = "it holds one JSON array, not an object a line; convert it with: jq -c '.[]'";
-        return Err(Error::input(name, problem));
-    }
     let (mut seen, mut found) = (Vec::new(), None);
     while found.is_none() && seen.len() < CHUNK_BYTES {
         let start = seen.len();
@@ -105,9 +116,11 @@ fn choose(
     keys: &BTreeMap<String, Box<RawValue>>,
     options: &BuildOptions,
 ) -> Option<Result<JsonColumns, String>> {
-    let is_text = |key: &str| keys.get(key).is_some_and(|value| value.get().starts_with('"'));
-    let is_ids =
-        |key: &str| keys.get(key).is_some_and(|value| serde_json::from_str::<Vec<i64>>(value.get()).is_ok());
+    let is_text = |key: &str| json_lines::lookup(keys, key).is_some_and(|value| value.get().starts_with('"'));
+    let is_ids = |key: &str| {
+        json_lines::lookup(keys, key)
+            .is_some_and(|value| serde_json::from_str::<Vec<i64>>(value.get()).is_ok())
+    };
     let ids = |ids| {
         IdLines::new(keys, WantedColumns { ids, mask: WantedMask::of(&options.source.mask) })
             .map(JsonColumns::Ids)
@@ -158,17 +171,17 @@ pub(crate) fn text<'a>(line: &'a [u8], key: &str, spelling: Spelling) -> Result<
     }
     // The slow way, which tolerates more and says what is wrong.
     let keys = json_lines::keys(line)?;
-    let Some(value) = keys.get(key) else {
+    let Some(value) = json_lines::lookup(&keys, key) else {
         let keys = list(keys.keys().map(|key| format!("{key:?}")));
         return Err(format!(
             "it has no column {key:?}, only {keys} ({} picks another)",
             spelling.name("column")
         ));
     };
-    serde_json::from_str(value.get()).map(Cow::Owned).map_err(|error| match value.get().starts_with('"') {
-        true => format!("it has broken JSON in {key:?} ({error})"),
-        false => format!("{key:?} is {:.40}, not text", value.get()),
-    })
+    if !value.get().starts_with('"') {
+        return Err(format!("{key:?} is {:.40}, not text", value.get()));
+    }
+    json_lines::parse(value.get().as_bytes(), |text| serde_json::from_slice(text)).map(Cow::Owned)
 }
 
 /// The ids and masks on whole lines.

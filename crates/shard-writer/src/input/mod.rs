@@ -3,14 +3,17 @@
 //! The first input that holds anything decides whether the build is of text or of ids. Token files
 //! are read through `shard_reader`, and all else by the readers here.
 
+mod clutter;
 #[cfg(feature = "columnar")]
 mod columnar;
 mod csv;
 mod documents;
 mod feed;
 mod files;
+mod inspect;
 pub(crate) mod jsonl;
 mod listing;
+mod quotes;
 mod stream;
 mod text;
 mod tokens;

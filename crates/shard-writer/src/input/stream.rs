@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::Result;
 
-use shard_reader::internal::{HEAD_BYTES, Peeked, unsupported_kind};
+use shard_reader::internal::{HEAD_BYTES, Peeked, json_lines, unsupported_kind};
 
 type Bytes = Box<dyn Read>;
 
@@ -20,24 +20,48 @@ pub(crate) struct Stream {
     stored: Arc<AtomicU64>,
     /// Whether the bytes are those of the file, so that an offset in one is an offset in the other.
     pub is_plain: bool,
+    /// What its lines stand for in messages.
+    pub unit: &'static str,
 }
 
 impl Stream {
     /// Opens `path`, where `-` is stdin.
     pub fn open(path: &Path) -> io::Result<Self> {
-        if path == Path::new("-") { Self::decode(io::stdin()) } else { Self::decode(File::open(path)?) }
+        if path == Path::new("-") {
+            Self::decode(io::stdin(), path)
+        } else {
+            Self::decode(File::open(path)?, path)
+        }
     }
 
-    fn decode(stored: impl Read + 'static) -> io::Result<Self> {
+    fn decode(stored: impl Read + 'static, path: &Path) -> io::Result<Self> {
         let count = Arc::default();
         let content =
             Peeked::new(Counted { inner: stored, count: Arc::clone(&count) }, HEAD_BYTES)?.decompressed()?;
-        if let Some(problem) = unsupported_kind(content.head()) {
+        let is_utf32 = matches!(content.head(), [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..]);
+        let utf32 = is_utf32.then_some("is UTF-32; save it as UTF-8");
+        if let Some(problem) = unsupported_kind(&path.to_string_lossy(), content.head()).or(utf32) {
             return Err(io::Error::new(io::ErrorKind::Unsupported, format!("it {problem}")));
         }
         let text = content.into_text()?;
         let (head, is_plain) = (text.head().to_vec(), text.is_verbatim());
-        Ok(Self { reader: BufReader::with_capacity(64 << 10, Box::new(text)), head, stored: count, is_plain })
+        Ok(Self {
+            reader: BufReader::with_capacity(64 << 10, Box::new(text)),
+            head,
+            stored: count,
+            is_plain,
+            unit: "line",
+        })
+    }
+
+    /// If this unread stream holds one JSON array, or indented objects, gives each record on a line of its own.
+    pub fn into_json_lines(self) -> io::Result<Self> {
+        if !json_lines::needs_conversion(&self.head) {
+            return Ok(self);
+        }
+        let lines = Peeked::new(self.reader, HEAD_BYTES)?.into_json_lines()?;
+        let (head, reader) = (lines.head().to_vec(), BufReader::new(Box::new(lines) as Bytes));
+        Ok(Self { reader, head, stored: self.stored, is_plain: false, unit: "record" })
     }
 
     /// The lines of a plain file that start inside `bytes`, and the offset of the first.
@@ -47,7 +71,10 @@ impl Stream {
         file.seek(SeekFrom::Start(start))?;
         let stored = Arc::default();
         let lines: Bytes = Box::new(Counted { inner: file.take(end - start), count: Arc::clone(&stored) });
-        Ok((Self { reader: BufReader::new(lines), head: Vec::new(), stored, is_plain: true }, start))
+        Ok((
+            Self { reader: BufReader::new(lines), head: Vec::new(), stored, is_plain: true, unit: "line" },
+            start,
+        ))
     }
 
     /// The first bytes, whatever has been read since.

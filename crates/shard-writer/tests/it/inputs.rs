@@ -143,7 +143,7 @@ fn a_file_that_cannot_be_read_is_named_with_the_remedy_even_under_skip_bad() {
     let cases: [(&str, &[u8], &str); 8] = [
         ("a.txt.gz", &packed[..packed.len() - 20], "cut short"),
         ("a.txt.xz", b"\xFD7zXZ\0\0\0", "xzcat"),
-        ("a.json", b"[\n {\"text\": \"a\"}\n]", "jq -c"),
+        ("a.json", b"[\n {\"text\": \"a\"},\n", "cut short"),
         ("a.csv", b"id;body\n1;a\n", "\"id\", \"body\""),
         ("a.jsonl", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a.bin", b"\x01\0\x02\0", "dtype"),

@@ -1,0 +1,125 @@
+//! Finds out what one input file holds, from its name and its first bytes.
+
+use std::sync::Arc;
+
+use shard_reader::internal::{DefaultMasks, FileType, Warnings, extension_of, json_lines};
+
+use super::csv::CsvReader;
+use super::listing::{InputFile, input_format};
+use super::stream::Stream;
+use super::{Reader, jsonl, unreadable};
+use crate::error::{Error, Result};
+use crate::options::{BuildOptions, InputFormat};
+use crate::record::{JsonColumns, RecordKind};
+
+/// A file whose first bytes have shown what it holds.
+pub(super) enum Inspected {
+    Empty,
+    /// For `shard_reader` to read.
+    Tokens,
+    Text(Stream),
+    JsonLines(Stream, Arc<JsonColumns>),
+    Table(Box<dyn Reader>, &'static str),
+}
+
+impl Inspected {
+    pub fn default_masks(&self) -> DefaultMasks {
+        match self {
+            Self::JsonLines(_, columns) if let JsonColumns::Ids(lines) = &**columns => lines.default_masks(),
+            _ => DefaultMasks::default(),
+        }
+    }
+
+    pub fn kind(&self) -> RecordKind {
+        match self {
+            Self::JsonLines(_, columns) => columns.kind(),
+            Self::Tokens => RecordKind::Ids,
+            _ => RecordKind::Text,
+        }
+    }
+}
+
+pub(super) fn inspect(file: &InputFile, options: &BuildOptions, warnings: &Warnings) -> Result<Inspected> {
+    let (name, named) = (file.name(), file.named_format());
+    // Tokens may begin with any bytes, even gzip's.
+    if options.input_format.is_none() && named == Some(InputFormat::Tokens) {
+        return Ok(Inspected::Tokens);
+    }
+    let stream = Stream::open(&file.path).map_err(|error| unreadable(&name, &error))?;
+    let head = stream.head();
+    let by_magic = FileType::by_head(head).map(input_format);
+    // A column means a table, whatever the file is called.
+    let has_columns = options.column.as_ref().is_some_and(|column| named.is_none() || column != "text");
+    let format = match options.input_format.or(by_magic).or(named.filter(|&named| named != InputFormat::Text))
+    {
+        Some(format) => format,
+        None if (named.is_none() || options.column.is_some()) && is_json(&name, head, options) => {
+            InputFormat::Jsonl
+        }
+        None if named.is_none() && head.contains(&0) => InputFormat::Tokens,
+        None if has_columns => InputFormat::Csv,
+        None => InputFormat::Text,
+    };
+    match format {
+        InputFormat::Text => {
+            if options.input_format.is_none()
+                && is_json(&name, head, options)
+                && mentions_column(head, options)
+            {
+                let (json, text) = (
+                    options.spelling.set("input_format", "jsonl"),
+                    options.spelling.set("input_format", "text"),
+                );
+                warnings.add("json-as-text", format!("{name}: looks like JSON, but is read as plain text because of its name; pass {json} or {text}"));
+            }
+            Ok(Inspected::Text(stream))
+        }
+        InputFormat::Jsonl => {
+            let mut stream = stream.into_json_lines().map_err(|error| unreadable(&name, &error))?;
+            let columns = jsonl::columns(&name, &mut stream, options)?;
+            Ok(columns.map_or(Inspected::Empty, |columns| Inspected::JsonLines(stream, Arc::new(columns))))
+        }
+        InputFormat::Csv => {
+            Ok(Inspected::Table(Box::new(CsvReader::new(&name, stream, options, warnings)?), "line"))
+        }
+        _ if file.size.is_none() => Err(Error::input(
+            name,
+            "it holds binary data, which cannot be read from a pipe; save it to a file",
+        )),
+        InputFormat::Tokens => Ok(Inspected::Tokens),
+        _ if !stream.is_plain && by_magic.is_some() => Err(Error::input(
+            name,
+            "Parquet and Arrow files cannot be read while compressed as a whole; unpack it",
+        )),
+        #[cfg(feature = "columnar")]
+        _ => Ok(match super::columnar::ColumnReader::open(&file.path, format, options)? {
+            Some(reader) => Inspected::Table(Box::new(reader), "row"),
+            None => Inspected::Tokens,
+        }),
+        #[cfg(not(feature = "columnar"))]
+        _ => Err(Error::input(
+            name,
+            "reading it needs the cargo feature `columnar`; build with that feature on",
+        )),
+    }
+}
+
+pub(super) fn is_numbers(head: &[u8]) -> bool {
+    head.iter().any(u8::is_ascii_digit)
+        && head.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_whitespace() || b",-".contains(byte))
+}
+
+/// Whether a file that is not named like JSON holds records in JSON.
+fn is_json(name: &str, head: &[u8], options: &BuildOptions) -> bool {
+    // Among source code, many other kinds of file are JSON too.
+    let may_be_array =
+        extension_of(name.rsplit('/').next().unwrap_or(name)).is_empty() || mentions_column(head, options);
+    json_lines::is_json_lines(head) || may_be_array && json_lines::is_array_of_records(head)
+}
+
+fn mentions_column(head: &[u8], options: &BuildOptions) -> bool {
+    let (head, column) = (String::from_utf8_lossy(head), options.column.as_deref().unwrap_or("text"));
+    [column.rsplit('.').next().unwrap_or(column), "input_ids"]
+        .iter()
+        .any(|key| head.contains(&format!("\"{key}\"")))
+}
