@@ -52,6 +52,7 @@ pub fn every_encoding(name: &str, column: &ArrayRef) -> Vec<(&'static str, Strin
         Compression::SNAPPY,
         Compression::GZIP(Default::default()),
         Compression::ZSTD(Default::default()),
+        Compression::BROTLI(Default::default()),
         Compression::LZ4,
         Compression::LZ4_RAW,
     ] {

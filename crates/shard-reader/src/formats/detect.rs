@@ -193,11 +193,17 @@ pub(crate) fn shows_tokens(location: &Location, context: &Context<'_>) -> bool {
     if extension_of(&location.name()) != "json" {
         return format_by_magic(&head).is_some() || is_arrow_stream(&file, &head);
     }
-    // Records have their ids in the first of them, and settings do not.
-    let mut start = Vec::new();
-    let is_text = stream::json_lines(&file, None)
-        .is_ok_and(|text| text.take(stream::CHUNK as u64).read_to_end(&mut start).is_ok());
-    let line = start.trim_ascii_start().split(|&byte| byte == b'\n').next();
     let key = WantedColumns::of(context).ids_name().rsplit('.').next().unwrap_or_default();
-    is_text && line.is_some_and(|line| json::mentions(line, key))
+    let start_of = |text: &mut dyn Read| {
+        let mut start = Vec::new();
+        text.take(stream::CHUNK as u64).read_to_end(&mut start).ok().map(|_| start)
+    };
+    // Records have their ids in the first of them, and settings do not.
+    if let Some(start) = stream::json_lines(&file, None).ok().and_then(|mut lines| start_of(&mut lines)) {
+        let line = start.trim_ascii_start().split(|&byte| byte == b'\n').next();
+        return line.is_some_and(|line| json::mentions(line, key));
+    }
+    // A damaged file that may have held ids is taken, so that it is reported and not skipped.
+    let start = stream::text(&file, None).ok().and_then(|mut text| start_of(&mut text));
+    start.is_none_or(|start| json::mentions(&start, key))
 }

@@ -31,14 +31,14 @@ pub fn compressed(folder: &Path, shards: &[Vec<Vec<u16>>]) {
     });
 }
 
-fn lists(rows: &[&[i32]]) -> ArrayRef {
+pub fn lists(rows: &[&[i32]]) -> ArrayRef {
     Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(
         rows.iter().map(|row| Some(row.iter().copied().map(Some))),
     ))
 }
 
 /// The same table as an Arrow stream, an Arrow file and Parquet, under a name that says none of it.
-fn sites(columns: Vec<(&str, ArrayRef)>) -> [Site; 3] {
+pub fn sites(columns: Vec<(&str, ArrayRef)>) -> [Site; 3] {
     let table = RecordBatch::try_from_iter_with_nullable(
         columns.into_iter().map(|(name, column)| (name, column, true)),
     )

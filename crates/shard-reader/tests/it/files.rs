@@ -66,6 +66,13 @@ pub fn llmc(folder: &Path, shards: &[Vec<Vec<u16>>]) {
     });
 }
 
+pub fn litpkds(folder: &Path, shards: &[Vec<Vec<u16>>]) {
+    each(folder, "s#.bin", shards, |documents| {
+        let header = [&b"LITPKDS"[..], &words::<8>([1]), &[8], &words::<8>([count(documents)])].concat();
+        [header, bytes(&documents.concat())].concat()
+    });
+}
+
 /// Each document is cut into sequences of at most `sentence` tokens.
 pub fn megatron_in(sentence: usize, folder: &Path, shards: &[Vec<Vec<u16>>]) {
     raw(folder, shards);
@@ -178,11 +185,12 @@ pub fn jsonl(folder: &Path, shards: &[Vec<Vec<u16>>]) {
 }
 
 /// Each format's name, whether it keeps documents, and its writer.
-pub const ALL: [(&str, bool, Writer); 10] = [
+pub const ALL: [(&str, bool, Writer); 11] = [
     ("raw", false, raw),
     ("sidecar", false, sidecar),
     ("npy", false, npy),
     ("llmc", false, llmc),
+    ("litpkds", false, litpkds),
     ("megatron", true, megatron),
     ("datatrove", true, datatrove),
     ("mds", true, mds),

@@ -104,6 +104,7 @@ fn every_format_gives_the_same_tokens_documents_and_fingerprint() {
                 }
             }
         }
+        assert_eq!(site.warnings(), [""; 0]);
         assert!(verify(&site.options, &site.store(), Some(50_257)).unwrap().problems.is_empty());
     }
     assert!(prints.iter().all(|print| *print == prints[0]));

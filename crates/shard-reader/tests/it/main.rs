@@ -7,16 +7,21 @@ mod cases;
 mod changes;
 #[cfg(all(feature = "arrow", feature = "parquet"))]
 mod columnar;
+mod containers;
 mod damage;
+mod default_masks;
 mod documents;
 mod dtypes;
 mod files;
 mod formats;
+mod limits;
 mod listing;
+mod listing_warnings;
 mod masks;
 mod open_files;
 #[cfg(all(feature = "arrow", feature = "parquet"))]
 mod parquet_files;
+mod published;
 #[cfg(feature = "remote")]
 mod remote;
 mod source;

@@ -66,6 +66,22 @@ impl Site {
         says(self.try_open(), words);
     }
 
+    /// The warnings that opening gives, each as its kind and its message.
+    #[track_caller]
+    pub fn warnings(&self) -> Vec<String> {
+        let store = self.store();
+        Source::open(&self.options, &store).map_err(|error| error.to_string()).unwrap();
+        warnings_of(&store)
+    }
+
+    /// Checks that opening gives one warning, with all these words.
+    #[track_caller]
+    pub fn warns(&self, words: &[&str]) {
+        let warnings = self.warnings();
+        let has_words = |warning: &String| words.iter().all(|word| warning.contains(word));
+        assert!(matches!(&warnings[..], [only] if has_words(only)), "{warnings:?} should have {words:?}");
+    }
+
     /// The finished entries of the cache.
     pub fn cached(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.root().join("cache")).into_iter().flatten();
@@ -95,6 +111,11 @@ pub fn as_child() -> Option<(PathBuf, SourceOptions, StoreOptions)> {
     let root = PathBuf::from(std::env::var_os(SITE)?);
     let (options, store) = options_in(&root);
     Some((root, options, store))
+}
+
+pub fn warnings_of(store: &Store) -> Vec<String> {
+    store.warnings.flush();
+    store.warnings.given(0).iter().map(|warning| format!("{}: {warning}", warning.kind())).collect()
 }
 
 #[track_caller]

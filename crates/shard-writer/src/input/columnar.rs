@@ -12,9 +12,10 @@ use arrow_schema::{DataType, Schema};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use shard_reader::internal::ColumnPath;
+use shard_reader::internal::{ColumnPath, Warnings};
 
 use super::Reader;
+use super::inspect::is_named_like_ids;
 use super::stream::utf8;
 use crate::error::{Error, Result, list};
 use crate::options::{BuildOptions, InputFormat};
@@ -43,7 +44,12 @@ pub(crate) struct ColumnReader {
 
 impl ColumnReader {
     /// Opens the column of text; `None` if the file holds ids instead.
-    pub fn open(path: &Path, format: InputFormat, options: &BuildOptions) -> Result<Option<Self>> {
+    pub fn open(
+        path: &Path,
+        format: InputFormat,
+        options: &BuildOptions,
+        warnings: &Warnings,
+    ) -> Result<Option<Self>> {
         let name = path.display().to_string();
         let mut file = catch_panic(&name, || Ok(File::open(path)?))?;
         let size = catch_panic(&name, || Ok(file.metadata()?.len()))?;
@@ -51,7 +57,9 @@ impl ColumnReader {
         let (batches, column, rows): (Box<dyn RecordBatchReader>, _, _) = if format == InputFormat::Parquet {
             let builder =
                 catch_panic(&name, || Ok(ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?))?;
-            let Some(column) = text_column(&name, builder.schema(), options)? else { return Ok(None) };
+            let Some(column) = text_column(&name, builder.schema(), options, warnings)? else {
+                return Ok(None);
+            };
             has_ids_too = builder.schema().index_of("input_ids").is_ok();
             let rows = builder.metadata().file_metadata().num_rows().max(1) as u64;
             let bytes =
@@ -69,7 +77,9 @@ impl ColumnReader {
             (Box::new(batches), column, Some(rows))
         } else {
             let batches = catch_panic(&name, || open_arrow(&mut file))?;
-            let Some(column) = text_column(&name, &batches.schema(), options)? else { return Ok(None) };
+            let Some(column) = text_column(&name, &batches.schema(), options, warnings)? else {
+                return Ok(None);
+            };
             has_ids_too = batches.schema().index_of("input_ids").is_ok();
             (batches, column, None)
         };
@@ -130,7 +140,12 @@ fn catch_panic<T>(name: &str, read: impl FnOnce() -> Result<T, Failure>) -> Resu
 }
 
 /// The column of text. `None` if the file holds ids instead.
-fn text_column(name: &str, schema: &Schema, options: &BuildOptions) -> Result<Option<ColumnPath>> {
+fn text_column(
+    name: &str,
+    schema: &Schema,
+    options: &BuildOptions,
+    warnings: &Warnings,
+) -> Result<Option<ColumnPath>> {
     fn is_text(data: &DataType) -> bool {
         use DataType::{Binary, BinaryView, Dictionary, LargeBinary, LargeUtf8, Utf8, Utf8View};
         matches!(data, Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView)
@@ -144,11 +159,24 @@ fn text_column(name: &str, schema: &Schema, options: &BuildOptions) -> Result<Op
     };
     let column = options.column.as_deref();
     let wanted = column.unwrap_or("text");
+    let mut lists = schema.fields().iter().filter(|field| is_ids(field.data_type()));
     let problem = match ColumnPath::find(schema.fields(), wanted) {
         Some(found) if is_text(&found.data_type) => return Ok(Some(found)),
         Some(found) if is_ids(&found.data_type) => return Ok(None),
         Some(found) => format!("column {wanted:?} holds {}, not text or lists of ids", found.data_type),
-        None if column.is_none() && schema.fields().iter().any(|field| is_ids(field.data_type())) => {
+        None if column.is_none()
+            && let Some(ids) = lists.clone().next() =>
+        {
+            if !lists.any(|field| is_named_like_ids(field.name()))
+                && let Some(text) = schema.fields().iter().find(|field| is_text(field.data_type()))
+            {
+                let (ids, setting) = (ids.name(), options.spelling.set("column", text.name()));
+                let message = format!(
+                    "{name}: has no column \"text\", so the numbers in {ids:?} are taken for token ids; to tokenize \
+                     text instead, name its column, as in {setting}"
+                );
+                warnings.add("column-guessed", message);
+            }
             return Ok(None);
         }
         None => format!("it has no column {wanted:?}"),

@@ -92,7 +92,7 @@ pub(super) fn inspect(file: &InputFile, options: &BuildOptions, warnings: &Warni
             "Parquet and Arrow files cannot be read while compressed as a whole; unpack it",
         )),
         #[cfg(feature = "columnar")]
-        _ => Ok(match super::columnar::ColumnReader::open(&file.path, format, options)? {
+        _ => Ok(match super::columnar::ColumnReader::open(&file.path, format, options, warnings)? {
             Some(reader) => Inspected::Table(Box::new(reader), "row"),
             None => Inspected::Tokens,
         }),
@@ -102,6 +102,11 @@ pub(super) fn inspect(file: &InputFile, options: &BuildOptions, warnings: &Warni
             "reading it needs the cargo feature `columnar`; build with that feature on",
         )),
     }
+}
+
+/// Whether a column's name says that its lists of integers are tokens, rather than tags or scores.
+pub(super) fn is_named_like_ids(column: &str) -> bool {
+    column == "ids" || column.contains("token") || column.ends_with("input_ids")
 }
 
 pub(super) fn is_numbers(head: &[u8]) -> bool {

@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 use shard_reader::internal::json_lines::{self, Block, Fields};
 use shard_reader::internal::{IdLine, IdLines, WantedColumns, WantedMask};
 
+use super::inspect::is_named_like_ids;
 use super::stream::{Stream, utf8};
 use super::{Reader, unreadable};
 use crate::error::{Error, Result, list};
@@ -135,8 +136,10 @@ fn choose(
     } else if is_ids("input_ids") {
         Some(ids(None))
     } else {
-        // The loader takes a line's only list of integers. Beside text under another key, that would be a guess.
-        ids(None).ok().filter(|_| !keys.contains_key(key) && !keys.keys().any(|key| is_text(key))).map(Ok)
+        // The loader takes a line's only list of integers. Beside text under another key, that may be a guess.
+        let is_sure = keys.keys().any(|key| is_ids(key) && is_named_like_ids(key))
+            || !keys.keys().any(|key| is_text(key));
+        ids(None).ok().filter(|_| is_sure && !keys.contains_key(key)).map(Ok)
     }
 }
 
