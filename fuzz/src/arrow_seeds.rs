@@ -81,5 +81,10 @@ pub fn all() -> Vec<Seed> {
         files: named([("s.arrow", flagged)]),
         change: |options| options.mask = vec!["keep".into()],
     });
+    let nested: ArrayRef = Arc::new(StructArray::try_from(vec![others[0].clone(), ids()]).unwrap());
+    all.push(Seed {
+        files: named([("s.arrow", encode(&[("doc", nested)], false, None))]),
+        change: |options| options.column = Some("doc.input_ids".into()),
+    });
     all
 }

@@ -15,6 +15,8 @@ pub fn target() -> Target {
         "**/[a-c]?.bin\na1.bin\nb/b2.bin\nb/c/c3.bin",
         "*\ntrain/a.bin\ntest/a.bin",
         "a.bin\na.bin",
+        "\na-00000-of-00003.bin\na-00002-of-00003.bin\ns_001.bin\ns_003.bin\ns_004.bin.part\nb/s.bin",
+        "x{1,2}/s{0,1}*\nx{1,2}/s0.bin\nx1/dev.bin",
     ];
     Target {
         seeds: seeds.map(Vec::from).into(),

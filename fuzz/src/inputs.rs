@@ -27,7 +27,9 @@ pub fn target() -> Target {
         (1, table.into()),
         (1, "id, Text\n1, a\n2, b".into()),
         (1, utf16("text\tid\na\t1\n", u16::to_le_bytes)),
+        (1, "id\ttext\n1\t\"a\n2\tb\"\n3\t5\" c\n".into()),
         (2, lines.into()),
+        (2, "[\n {\"text\": \"a]\\ud83d\", \"id\": NaN},\n {\"text\": \"b\"}\n]".into()),
         (2, "{\"input_ids\": [1, 22], \"labels\": [-100, 22]}\n{\"input_ids\": [], \"labels\": []}".into()),
         (2, format!("{{\"text\": \"xx{STRETCH}xxxxxxxxxx\"}}\n{lines}").into()),
         (3, gzip(lines.as_bytes())),
@@ -53,7 +55,7 @@ fn run(name: &str, flags: u8, bytes: &[u8]) -> bool {
     let mut options = BuildOptions::default();
     options.split = [Split::File, Split::Line, Split::Block][usize::from(flags & 3) % 3];
     (options.skip_bad, options.strip) = (flags & 4 != 0, flags & 8 != 0);
-    options.column = (flags & 16 != 0).then(|| "id".into());
+    options.column = (flags & 16 != 0).then(|| if flags & 64 == 0 { "id" } else { "id.text" }.into());
     options.source.mask = (flags & 32 != 0).then(|| "id".into()).into_iter().collect();
     options.threads = Some(1);
     let built = Builder::new(&out, &options).files(&[input.join(name)]);

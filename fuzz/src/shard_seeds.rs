@@ -39,7 +39,9 @@ pub fn headers() -> Vec<Seed> {
         written(files::raw, 30),
         written(files::npy, 3),
         written(files::llmc, 3),
+        written(files::litpkds, 3),
         written(files::sidecar, 3),
+        named([("token_ids_0.npy", six.clone()), ("labels_mask_0.npy", vec![0, 1, 1, 0, 1, 1])]),
         edited(written(files::sidecar, 2), "null", "3"),
         made_by(|folder| files::npy(folder, &[documents(2), documents(1)])),
         named([("s.npy", npy_bytes("<i2", true, "2, 3", &six))]),
@@ -64,7 +66,13 @@ pub fn indexes() -> Vec<Seed> {
     let list = "0,3,a,\"one\n\"\"two\"\"\",1\r\n3,3,b,c,2\n\"3\",\"9\",c,d,3\n";
     let dolma = |list| named([("s.npy", bytes(&documents(2).concat())), ("s.csv.gz", list)]);
     let loss = named([("s0.ds.loss", vec![0, 1, 1, 0, 0, 1, 1, 1, 1])]);
+    // Pythia's index has two rows of two tokens, and one document boundary.
+    let mut index = made_by(|folder| files::megatron(folder, &[vec![vec![1, 2], vec![3, 4]]])).remove(1).1;
+    index[26] = 1;
+    index.truncate(index.len() - 16);
     seeds([
+        named([("s.bin", bytes(&[1, 2, 3, 4])), ("s.idx", index.clone())]),
+        named([("s-0-of-1.bin", bytes(&[1])), ("s-1-of-1.bin", bytes(&[2, 3, 4])), ("s.idx", index)]),
         written(files::megatron, 3),
         written(files::megatron, 60),
         made_by(|folder| files::megatron_in(2, folder, &[documents(20), documents(2)])),
@@ -107,6 +115,7 @@ pub fn records() -> Vec<Seed> {
         edited(rows, r#""hashes": {}"#, &format!(r#""hashes": {{"xxh64": "{hash:016x}"}}"#)),
         written(files::litdata, 3),
         written(files::litdata, 40),
+        edited(written(files::litdata, 3), r#""item_loader": "TokensLoader", "#, ""),
         edited(written(files::litdata, 3), "no_header_numpy:5", "no_header_tensor:20"),
         packed(written(files::litdata, 3), "zstd", "s0.bin", zstd),
     ])
@@ -125,6 +134,11 @@ pub fn text() -> Vec<Seed> {
         written(files::jsonl, 3),
         named([("s.jsonl", lines.into())]),
         named([("s.json", lines.into())]),
+        named([("s.json", r#"[{"input_ids": [1], "a": "]\"\ud83d"}, {"input_ids": [2, 3]}]"#.into())]),
+        named([(
+            "s.json",
+            "{\n \"input_ids\": [1, 2],\n \"attention_mask\": [1, 0], \"loss_mask\": [0, 1]\n}".into(),
+        )]),
         named([("s.jsonl", utf16(lines, u16::to_be_bytes))]),
         named([("s.jsonl.zst", zstd(lines.as_bytes()))]),
         named([(
@@ -135,6 +149,10 @@ pub fn text() -> Vec<Seed> {
     all.push(Seed {
         files: named([("s.jsonl", "{\"t\": [4, 5], \"m\": [true, 0]}\n{\"t\": [6], \"m\": [6]}\n".into())]),
         change: |options| (options.column, options.mask) = (Some("t".into()), vec!["m".into()]),
+    });
+    all.push(Seed {
+        files: named([("s.jsonl", r#"{"doc": {"ids": [4, 5], "a": {}}}"#.into())]),
+        change: |options| options.column = Some("doc.ids".into()),
     });
     all
 }

@@ -5,6 +5,7 @@
 
 #[path = "../../crates/shard-reader/tests/it/files.rs"]
 mod files;
+mod masks;
 mod tables;
 mod text;
 mod tokens;

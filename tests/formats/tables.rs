@@ -40,14 +40,13 @@ fn parquet(table: &RecordBatch, codec: Compression) -> Vec<u8> {
     writer.into_inner().unwrap()
 }
 
-/// The column in every container and codec: the format's name, the codec's, and the file.
-pub fn every_encoding(name: &str, column: &ArrayRef) -> Vec<(&'static str, String, Vec<u8>)> {
-    let (table, mut files) = (table(name, column), Vec::new());
-    for codec in [None, Some(CompressionType::LZ4_FRAME), Some(CompressionType::ZSTD)] {
-        files.push(("arrow", format!("stream, {codec:?}"), arrow_stream(&table, codec)));
-        files.push(("arrow", format!("file, {codec:?}"), arrow_file(&table, codec)));
-    }
-    for codec in [
+/// How many combinations of container and codec there are.
+pub const ENCODINGS: usize = 13;
+
+/// The table in one of them: the format's name, the codec's, and the file.
+pub fn encode(table: &RecordBatch, encoding: usize) -> (&'static str, String, Vec<u8>) {
+    let arrow_codec = [None, Some(CompressionType::LZ4_FRAME), Some(CompressionType::ZSTD)][encoding % 3];
+    let parquet_codecs: [_; ENCODINGS - 6] = [
         Compression::UNCOMPRESSED,
         Compression::SNAPPY,
         Compression::GZIP(Default::default()),
@@ -55,10 +54,19 @@ pub fn every_encoding(name: &str, column: &ArrayRef) -> Vec<(&'static str, Strin
         Compression::BROTLI(Default::default()),
         Compression::LZ4,
         Compression::LZ4_RAW,
-    ] {
-        files.push(("parquet", format!("{codec:?}"), parquet(&table, codec)));
+    ];
+    match encoding {
+        0..3 => ("arrow", format!("stream, {arrow_codec:?}"), arrow_stream(table, arrow_codec)),
+        3..6 => ("arrow", format!("file, {arrow_codec:?}"), arrow_file(table, arrow_codec)),
+        _ => {
+            let codec = parquet_codecs[encoding - 6];
+            ("parquet", format!("{codec:?}"), parquet(table, codec))
+        }
     }
-    files
+}
+
+pub fn every_encoding(name: &str, column: &ArrayRef) -> Vec<(&'static str, String, Vec<u8>)> {
+    (0..ENCODINGS).map(|encoding| encode(&table(name, column), encoding)).collect()
 }
 
 /// A folder as Hugging Face's `save_to_disk` leaves it.
