@@ -28,7 +28,7 @@ class Cli:
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
         env = {name: value for name, value in {**self.env, **(env or {})}.items() if value is not None}
         arguments, pipe = [BINARY, command, target, *words, *flags], subprocess.PIPE
-        return subprocess.Popen(arguments, env=env, stdout=pipe, stderr=pipe, text=True)
+        return subprocess.Popen(arguments, cwd=self.home, env=env, stdout=pipe, stderr=pipe, text=True)
 
     def finish(self, process):
         try:

@@ -38,7 +38,7 @@ pub use crate::formats::{FileType, IdLine, IdLines, WantedColumns, WantedMask, u
 pub use crate::listing::{
     Selection, expand_glob, saved_dataset_files, warn_of_local_duplicates, warn_of_local_gaps,
 };
-pub use crate::os::user_cache_home;
+pub use crate::os::{expand_home, user_cache_home};
 pub use crate::shard::{Boundaries, DefaultMasks, MaskEvidence, MaskKind, fingerprint_of_bytes};
 pub use crate::source::{
     Documents, ListedSource, Place, SavedSource, ShardFingerprint, TokenAccess, check_excludes,

@@ -7,7 +7,7 @@ mod progress;
 mod threads;
 
 pub(crate) use cache_folder::CacheFolder;
-pub use cache_folder::user_cache_home;
+pub use cache_folder::{expand_home, user_cache_home};
 pub(crate) use files::{
     advise, descriptor_limit, is_fuse, is_remote, open_without_blocking, read_would_wait,
 };

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::os::CacheFolder;
-use crate::types::{EntryKind, Error, Result, without_secrets};
+use crate::types::{EntryKind, Error, Result, Warnings, redact_urls};
 
 pub(crate) struct Remote;
 
 impl Remote {
-    pub fn new(_: CacheFolder, _cache_size: Option<u64>) -> Self {
+    pub fn new(_: CacheFolder, _cache_size: Option<u64>, _: Warnings) -> Self {
         Self
     }
 }
@@ -22,7 +22,7 @@ pub(crate) struct Buckets(());
 
 impl Buckets {
     pub fn find(&self, url: &str, _: &Arc<Remote>) -> Result<(Arc<Bucket>, PathBuf)> {
-        Err(Error::FeatureNeeded { path: without_secrets(url.as_ref()), feature: "remote" })
+        Err(Error::FeatureNeeded { path: redact_urls(url), feature: "remote" })
     }
 }
 

@@ -5,7 +5,8 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::types::{Error, Result};
+use super::spelling::Spelling;
+use crate::types::{Error, Result, redact_urls};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Service {
@@ -25,6 +26,8 @@ pub(super) struct Address {
     pub login: Option<String>,
     /// A web address's query, which often holds a signature.
     pub query: Option<String>,
+    /// How a web address's path was written.
+    pub spelling: Spelling,
 }
 
 impl Address {
@@ -59,10 +62,8 @@ impl Address {
                     "takes no query; put keys in the environment, or give the https:// address",
                 ));
             }
-            (
-                Self { service, root: format!("{scheme}://{bucket}"), login: None, query: None },
-                format!("/{key}"),
-            )
+            let (root, spelling) = (format!("{scheme}://{bucket}"), Spelling::default());
+            (Self { service, root, login: None, query: None, spelling }, format!("/{key}"))
         };
         Ok((address, path))
     }
@@ -73,7 +74,8 @@ impl Address {
         let login = (!url.username().is_empty() || url.password().is_some())
             .then(|| format!("{}:{}", decode(url.username()), decode(url.password().unwrap_or_default())));
         let (root, query) = (url.origin().ascii_serialization(), url.query().map(String::from));
-        Ok((Self { service: Service::Web, root, login, query }, decode(url.path())))
+        let (spelling, path) = Spelling::of(&url);
+        Ok((Self { service: Service::Web, root, login, query, spelling }, path))
     }
 
     /// What to check when the service refuses a request.
@@ -91,6 +93,22 @@ impl Address {
                  or set AZURE_SKIP_SIGNATURE=true for a public container"
             }
             Service::Web => "check the address, and that its password or signature is still valid",
+        }
+    }
+
+    /// What to do when the service says that temporary credentials no longer hold.
+    pub fn renewal_hint(&self) -> &'static str {
+        match self.service {
+            Service::S3 => {
+                "the keys have expired or are not valid, so renew AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and \
+                 AWS_SESSION_TOKEN, and then start or resume the run"
+            }
+            Service::Google | Service::Azure => {
+                "the keys have expired or are not valid, so renew them, and then start or resume the run"
+            }
+            Service::Web => {
+                "the keys that signed this address have expired or are not valid, so renew them and sign it again"
+            }
         }
     }
 
@@ -118,7 +136,7 @@ impl Address {
         let own = [&self.login, &self.query].into_iter().flatten().map(|value| ("...".into(), value.clone()));
         let secrets = variables.chain(own).filter(|(_, value)| value.len() >= 6);
         let text = secrets.fold(text.to_string(), |text, (name, value)| text.replace(&value, &name));
-        text.chars().take_while(|c| !c.is_control()).take(200).collect()
+        redact_urls(&text).chars().take_while(|c| !c.is_control()).take(200).collect()
     }
 }
 

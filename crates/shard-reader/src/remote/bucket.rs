@@ -25,7 +25,7 @@ use super::request::{Connection, Version};
 use super::retry::ServerState;
 use super::{Remote, lock};
 use crate::os::Progress;
-use crate::types::{EntryKind, Error, HUGGING_FACE_STATE, MANIFEST, Result, STREAMING_INDEX};
+use crate::types::{EntryKind, Error, HUGGING_FACE_STATE, MANIFEST, Result, STREAMING_INDEX, redact_urls};
 
 /// Where listing is impossible, as on a web server, a name counts as a folder if one of these lies in it.
 const DATASET_FILES: [&str; 3] = [MANIFEST, STREAMING_INDEX, HUGGING_FACE_STATE];
@@ -54,7 +54,7 @@ struct Listing {
 /// A bucket or a web server. It displays as its address, without secrets.
 pub(crate) struct Bucket {
     address: Address,
-    remote: Arc<Remote>,
+    pub(super) remote: Arc<Remote>,
     pub(super) page_cache: Arc<PageCache>,
     server: Arc<ServerState>,
     connection: PerProcess<Result<Connection, Failure>>,
@@ -79,7 +79,7 @@ impl Bucket {
 
     /// An object's URL, for messages.
     pub(super) fn show(&self, key: &Key) -> String {
-        format!("{self}/{key}")
+        redact_urls(&format!("{self}/{key}"))
     }
 
     /// Whether the object was written after the source was opened, by the store's own clock. This catches a

@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::client::HttpClient;
-use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::http::HttpBuilder;
 use object_store::list::PaginatedListStore;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 
 use super::address::{Address, Service};
-use super::lock;
 use super::response::{self, Connector};
+use super::warnings::RemoteWarnings;
+use super::{credentials, lock};
 use crate::types::{Error, Result};
 
 const RETRY_VARIABLE: &str = "TOKENFEED_RETRY_SECONDS";
@@ -53,17 +53,22 @@ pub(super) struct Client {
     pub listings: Option<Arc<dyn PaginatedListStore>>,
     /// How long a request may go on failing.
     pub retry_timeout: Duration,
+    pub warnings: Arc<RemoteWarnings>,
 }
 
 /// One client for each address, so that sources share connections and credentials.
-#[derive(Default)]
 pub(super) struct Clients {
     by_address: Mutex<HashMap<Address, Arc<Client>>>,
     /// Signed URLs each have an address of their own, but need no connections of their own.
     web: Mutex<Option<HttpClient>>,
+    warnings: Arc<RemoteWarnings>,
 }
 
 impl Clients {
+    pub fn new(warnings: Arc<RemoteWarnings>) -> Self {
+        Self { by_address: Mutex::default(), web: Mutex::default(), warnings }
+    }
+
     pub fn get(&self, address: &Address) -> Result<Arc<Client>, Failure> {
         let mut clients = lock(&self.by_address);
         if let Some(client) = clients.get(address) {
@@ -71,13 +76,16 @@ impl Clients {
         }
         let retry_timeout = retry_timeout()?;
         if address.service == Service::S3 {
-            check_keys(address)?;
+            credentials::check_amazon(address, &self.warnings)?;
         }
         let (objects, listings) = self.build(address).map_err(|cause| {
-            let cause = address.scrub(&cause.to_string());
-            Failure::Other(format!("cannot set up a client: {cause}; {}", address.access_hint()))
+            let cause = cause.to_string();
+            let hint = credentials::google_hint(&cause).unwrap_or(address.access_hint());
+            Failure::Other(format!("cannot set up a client: {}; {hint}", address.scrub(&cause)))
         })?;
-        let client = Arc::new(Client { address: address.clone(), objects, listings, retry_timeout });
+        let warnings = self.warnings.clone();
+        let client =
+            Arc::new(Client { address: address.clone(), objects, listings, retry_timeout, warnings });
         clients.insert(address.clone(), client.clone());
         Ok(client)
     }
@@ -95,7 +103,7 @@ impl Clients {
                     .build()?,
             ),
             Service::Google => {
-                let builder = GoogleCloudStorageBuilder::from_env();
+                let builder = credentials::google_builder();
                 bucket(builder.with_url(url).with_retry(once).with_http_connector(plain).build()?)
             }
             Service::Azure => {
@@ -118,15 +126,16 @@ impl Clients {
             value.set_sensitive(true);
             Some(value)
         });
+        let spelling = address.spelling.clone();
         if address.to_string().starts_with("http:") {
             let shared = Some(response::connect(&ClientOptions::new().with_allow_http(true))?);
-            return Ok(Connector { shared, authorization });
+            return Ok(Connector { shared, authorization, spelling });
         }
         let mut shared = lock(&self.web);
         if shared.is_none() {
             *shared = Some(response::connect(&ClientOptions::new())?);
         }
-        Ok(Connector { shared: shared.clone(), authorization })
+        Ok(Connector { shared: shared.clone(), authorization, spelling })
     }
 }
 
@@ -141,21 +150,4 @@ fn retry_timeout() -> Result<Duration, Failure> {
     let Some(text) = std::env::var_os(RETRY_VARIABLE) else { return Ok(DEFAULT_RETRY_TIMEOUT) };
     let seconds = text.to_str().and_then(|text| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok());
     seconds.ok_or_else(|| Failure::Other(format!("{RETRY_VARIABLE} is {text:?}; give a number of seconds")))
-}
-
-/// Honours `AWS_EC2_METADATA_DISABLED`, as Amazon's own tools do and `object_store` does not.
-fn check_keys(address: &Address) -> Result<(), Failure> {
-    use AmazonS3ConfigKey as Key;
-    let builder = AmazonS3Builder::from_env();
-    let has = |key: &Key| builder.get_config_value(key).is_some_and(|value| value != "false");
-    let has_keys =
-        [Key::AccessKeyId, Key::SkipSignature, Key::ContainerCredentialsRelativeUri].iter().any(has)
-            || [Key::WebIdentityTokenFile, Key::RoleArn].iter().all(has)
-            || [Key::ContainerCredentialsFullUri, Key::ContainerAuthorizationTokenFile].iter().all(has);
-    if !has_keys
-        && std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"))
-    {
-        return Err(Failure::Other(format!("found no credentials; {}", address.access_hint())));
-    }
-    Ok(())
 }

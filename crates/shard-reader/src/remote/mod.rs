@@ -7,10 +7,12 @@
 //!
 //! Callers only ever wait on a condition variable, so they can be cancelled, and may run inside another async
 //! runtime. Everything that the background threads lock is kept [`PerProcess`], so a forked child starts anew.
+//! The one exception is the store's list of `warnings`.
 
 mod address;
 mod bucket;
 mod client;
+mod credentials;
 mod object;
 mod page_cache;
 mod process;
@@ -18,7 +20,9 @@ mod queue;
 mod request;
 mod response;
 mod retry;
+mod spelling;
 mod wait;
+mod warnings;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -34,8 +38,9 @@ use self::client::{Clients, Failure};
 use self::page_cache::PageCache;
 use self::process::PerProcess;
 use self::queue::Queue;
+use self::warnings::RemoteWarnings;
 use crate::os::CacheFolder;
-use crate::types::Result;
+use crate::types::{Result, Warnings};
 
 /// This module uses the standard library's locks. `parking_lot` keeps one table for the whole process, which
 /// a fork could leave locked.
@@ -49,11 +54,13 @@ pub(crate) struct Remote {
     cache_size: Option<u64>,
     page_cache: OnceLock<Arc<PageCache>>,
     engine: PerProcess<Result<Engine, Failure>>,
+    warnings: Arc<RemoteWarnings>,
 }
 
 impl Remote {
-    pub fn new(cache_folder: CacheFolder, cache_size: Option<u64>) -> Self {
-        Self { cache_folder, cache_size, page_cache: OnceLock::new(), engine: PerProcess::new() }
+    pub fn new(cache_folder: CacheFolder, cache_size: Option<u64>, warnings: Warnings) -> Self {
+        let warnings = Arc::new(RemoteWarnings::new(warnings));
+        Self { cache_folder, cache_size, page_cache: OnceLock::new(), engine: PerProcess::new(), warnings }
     }
 
     fn page_cache(&self) -> Result<Arc<PageCache>> {
@@ -61,12 +68,14 @@ impl Remote {
             return Ok(page_cache.clone());
         }
         let folder = &self.cache_folder;
-        let page_cache = PageCache::open(folder, self.cache_size).map_err(|cause| folder.error(cause))?;
+        let page_cache = PageCache::open(folder, self.cache_size, self.warnings.clone())
+            .map_err(|cause| folder.error(cause))?;
         Ok(self.page_cache.get_or_init(|| Arc::new(page_cache)).clone())
     }
 
     fn engine(&self, page_cache: &Arc<PageCache>) -> Result<&Engine, Failure> {
-        self.engine.get_or_init(|| Engine::start(page_cache.clone())).as_ref().map_err(Failure::clone)
+        let start = || Engine::start(page_cache.clone(), &self.warnings);
+        self.engine.get_or_init(start).as_ref().map_err(Failure::clone)
     }
 }
 
@@ -78,7 +87,7 @@ struct Engine {
 }
 
 impl Engine {
-    fn start(page_cache: Arc<PageCache>) -> Result<Self, Failure> {
+    fn start(page_cache: Arc<PageCache>, warnings: &Arc<RemoteWarnings>) -> Result<Self, Failure> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
@@ -87,8 +96,8 @@ impl Engine {
             .enable_all()
             .build()
             .map_err(|cause| Failure::Other(format!("cannot start the threads that fetch it: {cause}")))?;
-        let queue = Arc::new(Queue::new(runtime.handle().clone(), page_cache));
-        Ok(Self { queue, clients: Clients::default(), runtime: Some(runtime) })
+        let queue = Arc::new(Queue::new(runtime.handle().clone(), page_cache, warnings.clone()));
+        Ok(Self { queue, clients: Clients::new(warnings.clone()), runtime: Some(runtime) })
     }
 }
 

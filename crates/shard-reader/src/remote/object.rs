@@ -13,6 +13,7 @@ use super::page_cache::PAGE;
 use super::process::PerProcess;
 use super::queue::{FetchTarget, Queue};
 use super::request::Version;
+use super::warnings::Kind;
 use crate::types::Result;
 
 /// Formats look at about this many bytes on each side of a file's middle, and at each end.
@@ -88,7 +89,16 @@ pub(crate) struct RemoteFile {
 
 impl RemoteFile {
     pub(super) fn open(bucket: Arc<Bucket>, object: Arc<Object>) -> Result<Self, Failure> {
-        Ok(Self { version: object.pin(&bucket)?, bucket, object, scan: Mutex::default() })
+        let version = object.pin(&bucket)?;
+        if version.is_unmarked() {
+            let message = format!(
+                "{}: the server sends neither ETag nor Last-Modified, so if the file is replaced during the run, two \
+                 versions may mix unnoticed; have the server send one of them, or download the file",
+                bucket.show(&object.key)
+            );
+            bucket.remote.warnings.give(Kind::Unversioned, message);
+        }
+        Ok(Self { version, bucket, object, scan: Mutex::default() })
     }
 
     pub fn size(&self) -> u64 {

@@ -15,8 +15,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FlockOperation, fcntl_lock};
@@ -25,6 +24,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::lock;
 use super::process::PerProcess;
+use super::warnings::{Kind, RemoteWarnings};
 use crate::os::{self, CacheFolder};
 
 /// The unit of fetching and caching, in bytes.
@@ -61,7 +61,7 @@ pub(super) struct PageCache {
     /// `None` if the size allows no page.
     file: Option<File>,
     pages: u64,
-    has_warned: AtomicBool,
+    warnings: Arc<RemoteWarnings>,
 }
 
 /// Identifies one page of one version of an object.
@@ -125,15 +125,19 @@ fn shared_file(folder: &Path, size: Option<u64>) -> io::Result<File> {
             return Ok(file);
         }
         drop(file);
-        fs::remove_file(&path)?;
+        match fs::remove_file(&path) {
+            // Where locks do not exclude, another process may be doing the same.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            removed => removed?,
+        }
         format(open(&path)?, size, DEFAULT_SIZE)
     })
 }
 
 impl PageCache {
-    pub fn open(cache: &CacheFolder, size: Option<u64>) -> io::Result<Self> {
+    pub fn open(cache: &CacheFolder, size: Option<u64>, warnings: Arc<RemoteWarnings>) -> io::Result<Self> {
         if size.is_some_and(|size| pages_in(size) == 0) {
-            return Ok(Self { file: None, pages: 0, has_warned: false.into() });
+            return Ok(Self { file: None, pages: 0, warnings });
         }
         let shared = cache.path().and_then(|folder| {
             fs::create_dir_all(folder)?;
@@ -145,13 +149,14 @@ impl PageCache {
         });
         let file = match shared {
             Err(cause) if cache.is_default() => {
-                tracing::warn!("caching remote data in a temporary file: {}", cache.error(cause));
+                let message = format!("caching remote data in a temporary file: {}", cache.error(cause));
+                warnings.give(Kind::CacheTemporary, message);
                 format(tempfile::tempfile()?, size, DEFAULT_PRIVATE_SIZE)?
             }
             other => other?,
         };
         let pages = pages_in(file.metadata()?.len());
-        Ok(Self { file: (pages > 0).then_some(file), pages, has_warned: false.into() })
+        Ok(Self { file: (pages > 0).then_some(file), pages, warnings })
     }
 
     /// How many bytes of objects fit.
@@ -257,12 +262,11 @@ impl PageCache {
     pub fn write(&self, key: u128, offset: u64, bytes: &[u8]) {
         let Some(file) = self.file.as_ref().filter(|_| !bytes.is_empty()) else { return };
         let bytes = &bytes[..bytes.len().min(self.capacity() as usize)];
-        if let Err(cause) = self.try_write(file, key, offset / PAGE, bytes)
-            && !self.has_warned.swap(true, Relaxed)
-        {
-            tracing::warn!(
+        if let Err(cause) = self.try_write(file, key, offset / PAGE, bytes) {
+            let message = format_args!(
                 "cannot write to the cache, so reading will be slow: {cause}; lower cache_size, or move cache_dir"
             );
+            self.warnings.give(Kind::CacheUnwritable, message);
         }
     }
 

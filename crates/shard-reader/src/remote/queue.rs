@@ -18,6 +18,7 @@ use super::lock;
 use super::page_cache::{PAGE, PageCache};
 use super::request::{Connection, Version};
 use super::wait::{Promise, catch_panic};
+use super::warnings::{Kind, RemoteWarnings};
 use crate::os;
 use crate::types::Result;
 
@@ -94,7 +95,6 @@ struct State {
     /// The end of each long range that was advised, and whether it was lost and fetched again since.
     advised: BTreeMap<ReadKey, (u64, bool)>,
     advised_order: VecDeque<ReadKey>,
-    has_warned: bool,
 }
 
 impl State {
@@ -136,15 +136,16 @@ impl State {
 
     /// The advised range around `offset`, which must have left the cache before it was read. Each range is
     /// returned only once: a second loss means that the cache is too small, and gives a warning.
-    fn lost_advice(&mut self, id: u64, offset: u64) -> Option<Range<u64>> {
+    fn lost_advice(&mut self, id: u64, offset: u64, warnings: &RemoteWarnings) -> Option<Range<u64>> {
         let (read_key, (end, was_lost)) = self.advised.range_mut((id, 0)..=(id, offset)).next_back()?;
         if *end > offset && !std::mem::replace(was_lost, true) {
             return Some(read_key.1..*end);
         }
-        if *end > offset && !std::mem::replace(&mut self.has_warned, true) {
-            tracing::warn!(
+        if *end > offset {
+            warnings.give(
+                Kind::CacheTooSmall,
                 "remote data leaves the cache before it is read, so reading is slow; \
-                 raise cache_size, or lower window_blocks"
+                 raise cache_size, or lower window_blocks",
             );
         }
         None
@@ -156,12 +157,13 @@ pub(super) struct Queue {
     page_cache: Arc<PageCache>,
     max_requests: usize,
     state: Mutex<State>,
+    warnings: Arc<RemoteWarnings>,
 }
 
 impl Queue {
-    pub fn new(runtime: Handle, page_cache: Arc<PageCache>) -> Self {
+    pub fn new(runtime: Handle, page_cache: Arc<PageCache>, warnings: Arc<RemoteWarnings>) -> Self {
         let max_requests = (os::descriptor_limit() / 8).clamp(4, MAX_REQUESTS);
-        Self { runtime, page_cache, max_requests, state: Mutex::default() }
+        Self { runtime, page_cache, max_requests, state: Mutex::default(), warnings }
     }
 
     /// Does `work` on a background thread, and waits for it.
@@ -227,7 +229,7 @@ impl Queue {
         let read = state.at(target.id, range.start).unwrap_or_else(|gap| {
             let start = range.start / PAGE * PAGE;
             let exact = start..range.end.next_multiple_of(PAGE).min(start + MAX_PIECE);
-            let wanted = state.lost_advice(target.id, range.start).unwrap_or(exact);
+            let wanted = state.lost_advice(target.id, range.start, &self.warnings).unwrap_or(exact);
             state.add(target, wanted.start.max(gap.start)..wanted.end.min(gap.end), true)
         });
         self.start(&mut state, &read);

@@ -45,8 +45,15 @@ impl Version {
             (None, 0) => RandomState::new().hash_one(std::process::id()).to_string(),
             (None, _) => modified.to_string(),
         };
-        let name = format!("{:?}", (address.to_string(), &address.query, meta.location.as_ref(), size, mark));
+        let Address { query, spelling, .. } = address;
+        let name =
+            format!("{:?}", (address.to_string(), query, spelling, meta.location.as_ref(), size, mark));
         Arc::new(Self { size, tag: tag.map(String::from), modified, key: xxh3_128(name.as_bytes()) })
+    }
+
+    /// Whether this could not be told from other content of the same size.
+    pub fn is_unmarked(&self) -> bool {
+        self.size > 0 && self.tag.is_none() && self.modified == 0
     }
 
     fn is(&self, meta: &ObjectMeta) -> bool {

@@ -7,13 +7,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderValue};
-use http::{Extensions, StatusCode};
+use http::{Extensions, StatusCode, Uri};
 use object_store::ClientOptions;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+    ReqwestConnector,
 };
 
 use super::lock;
+use super::spelling::Spelling;
 use crate::types::Result;
 
 /// What the server answered to one request.
@@ -54,12 +56,14 @@ pub(super) struct Connector {
     /// Connections to use, rather than new ones.
     pub shared: Option<HttpClient>,
     pub authorization: Option<HeaderValue>,
+    pub spelling: Spelling,
 }
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let inner = self.shared.clone().map_or_else(|| connect(options), Ok)?;
-        Ok(HttpClient::new(RecordingService { inner, authorization: self.authorization.clone() }))
+        let (authorization, spelling) = (self.authorization.clone(), self.spelling.clone());
+        Ok(HttpClient::new(RecordingService { inner, authorization, spelling }))
     }
 }
 
@@ -74,6 +78,7 @@ pub(super) fn connect(options: &ClientOptions) -> object_store::Result<HttpClien
 struct RecordingService {
     inner: HttpClient,
     authorization: Option<HeaderValue>,
+    spelling: Spelling,
 }
 
 #[async_trait::async_trait]
@@ -84,6 +89,10 @@ impl HttpService for RecordingService {
         };
         lock(&slot.0).was_sent = true;
         request.headers_mut().extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
+        if let Some(path) = self.spelling.restore(request.uri().path()) {
+            *request.uri_mut() = with_path(request.uri(), path)
+                .map_err(|cause| HttpError::new(HttpErrorKind::Unknown, cause))?;
+        }
         let last_asked =
             text(request.headers(), "range").and_then(|range| range.strip_prefix("bytes=0-")?.parse().ok());
         let (mut head, mut body) = self.inner.execute(request).await?.into_parts();
@@ -99,11 +108,8 @@ impl HttpService for RecordingService {
             was_sent: true,
             status: Some(head.status),
             code: None,
-            date: text(headers, "date")
-                .and_then(|date| Some(chrono::DateTime::parse_from_rfc2822(date).ok()?.timestamp())),
-            retry_after: text(headers, "retry-after")
-                .and_then(|wait| wait.parse().ok())
-                .map(Duration::from_secs),
+            date: time(headers, "date"),
+            retry_after: retry_after(headers).map(Duration::from_secs),
             region: text(headers, "x-amz-bucket-region").and_then(word),
             is_web_page: text(headers, "content-type").is_some_and(|kind| kind.starts_with("text/html")),
         };
@@ -119,6 +125,21 @@ impl HttpService for RecordingService {
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
+}
+
+fn time(headers: &HeaderMap, name: &str) -> Option<i64> {
+    Some(chrono::DateTime::parse_from_rfc2822(text(headers, name)?).ok()?.timestamp())
+}
+
+/// How many seconds the server asks us to wait. It gives either that number, or a time by its own clock.
+fn retry_after(headers: &HeaderMap) -> Option<u64> {
+    let until_then = || (time(headers, "retry-after")? - time(headers, "date")?).try_into().ok();
+    text(headers, "retry-after")?.parse().ok().or_else(until_then)
+}
+
+fn with_path(uri: &Uri, path: String) -> http::Result<Uri> {
+    let path_and_query = uri.query().iter().fold(path, |path, query| format!("{path}?{query}"));
+    http::uri::Builder::from(uri.clone()).path_and_query(path_and_query).build()
 }
 
 fn word(text: &str) -> Option<String> {

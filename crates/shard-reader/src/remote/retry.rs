@@ -9,7 +9,8 @@ use http::StatusCode;
 use super::address::{Address, Service};
 use super::client::{Client, Failure};
 use super::response::ResponseInfo;
-use crate::types::Result;
+use super::warnings::Kind;
+use crate::types::{Result, redact_urls};
 
 /// Most failures are one bad connection, so the first retry comes soon. Jitter makes each pause up to twice
 /// as long, which keeps the ranks of a job from all coming back at once.
@@ -19,7 +20,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(7))
     .with_jitter()
     .without_max_times();
-/// A bucket that has never answered is more likely misspelt than busy.
+/// A server that has never answered is more likely misspelt than busy.
 const FIRST_RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A request that has failed for this long is worth a warning.
 const WARN_AFTER: Duration = Duration::from_secs(5);
@@ -29,9 +30,12 @@ const WARN_AFTER: Duration = Duration::from_secs(5);
 pub(super) struct ServerState {
     /// Whether any request has succeeded, which shows that the address and the keys are right.
     pub has_succeeded: AtomicBool,
+    /// Whether it has answered at all, if only to say that it is busy.
+    has_answered: AtomicBool,
     /// The server's clock at its first response, or 0.
     pub first_date: AtomicI64,
-    has_warned: AtomicBool,
+    /// Whether the user has been told of the present outage.
+    is_reported: AtomicBool,
 }
 
 /// Why one attempt failed.
@@ -68,7 +72,7 @@ impl<'a> Retries<'a> {
     pub fn succeed<T>(&self, info: &ResponseInfo, value: T) -> T {
         let server = self.server;
         server.has_succeeded.store(true, Relaxed);
-        server.has_warned.fetch_and(self.start.elapsed() < WARN_AFTER, Relaxed);
+        server.is_reported.fetch_and(self.start.elapsed() < WARN_AFTER, Relaxed);
         let _ = server.first_date.compare_exchange(0, info.date.unwrap_or(0), Relaxed, Relaxed);
         value
     }
@@ -78,26 +82,32 @@ impl<'a> Retries<'a> {
         let (client, server) = (self.client, self.server);
         let (address, key) = (&client.address, self.key);
         let cause = transient_cause(address, error, info)?;
-        let has_succeeded = server.has_succeeded.load(Relaxed);
+        // A 200 that cannot be understood comes from something other than a store.
+        server.has_answered.fetch_or(info.status.is_some_and(|status| status != StatusCode::OK), Relaxed);
+        let is_there = server.has_succeeded.load(Relaxed) || server.has_answered.load(Relaxed);
         let retry_timeout =
-            if has_succeeded { client.retry_timeout } else { client.retry_timeout.min(FIRST_RETRY_TIMEOUT) };
+            if is_there { client.retry_timeout } else { client.retry_timeout.min(FIRST_RETRY_TIMEOUT) };
         let (spent, attempts) = (self.start.elapsed(), self.count + 1);
         // An attempt that timed out has used up the time, but still deserves a second.
         if spent >= retry_timeout && (self.count > 0 || retry_timeout.is_zero()) {
-            let hint = match (info.was_sent, has_succeeded) {
+            let hint = match (info.was_sent, is_there) {
                 (false, _) => address.access_hint(),
                 (true, false) => "check the address, the endpoint and the network",
-                (true, true) => "resume from a checkpoint once it is back, or raise TOKENFEED_RETRY_SECONDS",
+                (true, true) => "start or resume the run once it is back, or raise TOKENFEED_RETRY_SECONDS",
             };
             let seconds = spent.as_secs_f64();
             return Err(Failure::Other(format!(
                 "{cause}, in the last of {attempts} attempts over {seconds:.1} s; {hint}"
             )));
         }
-        if spent >= WARN_AFTER && !server.has_warned.swap(true, Relaxed) {
-            tracing::warn!("{address}/{key}: {cause}; still trying");
+        let path = redact_urls(&format!("{address}/{key}"));
+        if spent >= WARN_AFTER && !server.is_reported.swap(true, Relaxed) {
+            let message = format!("{path}: {cause}; still trying");
+            if !client.warnings.give(Kind::ServerFailing, &message) {
+                tracing::info!(target: "tokenfeed::progress", "{message}");
+            }
         }
-        tracing::debug!(path = %format_args!("{address}/{key}"), attempts, cause, "retrying a request");
+        tracing::debug!(%path, attempts, cause, "retrying a request");
         let backoff = self.pauses.next().unwrap_or_default();
         let pause =
             backoff.max(info.retry_after.unwrap_or_default()).min(retry_timeout.saturating_sub(spent));
@@ -126,6 +136,11 @@ fn transient_cause(address: &Address, error: AttemptError, info: &ResponseInfo) 
             (_, Some("NoSuchBucket" | "ContainerNotFound"), _) => {
                 fail(format!("{said}; check the bucket's name"))
             }
+            // These are not `Refused`, which would make a file beside a shard, such as its index, count as absent.
+            (_, Some("ExpiredToken" | "TokenRefreshRequired" | "InvalidToken"), _) => {
+                fail(format!("{said}; {}", address.renewal_hint()))
+            }
+            (_, Some("RequestTimeTooSkewed"), _) => fail(format!("{said}; correct this machine's clock")),
             (404 | 410, ..) => Err(Failure::Missing),
             (301 | 307, _, Some(region)) | (_, Some("AuthorizationHeaderMalformed"), Some(region)) => {
                 fail(format!("{said}; set AWS_REGION={region}"))

@@ -1,8 +1,8 @@
 //! Files that are derived once and then shared by every process of a user.
 //!
-//! An entry is its content followed by a trailer with its length, key and checksum. It is built under a file
-//! lock, in a `.partial` file that is renamed when complete, so a killed builder leaves nothing that looks
-//! finished. A key covers everything that the content depends on, so an entry is never updated. It is only
+//! An entry is its content followed by a trailer with its length, key and checksum. It is built under an
+//! [`EntryLock`], in a `.partial` file that is renamed when complete, so a killed builder leaves nothing that
+//! looks finished. A key covers everything that the content depends on, so an entry is never updated. It is only
 //! rebuilt when damaged.
 
 use std::fs::{self, File};
@@ -11,9 +11,10 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
+use super::entry_lock::EntryLock;
 use super::{Location, OpenFile};
 use crate::os::CacheFolder;
-use crate::types::{Error, Result};
+use crate::types::{Error, Result, Warnings};
 
 /// Ends every entry. Changing the layout of any entry needs a new one.
 const MAGIC: &[u8; 8] = b"tfcache1";
@@ -29,6 +30,7 @@ pub(crate) fn cache_key(content: u128, settings: impl std::fmt::Debug) -> u128 {
 
 pub(crate) struct Cache {
     pub folder: CacheFolder,
+    pub warnings: Warnings,
 }
 
 impl Cache {
@@ -54,44 +56,50 @@ impl Cache {
         let folder = self.folder.path().map_err(failed)?;
         let path =
             folder.join(format!("{}-{key:032x}", kind.replace(|c: char| !c.is_ascii_alphanumeric(), "-")));
-        let load = || open_if_valid(&path, key).and_then(&parse);
+        let load = || self.open_if_valid(&path, key).and_then(&parse);
         if let Some(entry) = load() {
             return Ok(entry);
         }
         fs::create_dir_all(folder).map_err(failed)?;
-        let lock =
-            File::options().create(true).append(true).open(path.with_extension("lock")).map_err(failed)?;
-        // Under the lock the name is fixed, so the next builder overwrites what a killed one left.
-        let partial = match wait_for(&lock) {
-            Ok(()) => path.with_extension("partial"),
-            Err(cause) => {
-                tracing::debug!(%cause, "the cache's file system has no locks, so work may be repeated");
-                let unique =
-                    tempfile::Builder::new().suffix(".partial").tempfile_in(folder).map_err(failed)?;
-                unique.path().into()
-            }
-        };
+        let lock = EntryLock::wait(&path).map_err(failed)?;
         // Another process may have built it while we waited for the lock.
         if let Some(entry) = load() {
             return Ok(entry);
         }
         let write = || {
-            let file = BufWriter::with_capacity(CHUNK, File::create(&partial).map_err(failed)?);
+            let (file, partial) = lock.new_partial().map_err(failed)?.into_parts();
+            let file = BufWriter::with_capacity(CHUNK, file);
             let mut writer = CacheWriter { file, hash: Xxh3::new(), len: 0 };
             build(&mut writer)?;
-            writer.finish(key).and_then(|()| fs::rename(&partial, &path)).map_err(failed)
+            writer.finish(key).map_err(failed)?;
+            // Others may be reading an entry that has appeared meanwhile, so only a damaged one is replaced.
+            match partial.persist_noclobber(&path) {
+                Err(kept) if load().is_none() => kept.path.persist(&path).map_err(|kept| failed(kept.error)),
+                _ => Ok(()),
+            }
         };
-        write().inspect_err(|_| drop(fs::remove_file(&partial)))?;
-        load().ok_or_else(|| failed(io::Error::other("an entry was damaged as it was written")))
+        // Writing may fail only because a builder that finished first has removed our partial file.
+        let written = write();
+        let Some(entry) = load() else {
+            return written.and(Err(failed(io::Error::other("an entry was damaged as it was written"))));
+        };
+        lock.remove_partials(|_| true);
+        Ok(entry)
     }
-}
 
-fn wait_for(lock: &File) -> io::Result<()> {
-    loop {
-        match lock.lock() {
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-            other => return other,
+    fn open_if_valid(&self, path: &Path, key: u128) -> Option<OpenFile> {
+        let location = Location::local(path);
+        let file = location.open().ok()?;
+        if !is_valid(&file, key)? {
+            let message = format!(
+                "{location}: this entry of the cache is damaged, and is built again; if that recurs, check the \
+                 disk or move cache_dir"
+            );
+            self.warnings.give_once("cache-damaged", message);
+            return None;
         }
+        let len = file.size() - TRAILER;
+        Some(file.shown_as(&location, len))
     }
 }
 
@@ -99,12 +107,11 @@ fn trailer(len: u64, key: u128, checksum: u64) -> Vec<u8> {
     [&len.to_le_bytes()[..], &key.to_le_bytes(), MAGIC, &checksum.to_le_bytes()].concat()
 }
 
-fn open_if_valid(path: &Path, key: u128) -> Option<OpenFile> {
-    let location = Location::local(path);
-    let file = location.open().ok()?;
+/// Whether `file` is the whole entry for `key`. `None` if it cannot be read.
+fn is_valid(file: &OpenFile, key: u128) -> Option<bool> {
     let len = file.size().checked_sub(TRAILER)?;
     // The stamp records the file's size and times when its checksum last held.
-    let stamp_path = path.with_extension("checked");
+    let stamp_path = file.stored_at().path().with_extension("checked");
     let stamp =
         (len > ALWAYS_CHECKED && file.unsettled_for().is_zero()).then(|| file.content_key().to_le_bytes());
     if stamp.is_none_or(|stamp| !fs::read(&stamp_path).is_ok_and(|stored| stored == stamp)) {
@@ -115,15 +122,14 @@ fn open_if_valid(path: &Path, key: u128) -> Option<OpenFile> {
             hash.update(chunk);
         }
         if file.bytes_at(len, TRAILER).ok()? != trailer(len, key, hash.digest()) {
-            tracing::warn!(path = %location, "rebuilding a damaged cache entry");
-            return None;
+            return Some(false);
         }
         if let Some(stamp) = stamp {
             // Without the stamp the entry is merely checked again.
             let _ = fs::write(&stamp_path, stamp);
         }
     }
-    Some(file.shown_as(&location, len))
+    Some(true)
 }
 
 /// The content of a new entry.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::OpenFile;
 use crate::os;
 use crate::remote::Bucket;
-use crate::types::{EntryKind, Error, Result, as_url, has_glob_syntax};
+use crate::types::{EntryKind, Error, Result, as_url, has_glob_syntax, up_to_scheme};
 
 /// A folder that may hold shards. Cloning is cheap.
 #[derive(Clone)]
@@ -41,20 +41,32 @@ impl Folder {
         base: Option<&Path>,
         find_bucket: impl FnOnce(&str) -> Result<(Arc<Bucket>, PathBuf)>,
     ) -> Result<(Self, PathBuf)> {
-        if let Some(url) = as_url(path) {
+        let has_both_slashes = |url: &str| url.split_once('/').is_some_and(|(_, rest)| rest.starts_with('/'));
+        if let Some(url) = as_url(path).filter(|url| has_both_slashes(url)) {
             // Start at the deepest folder without a glob, since credentials often give no access to those above.
             let (bucket, path) = find_bucket(&url)?;
             let is_plain = |folder: &&Path| !has_glob_syntax(&folder.to_string_lossy());
             let root = path.ancestors().skip(1).find(is_plain).unwrap_or(&path);
             return Ok((Self::new(root, Some(bucket)), path.strip_prefix(root).unwrap_or(&path).into()));
         }
-        if let (Ok(rest), Some(home)) = (path.strip_prefix("~"), std::env::home_dir()) {
-            return Ok((Self::new(home, None), rest.into()));
+        let base = base.filter(|base| !base.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let from = |root| Some((Path::new(root), path.strip_prefix(root).ok()?));
+        let (root, rest) = from("~").or_else(|| from("/")).unwrap_or((base, path));
+        let root = os::expand_home(root);
+        if is_mistaken_url(&root, Path::new(".")) {
+            let problem =
+                format!("{} is a URL; give a local folder, and whole URLs as paths", root.display());
+            return Err(Error::setting("base_dir", problem));
+        } else if is_mistaken_url(rest, &root) {
+            let problem = format!(
+                "{} is a URL that was handled as a path; give it as a string, with `://` and nothing before \
+                 its scheme",
+                path.display()
+            );
+            return Err(Error::setting("path", problem));
         }
         // Absolute, so that files opened lazily survive a change of the working folder.
-        let base = base.filter(|base| !base.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let (root, rest) = path.strip_prefix("/").map_or((base, path), |rest| (Path::new("/"), rest));
-        let root = std::path::absolute(root).map_err(|cause| Error::io(root.display(), cause))?;
+        let root = std::path::absolute(&root).map_err(|cause| Error::io(root.display(), cause))?;
         Ok((Self::new(root, None), rest.into()))
     }
 
@@ -82,6 +94,11 @@ impl Folder {
         };
         list().map_err(|cause| Error::io(self, cause))
     }
+}
+
+/// Whether `path` holds a URL, as `s3:/bucket` does, and `folder` has no such local folder as `s3:`.
+fn is_mistaken_url(path: &Path, folder: &Path) -> bool {
+    up_to_scheme(path).is_some_and(|scheme| !folder.join(scheme).exists())
 }
 
 impl Location {

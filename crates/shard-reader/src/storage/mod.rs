@@ -10,6 +10,7 @@
 mod cache;
 mod cached_array;
 mod data_file;
+mod entry_lock;
 mod location;
 mod neighbours;
 mod open_file;

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use super::{Cache, CachedArray, OpenFiles};
 use crate::os::{self, CacheFolder};
 use crate::remote::Remote;
-use crate::types::{Error, Io, Result, Warnings};
+use crate::types::{Error, Io, Redacted, Result, Warnings};
 
 /// An eighth of the maps that Linux allows a process by default.
 const DEFAULT_MAX_OPEN: usize = 8192;
 
 /// How a [`Store`] reads files and where it caches.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct StoreOptions {
     /// Whether to map files or read them.
@@ -22,11 +22,23 @@ pub struct StoreOptions {
     /// The most maps and descriptors to keep open: 8192 by default. Descriptors also stay within a
     /// quarter of the process's limit.
     pub max_open_shards: Option<usize>,
-    /// Where decoded shards and indexes go: by default `tokenfeed` in `$XDG_CACHE_HOME` or `~/.cache`.
+    /// The local folder for decoded shards and indexes: by default `tokenfeed` in `$XDG_CACHE_HOME` or
+    /// `~/.cache`. A leading `~` means the home folder.
     pub cache_dir: Option<PathBuf>,
     /// The most bytes of remote files to keep in the cache: by default 8 GiB, or half the free space if
     /// that is less. Decoded shards and indexes do not count.
     pub cache_size: Option<u64>,
+}
+
+impl fmt::Debug for StoreOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoreOptions")
+            .field("io", &self.io)
+            .field("max_open_shards", &self.max_open_shards)
+            .field("cache_dir", &Redacted(&self.cache_dir))
+            .field("cache_size", &self.cache_size)
+            .finish()
+    }
 }
 
 /// The bounded set of open maps and files, and the cache. Cloning is cheap, and shares both.
@@ -51,8 +63,9 @@ impl Store {
             ));
         }
         let warnings = Warnings::default();
-        let cache = Cache { folder: CacheFolder::new(options.cache_dir.as_deref()) };
-        let remote = Arc::new(Remote::new(cache.folder.clone(), options.cache_size));
+        let cache =
+            Cache { folder: CacheFolder::new(options.cache_dir.as_deref())?, warnings: warnings.clone() };
+        let remote = Arc::new(Remote::new(cache.folder.clone(), options.cache_size, warnings.clone()));
         Ok(Self {
             open_files: Arc::new(OpenFiles::new(options.io, max_open)),
             cache: Arc::new(cache),

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Dtype, Error, Result, without_secrets};
+use super::{Dtype, Error, Redacted, Result};
 
 /// A user's own format: a sequence of tokens that can be read at any offset, from any thread.
 ///
@@ -45,7 +45,10 @@ pub trait Shard: Send + Sync + 'static {
 
 impl fmt::Debug for dyn Shard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Shard").field("name", &self.name()).field("tokens", &self.token_count()).finish()
+        f.debug_struct("Shard")
+            .field("name", &Redacted(self.name()))
+            .field("tokens", &self.token_count())
+            .finish()
     }
 }
 
@@ -111,7 +114,7 @@ pub enum Input {
 impl std::fmt::Debug for Input {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Path(path) => f.debug_tuple("Path").field(&without_secrets(path)).finish(),
+            Self::Path(path) => f.debug_tuple("Path").field(&Redacted(path)).finish(),
             Self::Memory(tokens) => f.debug_tuple("Memory").field(tokens).finish(),
             Self::Shard(shard) => f.debug_tuple("Shard").field(shard).finish(),
         }

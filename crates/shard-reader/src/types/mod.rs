@@ -27,7 +27,7 @@ pub use input::{Input, Shard, Tokens};
 pub(crate) use numbering::find_gaps;
 pub use options::{SourceOptions, TokenizerId};
 pub use range::TokenRange;
-pub(crate) use secrets::without_secrets;
+pub(crate) use secrets::{Redacted, up_to_scheme};
 pub use secrets::{as_url, redact_urls};
 pub use splits::{doubtful_split, mixed_splits};
 pub use warning::{Warning, Warnings};

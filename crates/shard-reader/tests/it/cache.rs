@@ -4,9 +4,9 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use shard_reader::{Source, Store};
+use shard_reader::{Source, Store, Warning};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::files;
@@ -118,6 +118,68 @@ fn a_process_killed_while_it_decodes_leaves_nothing_that_is_trusted_or_blocks_ot
     assert!(partial() && site.cached().is_empty());
     assert!(site.tokens() == [1, 2, 3, 4].repeat(1 << 19));
     assert!(!partial());
+}
+
+/// The files in the cache whose names end so.
+fn files_ending(site: &Site, end: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(site.root().join("cache")).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|found| found == end)).collect()
+}
+
+#[test]
+fn a_builder_that_is_overtaken_uses_the_other_s_entry_and_leaves_it_in_place() {
+    for is_damaged in [false, true] {
+        let site = Site::new();
+        let load = |build: &mut dyn FnMut()| {
+            let build = || Ok(vec![1, 2, 3]).inspect(|_| build());
+            assert_eq!(*site.store().cached_array("test", 1, |_| true, build).unwrap(), [1, 2, 3]);
+        };
+        if is_damaged {
+            load(&mut || {});
+            fs::write(&site.cached()[0], [0; 64]).unwrap();
+        }
+        let (inode, mut first) = (|| fs::metadata(&site.cached()[0]).unwrap().ino(), 0);
+        load(&mut || {
+            // A lock on a deleted file excludes nobody.
+            fs::remove_file(&files_ending(&site, "lock")[0]).unwrap();
+            load(&mut || assert_eq!(files_ending(&site, "partial").len(), 2));
+            first = inode();
+        });
+        assert_eq!((inode(), files_ending(&site, "partial").len()), (first, 0));
+    }
+}
+
+#[test]
+fn what_a_killed_builder_left_long_ago_is_removed_before_the_next_one_needs_the_space() {
+    let build = |store: Store, build: &dyn Fn()| {
+        store.cached_array("test", 1, |_| true, || Ok(vec![1]).inspect(|_| build())).unwrap()
+    };
+    if let Some((_, _, store)) = as_child() {
+        build(Store::new(&store).unwrap(), &|| std::process::exit(9));
+    }
+    let site = Site::new();
+    let test = "cache::what_a_killed_builder_left_long_ago_is_removed_before_the_next_one_needs_the_space";
+    (0..3).for_each(|_| assert_eq!(site.child(test).status().unwrap().code(), Some(9)));
+    let left = files_ending(&site, "partial");
+    // One is old, one is recent, and one may belong to a builder that has nothing to write yet.
+    for (path, (bytes, hours)) in left.iter().zip([("x", 1), ("x", 0), ("", 1)]) {
+        let mut file = fs::File::create(path).unwrap();
+        file.write_all(bytes.as_bytes()).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_hours(hours)).unwrap();
+    }
+    build(site.store(), &|| assert!(left.iter().map(|path| path.exists()).eq([false, true, true])));
+    assert!(files_ending(&site, "partial").is_empty());
+}
+
+#[test]
+fn a_damaged_entry_gets_a_warning() {
+    let site = Site::new();
+    site.write("a.txt", "1 2");
+    site.open();
+    fs::write(&site.cached()[0], [0; 64]).unwrap();
+    let store = site.store();
+    assert_eq!(tokens(&Source::open(&site.options, &store).unwrap()).unwrap(), [1, 2]);
+    assert_eq!(Vec::from_iter(store.warnings.given(0).iter().map(Warning::kind)), ["cache-damaged"]);
 }
 
 #[test]

@@ -27,5 +27,6 @@ mod remote;
 mod source;
 mod support;
 mod text;
+mod urls;
 #[cfg(feature = "remote")]
 mod web_server;

@@ -235,6 +235,76 @@ fn a_password_and_a_signature_are_sent_but_never_shown() {
     errors.into_iter().for_each(|error| says(Err::<(), _>(error), &[&plain, "403", "signature"]));
 }
 
+/// The kinds of the warnings that `store` has given.
+fn warned(store: &Store) -> Vec<&'static str> {
+    store.warnings.given(0).iter().map(|warning| warning.kind()).collect()
+}
+
+#[test]
+fn files_whose_versions_cannot_be_told_apart_get_one_warning_at_the_start() {
+    let (server, mut site, _) = serve(10 * PAGE);
+    site.options.path.extend([server.put("b.bin", &[1, 0]).into(), server.put("empty.bin", &[]).into()]);
+    let store = site.store();
+    Source::open(&site.options, &store).unwrap();
+    assert_eq!(warned(&store), [""; 0]);
+    server.reply(|_| Reply::Unversioned);
+    Source::open(&site.options, &store).unwrap();
+    assert_eq!(warned(&store), ["unversioned-file"]);
+    let message = store.warnings.given(0)[0].to_string();
+    assert!([&server.url, "ETag", "Last-Modified"].iter().all(|word| message.contains(word)), "{message}");
+}
+
+#[test]
+fn a_cache_that_is_too_small_for_the_advice_gets_a_warning() {
+    let (_server, mut site, stored) = serve(1000 * PAGE);
+    site.store.cache_size = Some(1 << 20);
+    let store = site.store();
+    let source = Source::open(&site.options, &store).unwrap();
+    TokenAccess::of(&source).advise(0..100 * PAGE as u64);
+    for _ in 0..3 {
+        check(&source, &stored, 0, 100 * PAGE);
+        check(&source, &stored, 200 * PAGE, 600 * PAGE);
+    }
+    assert_eq!(warned(&store), ["cache-too-small"]);
+}
+
+#[test]
+fn a_path_is_sent_as_it_was_written_and_named_as_it_is_decoded() {
+    let (server, mut site) = (Server::new(), Site::new());
+    let cases = [
+        ("refs/c/a.bin", "a.bin"),
+        ("refs%2Fc/a.bin", "a.bin"),
+        ("refs%2fc/a.bin", "a.bin"),
+        ("refs%252Fc/a.bin", "a.bin"),
+        ("year%3D1/a%2Bb.bin", "a+b.bin"),
+        ("year=1/a+b.bin", "a+b.bin"),
+        ("%c3%a9%FF/%C3%A9%3F%23.bin", "é?#.bin"),
+        ("o/d%2Fa.bin", "d%2Fa.bin"),
+    ];
+    let urls = (0..).zip(cases).map(|(token, (path, _))| server.put(path, &[token, 0].repeat(2 * PAGE)));
+    for (token, (url, (_, name))) in (0..).zip(urls.collect::<Vec<_>>().iter().zip(cases)) {
+        assert!(site.pick(&format!("{url}?sig=a%2Fb")).tokens() == [token; 2 * PAGE], "{url}");
+        assert_eq!(site.open().shards()[0].name(), name);
+    }
+    assert!(server.state().log.iter().all(|request| request.head.contains("?sig=a%2Fb ")));
+
+    server.put("100%25.bin", &[9, 0]);
+    assert_eq!(site.pick(&format!("{}/100%.bin", server.url)).tokens(), [9]);
+    server.put("refs%2Fc/d%2Fs0.bin", &[1, 0]);
+    server.put("refs%2Fc/d%2Fs1.bin", &[2, 0]);
+    assert_eq!(site.pick(&format!("{}/refs%2Fc/d%2Fs{{0,1}}.bin", server.url)).tokens(), [1, 2]);
+    site.pick(&format!("{}/refs%2Fc/b.bin", server.url)).refuses(&["/refs%2Fc/b.bin: no such file"]);
+}
+
+#[test]
+fn a_url_is_read_with_white_space_before_it_or_its_scheme_in_capitals() {
+    let (server, mut site) = (Server::new(), Site::new());
+    let url = server.put("a.bin", &[7, 0]);
+    for url in [format!(" {url}"), format!("\t{url}\n"), url.replace("http", "HTTP")] {
+        assert_eq!(site.pick(&url).tokens(), [7]);
+    }
+}
+
 #[test]
 fn a_wrong_address_or_server_is_refused_with_the_reason() {
     let (server, mut site, stored) = serve(100 * PAGE);
@@ -266,24 +336,27 @@ fn a_forked_child_reads_what_its_parent_was_still_fetching() {
     };
     let (server, stored) = (Server::new(), Random(6).tokens(100 * PAGE));
     options.path = vec![server.put("a.bin", bytemuck::cast_slice(&stored)).into()];
-    let source = Source::open(&options, &Store::new(&store).unwrap()).unwrap();
+    let store = Store::new(&store).unwrap();
+    let source = Source::open(&options, &store).unwrap();
+    options.path = vec![server.put("b.bin", &[1, 0]).into()];
     server.forget();
     server.reply(|_| Reply::Hold);
     TokenAccess::of(&source).advise(10 * PAGE as u64..20 * PAGE as u64);
     server.wait_for_requests(1);
-    // SAFETY: the child touches only the source, which promises to survive a fork, and the allocator.
+    // SAFETY: the child touches only sources, which promise to survive a fork, and the allocator.
     let child = unsafe { libc::fork() };
     if child == 0 {
         // SAFETY: it takes no pointer. The signal ends a child that hangs.
         unsafe { libc::alarm(60) };
         let read = visit(&source, 12 * PAGE as u64, PAGE, &mut Scratch::default());
         drop(source);
-        let is_right = read.is_ok_and(|read| read == stored[12 * PAGE..][..PAGE]);
+        let is_warned = Source::open(&options, &store).is_ok() && warned(&store) == ["unversioned-file"];
+        let is_right = is_warned && read.is_ok_and(|read| read == stored[12 * PAGE..][..PAGE]);
         // SAFETY: it takes no pointer, and leaves the test harness to the parent.
         unsafe { libc::_exit(i32::from(!is_right)) };
     }
     server.wait_for_requests(2);
-    server.reply(|_| Reply::Serve);
+    server.reply(|request| if request.path == "/a.bin" { Reply::Serve } else { Reply::Unversioned });
     let mut status = -1;
     // SAFETY: `status` is a live integer.
     unsafe { libc::waitpid(child, &raw mut status, 0) };

@@ -22,6 +22,8 @@ pub enum Reply {
     Close,
     CutBody,
     IgnoreRange,
+    /// Serves the file with no ETag.
+    Unversioned,
     /// Does not answer until the rule says something else.
     Hold,
 }
@@ -127,8 +129,10 @@ fn answer(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
         _ if range.is_empty() => (416, &[][..]),
         _ => (206, &bytes[range.clone()]),
     };
-    let mut head =
-        format!("HTTP/1.1 {status} -\r\ncontent-length: {}\r\netag: \"{version}\"\r\n", body.len());
+    let mut head = format!("HTTP/1.1 {status} -\r\ncontent-length: {}\r\n", body.len());
+    if !matches!(reply, Reply::Unversioned) {
+        head += &format!("etag: \"{version}\"\r\n");
+    }
     if status == 206 {
         head += &format!("content-range: bytes {}-{}/{}\r\n", range.start, range.end - 1, bytes.len());
     }
