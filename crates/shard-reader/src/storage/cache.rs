@@ -88,7 +88,7 @@ impl Cache {
     }
 
     fn open_if_valid(&self, path: &Path, key: u128) -> Option<OpenFile> {
-        let location = Location::local(path);
+        let location = Location::cache_entry(path);
         let file = location.open().ok()?;
         if !is_valid(&file, key)? {
             let message = format!(
@@ -105,6 +105,13 @@ impl Cache {
 
 fn trailer(len: u64, key: u128, checksum: u64) -> Vec<u8> {
     [&len.to_le_bytes()[..], &key.to_le_bytes(), MAGIC, &checksum.to_le_bytes()].concat()
+}
+
+/// Whether `file` is an undamaged entry. It then holds what any other entry of its name did.
+pub(super) fn is_valid_entry(file: &OpenFile) -> bool {
+    let location = file.stored_at();
+    let key = || u128::from_str_radix(location.name().rsplit_once('-')?.1, 16).ok();
+    location.is_cache_entry() && key().and_then(|key| is_valid(file, key)) == Some(true)
 }
 
 /// Whether `file` is the whole entry for `key`. `None` if it cannot be read.

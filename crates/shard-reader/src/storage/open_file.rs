@@ -88,12 +88,14 @@ impl OpenFile {
         }
     }
 
-    /// Whether this is the file that had `identity`. FUSE mounts may renumber their files at any time.
+    /// Whether this is the file that had `identity`. FUSE mounts may renumber their files at any time, and an
+    /// entry of the cache may have been built again.
     pub fn is(&self, identity: FileIdentity) -> bool {
         let now = self.identity();
         now == identity
             || now.written == identity.written
                 && matches!(&self.body, Body::Local(file, _) if os::is_fuse(file))
+            || super::cache::is_valid_entry(self)
     }
 
     /// How long to wait until any further edit is sure to get a later change time than the file has now. File
@@ -131,7 +133,7 @@ impl OpenFile {
     pub fn check_unchanged(&self) -> Result<()> {
         let Body::Local(file, before) = &self.body else { return Ok(()) };
         let now = file.metadata().map_err(|cause| Error::io(self, cause))?;
-        let change = if now.nlink() == 0 && before.nlink() != 0 {
+        let change = if now.nlink() == 0 && before.nlink() != 0 && !self.location.is_cache_entry() {
             "deleted or replaced"
         } else if now.len() < before.len() {
             "truncated"

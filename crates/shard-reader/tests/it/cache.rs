@@ -6,11 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use shard_reader::{Source, Store, Warning};
+use shard_reader::internal::Scratch;
+use shard_reader::{Io, Source, Store, Warning};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::files;
-use crate::support::{Random, Site, as_child, ends, says, tokens, wide};
+use crate::support::{Random, Site, as_child, ends, says, tokens, visit, wide};
 
 #[test]
 fn an_edited_file_is_decoded_again_even_with_its_size_and_time_restored() {
@@ -169,6 +170,27 @@ fn what_a_killed_builder_left_long_ago_is_removed_before_the_next_one_needs_the_
     }
     build(site.store(), &|| assert!(left.iter().map(|path| path.exists()).eq([false, true, true])));
     assert!(files_ending(&site, "partial").is_empty());
+}
+
+#[test]
+fn an_entry_that_is_replaced_by_an_equal_one_is_read_on_and_by_a_damaged_one_is_not() {
+    for (io, is_open) in [(Io::Read, true), (Io::Read, false), (Io::Mmap, true), (Io::Mmap, false)] {
+        let mut site = Site::new();
+        site.store.io = io;
+        site.write("a.txt", "1 2 3");
+        let (source, unread) = (site.open(), site.open());
+        let read = |source| visit(source, 0, 3, &mut Scratch::default());
+        if is_open {
+            assert_eq!(read(&source).unwrap(), [1, 2, 3]);
+        }
+        let entry = site.cached().remove(0);
+        fs::rename(site.write("copy", fs::read(&entry).unwrap()), &entry).unwrap();
+        assert_eq!(read(&source).unwrap(), [1, 2, 3]);
+
+        let damaged = [&[9], &fs::read(&entry).unwrap()[1..]].concat();
+        fs::rename(site.write("copy", damaged), &entry).unwrap();
+        says(read(&unread), &["replaced"]);
+    }
 }
 
 #[test]
