@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::redact_urls;
+
 /// Something about the data or the settings that is probably a mistake. The result is the same as without it.
 ///
 /// It displays as a message that names the cause and the fix.
@@ -50,9 +52,9 @@ struct State {
 }
 
 impl Warnings {
-    /// Notes a warning, unless the same message has been added before.
+    /// Notes a warning, unless the same message has been added before. Any URL in it loses its secrets.
     pub fn add(&self, kind: &'static str, message: impl ToString) {
-        let (message, mut state) = (message.to_string(), self.state());
+        let (message, mut state) = (redact_urls(&message.to_string()), self.state());
         if !state.seen.insert(xxhash_rust::xxh3::xxh3_64(message.as_bytes())) {
             return;
         }
@@ -122,11 +124,11 @@ mod tests {
         assert!(warnings.given(0).is_empty());
         warnings.flush();
         warnings.add("gap", "b");
-        warnings.give_once("slow", "e");
+        warnings.give_once("slow", "http://me:password@e?signature");
         warnings.give_once("slow", "f");
         let given: Vec<_> =
             warnings.given(0).iter().map(|given| format!("{}: {given}", given.kind())).collect();
-        assert_eq!(given, ["twice: a (and 2 more like it)", "gap: b", "slow: e"]);
+        assert_eq!(given, ["twice: a (and 2 more like it)", "gap: b", "slow: http://e"]);
         assert_eq!(warnings.given(2).len(), 1);
     }
 }
