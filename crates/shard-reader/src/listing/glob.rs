@@ -7,7 +7,7 @@ use glob::{MatchOptions, Pattern};
 
 use super::checks;
 use crate::storage::{Folder, Location, Neighbours};
-use crate::types::{EntryKind, Error, Result, Warnings, natural_order};
+use crate::types::{EntryKind, Error, Result, Warnings, has_glob_syntax, natural_order};
 
 /// How deep `**` goes, which also ends a loop of links.
 const MAX_DEPTH: usize = 32;
@@ -95,6 +95,10 @@ impl Walk<'_> {
     /// Adds what the remaining `parts` of a pattern match below `folder`.
     fn below(&mut self, folder: &Folder, parts: &[String], route: Route) -> Result<()> {
         let Some((part, rest)) = parts.split_first() else { return Ok(()) };
+        // A web server does not say whether a folder exists.
+        if folder.join(part).is_url() && !rest.is_empty() && !has_glob_syntax(part) {
+            return self.below(&folder.join(part).as_folder(), rest, route);
+        }
         // A name that exists is never a pattern, whatever brackets or braces it has.
         if let Some(kind) = folder.join(part).kind()? {
             return self.enter(folder.join(part), kind, &Neighbours::default(), rest, route);

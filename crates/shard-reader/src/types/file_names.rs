@@ -68,7 +68,9 @@ pub(crate) fn stem(name: &str) -> &str {
 
 /// Whether `path` is `suffix`, or ends with it after a slash. This is how `exclude` names a shard.
 pub(crate) fn path_ends_with(path: &str, suffix: &str) -> bool {
-    let suffix = suffix.trim_start_matches("./");
+    // A shard's path is shown without the secrets of its URL.
+    let without_secrets = suffix.contains("://").then(|| super::redact_urls(suffix));
+    let suffix = without_secrets.as_deref().unwrap_or(suffix).trim_start_matches("./");
     !suffix.is_empty() && path.strip_suffix(suffix).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
 }
 

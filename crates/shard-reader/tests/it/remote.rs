@@ -297,6 +297,18 @@ fn a_path_is_sent_as_it_was_written_and_named_as_it_is_decoded() {
 }
 
 #[test]
+fn braces_name_folders_and_files_that_must_exist_and_exclude_takes_a_signed_url() {
+    let (server, mut site) = (Server::new(), Site::new());
+    let first = server.put("data/en/a.bin", &[1, 0]);
+    server.put("data/fr/a.bin", &[2, 0]);
+    site.pick(&format!("{}/data/{{en,de}}/a.bin", server.url)).refuses(&["data/de/a.bin"]);
+    site.pick(&format!("{}/data/en/{{a,b}}.bin", server.url)).refuses(&["data/en/b.bin"]);
+    assert_eq!(site.pick(&format!("{}/data/{{en,fr}}/a.bin", server.url)).tokens(), [1, 2]);
+    site.options.exclude = vec![format!("{first}?sig=secret")];
+    assert_eq!(site.tokens(), [2]);
+}
+
+#[test]
 fn a_url_is_read_with_white_space_before_it_or_its_scheme_in_capitals() {
     let (server, mut site) = (Server::new(), Site::new());
     let url = server.put("a.bin", &[7, 0]);

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use shard_reader::internal::{
-    FileType, MANIFEST, Selection, Warnings, doubtful_split, expand_glob, extension_of, has_glob_syntax,
-    mixed_splits, natural_order, saved_dataset_files, warn_of_local_duplicates, warn_of_local_gaps,
+    FileType, MANIFEST, Selection, Warnings, doubtful_split, expand_glob, expand_home, extension_of,
+    has_glob_syntax, mixed_splits, natural_order, saved_dataset_files, warn_of_local_duplicates,
+    warn_of_local_gaps,
 };
 use shard_reader::manifest::STAGING;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -86,9 +87,7 @@ impl Listing {
         let mut named = Vec::new();
         for input in inputs {
             let (shown, before) = (input.to_string_lossy(), lister.listing.files.len());
-            let in_home =
-                input.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-            let path = in_home.filter(|_| !input.exists()).unwrap_or(input.clone());
+            let path = if input.exists() { input.clone() } else { expand_home(input) };
             match fs::metadata(&path) {
                 _ if shown == "-" => lister.listing.files.push(InputFile::new(path, None)),
                 Ok(metadata) if metadata.is_dir() => lister.folder(&path)?,
