@@ -17,6 +17,7 @@ mod mutate;
 mod process;
 mod shard_seeds;
 mod shards;
+mod urls;
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -46,6 +47,7 @@ fn target(name: &str) -> Target {
         "journal" => journal::target(),
         "cache" => cache::target(),
         "globs" => globs::target(),
+        "urls" => urls::target(),
         _ => panic!("there is no target {name:?}"),
     }
 }
