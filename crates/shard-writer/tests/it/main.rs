@@ -5,6 +5,7 @@ mod columnar;
 mod common;
 mod conversion;
 mod damage;
+mod doubtful_inputs;
 mod existing;
 mod format;
 mod inputs;
