@@ -64,7 +64,8 @@ fn run(name: &str, flags: u8, bytes: &[u8]) -> bool {
     let (Ok(source), Ok(summary)) = (opened, built) else { return false };
     let tokens = shards::read_all(&source).unwrap();
     assert_eq!(tokens.len() as u64, summary.tokens);
-    // Ids are stored as they are, even those that `verify` refuses.
+    assert!(summary.trained_tokens.unwrap() < summary.tokens);
+    assert!(verify(&dataset, &store, None).unwrap().problems.is_empty());
     if tokenizer(&source).is_some() {
         assert!(verify(&dataset, &store, Some(END as u64 + 1)).unwrap().problems.is_empty());
         let texts = tokens.split_inclusive(|&token| token == END);

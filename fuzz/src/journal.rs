@@ -1,11 +1,12 @@
 //! Goes on with a stopped build.
 //!
 //! An input is a byte that picks the build, and its journal, whose lines get valid checksums, or else the
-//! steps of its publication.
+//! steps of its publication, or the manifest that it appends to.
 
 use std::fs;
 
-use shard_writer::{BuildOptions, Builder, ShardFormat};
+use shard_reader::manifest::Manifest;
+use shard_writer::{BuildOptions, Builder, Existing, ShardFormat};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Target;
@@ -13,6 +14,7 @@ use crate::folder::{self, Files};
 
 const JOURNAL: &str = "tokenfeed.tmp/part-1-of-1/journal.log";
 const STEPS: &str = "tokenfeed.tmp/publishing.tmp";
+const MANIFEST: &str = "tokenfeed.json";
 
 struct Stopped {
     options: BuildOptions,
@@ -28,8 +30,10 @@ fn stopped(name: &'static str, change: fn(&mut BuildOptions)) -> Stopped {
     change(&mut options);
     let files = folder::made_by(|out| {
         // A folder in a file's way stops a publication.
-        fs::create_dir_all(out.join("index/shard-00001.ends")).unwrap();
-        assert_eq!(Builder::new(out, &options).files(&[folder::at("input")]).is_ok(), name == JOURNAL);
+        if name != MANIFEST {
+            fs::create_dir_all(out.join("index/shard-00001.ends")).unwrap();
+        }
+        assert_eq!(Builder::new(out, &options).files(&[folder::at("input")]).is_ok(), name != STEPS);
     });
     Stopped { options, files, name }
 }
@@ -43,10 +47,15 @@ pub fn target() -> Target {
         stopped(JOURNAL, |options| options.row_len = Some(4)),
         stopped(JOURNAL, |options| options.out_format = ShardFormat::Megatron),
         stopped(STEPS, |_| ()),
+        stopped(MANIFEST, |options| options.existing = Existing::Append),
     ];
     let mut seeds = Vec::new();
     for (number, build) in (0..).zip(&builds) {
         let bytes = &build.files.iter().find(|(name, _)| name == build.name).unwrap().1;
+        if build.name == MANIFEST {
+            seeds.push([&[number], &bytes[..]].concat());
+            continue;
+        }
         let lines = str::from_utf8(bytes).unwrap().lines().map(|line| &line[line.find('{').unwrap()..]);
         let lines: Vec<_> = lines.collect();
         // A journal may end after any line.
@@ -68,5 +77,9 @@ fn run(build: &Stopped, text: &[u8]) -> bool {
     let signed = || text.split(|&byte| byte == b'\n').flat_map(sign).collect();
     folder::write(&out, build.name, if build.name == JOURNAL { signed() } else { text.to_vec() });
     let builder = || Builder::new(&out, &build.options);
-    builder().files(&[folder::at("input")]).is_ok() && (build.name == STEPS || builder().join().is_ok())
+    let is_built = builder().files(&[folder::at("input")]).is_ok();
+    if is_built && build.name == MANIFEST {
+        Manifest::load(&out.join(MANIFEST)).unwrap();
+    }
+    is_built && (build.name != JOURNAL || builder().join().is_ok())
 }

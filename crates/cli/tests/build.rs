@@ -119,13 +119,18 @@ fn the_summary_goes_to_stdout_and_bad_lines_to_stderr() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("skipped in.jsonl: line 3"));
     assert_eq!(
         String::from_utf8_lossy(&output.stdout),
-        "out: wrote 4 tokens of 1 row in 1 shard (i32)\nskipped 1 empty document\nskipped 1 bad record\n\
+        "out: wrote 4 tokens of 1 row in 1 shard (i32)\ntrains on 3 targets; no start token, end token 256\n\
+         skipped 1 empty document\nskipped 1 bad record\n\
          truncated 1 document, which cut 3 tokens\n"
     );
-    let summary: Value =
-        serde_json::from_str(&shell.stdout(&format!("{build} --skip-bad --append --json"))).unwrap();
+    let output = shell.run(&format!("{build} --skip-bad --append --json"));
+    let mut summary: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let warning = summary["warnings"][0]["message"].take();
+    assert_eq!(String::from_utf8_lossy(&output.stderr).matches(warning.as_str().unwrap()).count(), 1);
     let expected = json!({"shards": 1, "tokens": 4, "documents": 1, "dtype": "i32", "empty_documents": 1,
-        "bad_records": 1, "truncated_documents": 1, "truncated_tokens": 3, "resumed_shards": 0});
+        "bad_records": 1, "truncated_documents": 1, "truncated_tokens": 3, "resumed_shards": 0,
+        "trained_tokens": 3, "untrained_documents": 0, "bos_id": null, "eos_id": 256,
+        "warnings": [{"kind": "appended-twice", "message": null}]});
     assert_eq!(summary, expected);
     shell.fails(build, 1, &["--append", "--overwrite"]);
     shell.fails(&format!("{build} --append --overwrite"), 2, &["--append"]);
@@ -271,4 +276,48 @@ fn errors_name_options_as_flags() {
     ] {
         shell.fails(&format!("tokenfeed build in.jsonl {arguments}"), status, words);
     }
+}
+
+#[test]
+fn special_tokens_are_given_by_their_text_and_a_tilde_is_the_home_folder() {
+    let shell = Shell::new(0);
+    let added = |id, text| json!({"id": id, "content": text, "special": true});
+    let tokenizer = json!({"added_tokens": [added(2, "<s>"), added(3, "</s>")], "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "post_processor": {"type": "BertProcessing", "cls": ["<s>", 2], "sep": ["</s>", 3]},
+        "model": {"type": "WordLevel", "vocab": {"?": 0, "a": 1}, "unk_token": "?"}});
+    fs::create_dir(shell.at("home")).unwrap();
+    fs::write(shell.at("home/t.json"), tokenizer.to_string()).unwrap();
+    let build =
+        "echo 'a </s> a' | HOME=$PWD/home tokenfeed build - --out='~/o' --tokenizer='~/t.json' --overwrite";
+    for (flags, tokens) in [
+        ("--bos-id auto", &[2, 1, 3, 1, 3][..]),
+        ("--bos-id '</s>' --eos-id '<s>' --special-tokens text", &[3, 1, 0, 1, 2]),
+        ("--bos-id none --eos-id 0", &[1, 3, 1, 0]),
+    ] {
+        let output = shell.run(&format!("{build} {flags}"));
+        assert!(!String::from_utf8_lossy(&output.stderr).to_lowercase().contains("warn"), "{flags}");
+        assert_eq!(shell.tokens("home/o"), tokens, "{flags}");
+    }
+    assert!(shell.stdout(build).contains("trains on 3 targets; no start token, end token 3 \"</s>\""));
+    assert!(!shell.at("~").exists());
+    shell.fails(&format!("{build} --bos-id '<b>'"), 1, &["--bos-id: \"<b>\" is not a token"]);
+    shell.fails(&format!("{build} --eos-id 4294967296"), 2, &["--eos-id"]);
+}
+
+#[test]
+fn a_url_is_no_output_folder_and_its_secrets_reach_no_message() {
+    let shell = Shell::new(500);
+    for out in ["s3://b/x", "s3:/b/x", "' gs://b'", "file:///x", "git+https://h/x", "s3://b/x --join"] {
+        shell.fails(&format!("tokenfeed build in.jsonl --out {out}"), 1, &["--out", "URL"]);
+    }
+    let url = "'http://me:PASS@127.0.0.1:1/a.npy?sig=SECRET'";
+    for arguments in ["--out", "--out o --tokenizer", "--out o --bos-id", "--out o --column"] {
+        let output = shell.run(&format!("tokenfeed build in.jsonl {arguments} {url}"));
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            message.contains("error") && !message.contains("PASS") && !message.contains("SECRET"),
+            "{message}"
+        );
+    }
+    assert_eq!(shell.stdout("ls"), "in.jsonl\n");
 }

@@ -5,19 +5,22 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use shard_reader::internal::DefaultMasks;
 use shard_reader::manifest::STAGING;
 
-use crate::error::{Error, Result, Writing, list};
+use crate::error::{Error, Result, Writing};
 use crate::input::{self, Document, Feed};
-use crate::options::{BuildOptions, Existing, Part};
-use crate::pipeline;
+use crate::options::{BuildOptions, Existing};
+use crate::parts::{finished_parts, part_folder};
+use crate::paths::{expand_home, is_url};
 use crate::publish::{Publication, check_existing};
 use crate::recipe::{Recipe, check_options};
 use crate::record::Content;
 use crate::report::{Event, Events, Summary};
-use crate::spelling::Spelling;
-use crate::staging::{Header, Lock, ResumePoint, StagedBuild, names_in};
+use crate::rows::{Row, Watcher};
+use crate::staging::{Header, Lock, StagedBuild, names_in};
 use crate::tokenizer::Tokenizer;
+use crate::{pipeline, resume, review};
 
 /// The staging folder of a build that is not in parts.
 const WHOLE: &str = "whole";
@@ -35,15 +38,16 @@ pub struct Builder<'a> {
     events: Events<'a>,
 }
 
+enum Input<'a> {
+    Files(Vec<PathBuf>),
+    Rows(Box<dyn Iterator<Item = Result<Row>> + 'a>, &'a Watcher),
+}
+
 impl<'a> Builder<'a> {
-    /// A build into the folder `out`, which is created if need be.
+    /// A build into the folder `out`, which is created if need be. A leading `~` is the home folder.
     pub fn new(out: impl AsRef<Path>, options: &'a BuildOptions) -> Self {
         let out = if out.as_ref().as_os_str().is_empty() { ".".as_ref() } else { out.as_ref() };
-        Self {
-            out: out.to_owned(),
-            options,
-            events: Events { handler: Box::new(|_| ControlFlow::Continue(())), warnings: Default::default() },
-        }
+        Self { out: expand_home(out), options, events: Events::new() }
     }
 
     /// Calls `handler` on the calling thread as the build goes. `Break` stops the build with
@@ -54,11 +58,10 @@ impl<'a> Builder<'a> {
     }
 
     /// Builds from files, folders and globs, in the order given. `-` is stdin.
-    pub fn files(self, inputs: &[impl AsRef<Path>]) -> Result<Summary> {
-        let inputs: Vec<_> = inputs.iter().map(|input| input.as_ref().to_owned()).collect();
-        let (out, options) = (self.out.clone(), self.options);
-        let cache = out.join(STAGING).join(CACHE);
-        self.build(|tokenizer, events| input::open(&inputs, &out, &cache, options, tokenizer, events))
+    pub fn files(mut self, inputs: &[impl AsRef<Path>]) -> Result<Summary> {
+        let result =
+            self.build(Input::Files(inputs.iter().map(|input| expand_home(input.as_ref())).collect()));
+        self.finish(result)
     }
 
     /// Builds from texts or lists of ids.
@@ -76,59 +79,86 @@ impl<'a> Builder<'a> {
         D: Into<Document>,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        let documents =
-            documents.into_iter().map(|next| next.map(D::into).map_err(|e| Error::Documents(e.into())));
-        self.build(|_, _| input::from_documents(documents))
+        self.try_rows(
+            documents.into_iter().map(|next| next.map(|document| (document.into(), DefaultMasks::default()))),
+        )
+    }
+
+    /// As [`try_documents`](Self::try_documents), for documents whose masks were made of default columns.
+    #[doc(hidden)]
+    pub fn try_rows<E>(
+        mut self,
+        rows: impl Iterator<Item = Result<(Document, DefaultMasks), E>>,
+    ) -> Result<Summary>
+    where
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        let (rows, watcher) =
+            (rows.map(|next| next.map_err(|e| Error::Documents(e.into()))), Watcher::default());
+        let result = self.build(Input::Rows(Box::new(rows), &watcher));
+        // There is nothing left for the handler to stop.
+        let _ = watcher.warn(self.options.spelling, &mut self.events);
+        self.finish(result)
     }
 
     /// Publishes the parts in the folder as one dataset, if all are finished. Of the options, only
     /// `existing` counts.
     pub fn join(self) -> Result<Summary> {
-        let staging = self.out.join(STAGING);
-        let spelling = self.options.spelling;
+        self.check_out()?;
+        let (out, spelling, staging) = (&self.out, self.options.spelling, self.out.join(STAGING));
         let no_parts = || {
             let part = spelling.set("part", "K/N");
-            Error::output(&self.out, format!("it holds no parts to join; build them with {part}"))
+            Error::output(out, format!("it holds no parts to join; build them with {part}"))
         };
         if !staging.is_dir() {
             return Err(no_parts());
         }
         let result = Lock::take(&staging).and_then(|_lock| {
-            if let Some(publication) =
-                Publication::recover(&self.out, spelling)?.filter(|earlier| earlier.is_join)
-            {
+            let recovered = Publication::recover(out, spelling, &self.events.warnings)?;
+            if let Some(publication) = recovered.filter(|earlier| earlier.is_join) {
                 return Ok(publication.summary(0));
             }
-            let builds = finished_parts(&self.out, spelling)?.ok_or_else(no_parts)?;
-            Ok(Publication::run(&self.out, self.options, &builds, true)?.summary(0))
+            let builds = finished_parts(out, spelling)?.ok_or_else(no_parts)?;
+            Ok(Publication::run(out, self.options, &builds, true, &self.events.warnings)?.summary(0))
         });
         tidy(&staging);
-        result
+        self.finish(result)
     }
 
-    /// Takes the lock, builds, and cleans up. `open` is called under the lock, and opens the input.
-    fn build<'f>(
-        mut self,
-        open: impl FnOnce(&Tokenizer, &mut Events<'_>) -> Result<(Content, Feed<'f>)>,
-    ) -> Result<Summary> {
-        check_options(self.options)?;
+    /// Gives the warnings that still wait, also if the build has failed.
+    fn finish(mut self, result: Result<Summary>) -> Result<Summary> {
+        // There is nothing left for the handler to stop.
+        let _ = self.events.flush();
+        result.map(|summary| Summary { warnings: self.events.given, ..summary })
+    }
+
+    fn check_out(&self) -> Result<()> {
+        let problem =
+            "it is a URL, and a build writes only to a local folder; build there, and then copy the folder";
+        if is_url(&self.out) { Err(Error::option("out", problem)) } else { Ok(()) }
+    }
+
+    /// Takes the lock, builds, and cleans up.
+    fn build(&mut self, input: Input<'_>) -> Result<Summary> {
+        self.check_out()?;
+        let options = &self.options.with_token_ids()?;
+        check_options(options)?;
         let staging = self.out.join(STAGING);
-        let folder = staging.join(self.options.part.map_or(WHOLE.to_owned(), part_folder));
+        let folder = staging.join(options.part.map_or(WHOLE.to_owned(), part_folder));
         if !Publication::is_pending(&self.out) {
-            check_existing(&self.out, self.options, None)?;
+            check_existing(&self.out, options, None)?;
         }
         let is_new = !self.out.exists();
         // A part takes a lock of its own, and leaves the dataset to `join`.
-        let result =
-            Lock::take(if self.options.part.is_some() { &folder } else { &staging }).and_then(|_lock| {
-                let result = self.build_locked(&folder, open);
-                if result.is_err() && !Publication::is_pending(&self.out) && holds_no_tokens(&folder) {
-                    let _ = fs::remove_dir_all(&folder);
-                }
-                result
-            });
+        let result = Lock::take(if options.part.is_some() { &folder } else { &staging }).and_then(|_lock| {
+            let result = self.build_locked(&folder, input, options);
+            if result.is_err() && !Publication::is_pending(&self.out) && holds_no_tokens(&folder) {
+                let _ = fs::remove_dir_all(&folder);
+            }
+            result
+        });
         // Other parts may be about to use the folders.
-        if self.options.part.is_none() {
+        if options.part.is_none() {
             tidy(&staging);
             if is_new && result.is_err() {
                 let _ = fs::remove_dir(&self.out);
@@ -137,14 +167,10 @@ impl<'a> Builder<'a> {
         result
     }
 
-    fn build_locked<'f>(
-        &mut self,
-        folder: &Path,
-        open: impl FnOnce(&Tokenizer, &mut Events<'_>) -> Result<(Content, Feed<'f>)>,
-    ) -> Result<Summary> {
-        let (out, options) = (&self.out, self.options);
+    fn build_locked(&mut self, folder: &Path, input: Input<'_>, options: &BuildOptions) -> Result<Summary> {
+        let (out, events, spelling) = (&self.out, &mut self.events, options.spelling);
         let recovered = match options.part {
-            None => Publication::recover(out, options.spelling)?,
+            None => Publication::recover(out, spelling, &events.warnings)?,
             Some(_) if Publication::is_pending(out) => {
                 return Err(Error::output(
                     out,
@@ -153,8 +179,13 @@ impl<'a> Builder<'a> {
             }
             Some(_) => None,
         };
-        let tokenizer = options.tokenizer.clone().unwrap_or_else(Tokenizer::bytes);
-        let (content, mut feed) = open(&tokenizer, &mut self.events)?;
+        let earlier = StagedBuild::read(folder)?;
+        let tokenizer = resume::tokenizer(earlier.as_ref(), options, events)?;
+        let with_first_masks = resume::with_first_masks(earlier.as_ref(), options);
+        let stopped = earlier.as_ref().zip(with_first_masks.as_ref());
+        let is_rows = matches!(input, Input::Rows(..));
+        let (content, mut feed) = input.open(out, options, &tokenizer, stopped, events)?;
+        events.flush()?;
         let header = Header { recipe: Recipe::new(options, &content, &tokenizer)?, listing: feed.listing() };
         if options.part.is_some() && feed.identity().is_none() {
             return Err(Error::option(
@@ -168,7 +199,7 @@ impl<'a> Builder<'a> {
             && earlier.inputs == feed.identity()
             // Overwriting with a stream does no harm twice.
             && (earlier.inputs.is_some() || options.existing != Existing::Overwrite)
-            && header.recipe.differences(&earlier.header.recipe, "", "", options.spelling).is_empty()
+            && header.recipe.differences(&earlier.header.recipe, "", "", spelling).is_empty()
         {
             // A stream may or may not be the one that was stored, and appending it twice would be silent.
             let problem = "an earlier build was stopped in its last step, and is now complete; this input \
@@ -179,68 +210,69 @@ impl<'a> Builder<'a> {
                 .ok_or_else(|| Error::output(out, problem));
         }
         check_existing(out, options, Some(&header.recipe))?;
+        if !content.holds_ids {
+            review::tokenizer_files(&tokenizer, &header.recipe, options, events)?;
+        }
 
         fs::create_dir_all(folder).writing(folder)?;
-        let mut staged = self.earlier_work(folder, header, &mut feed)?;
+        let mut staged = StagedBuild { folder: folder.to_owned(), header, records: Vec::new(), done: None };
+        if let Some(earlier) = earlier {
+            resume::keep_earlier_work(&mut staged, earlier, &mut feed, out, options, events)?;
+        }
+        if is_rows && content.is_masked {
+            review::default_masks(&staged.header.recipe, spelling, events)?;
+        }
         let resumed = staged.shards().count() as u64;
         if staged.done.is_none() {
-            staged = pipeline::run(staged, &mut feed, &tokenizer, options, &mut self.events)?;
+            staged = pipeline::run(staged, &mut feed, &tokenizer, options, events)?;
         }
         drop(feed);
-        match (options.part, &staged.done) {
-            (Some(_), Some(done)) => Ok(Summary::new(
-                done.counts,
-                staged.shards().count() as u64,
-                resumed,
-                staged.header.recipe.dtype,
-            )),
-            _ => Ok(Publication::run(&self.out, options, &[staged], false)?.summary(resumed)),
+        let (recipe, counts) =
+            (&staged.header.recipe, staged.done.as_ref().map(|done| done.counts).unwrap_or_default());
+        review::findings(counts.findings, &tokenizer, recipe, options, events)?;
+        review::special_tokens(counts, spelling, events)?;
+        if options.part.is_some() {
+            return Ok(recipe.summary(counts, staged.shards().count() as u64, resumed));
         }
+        Ok(Publication::run(out, options, &[staged], false, &events.warnings)?.summary(resumed))
     }
+}
 
-    /// The shards of an earlier run in `folder` that are still valid. `feed` is moved to where they end.
-    fn earlier_work(&mut self, folder: &Path, header: Header, feed: &mut Feed<'_>) -> Result<StagedBuild> {
-        let mut staged = StagedBuild { folder: folder.to_owned(), header, records: Vec::new(), done: None };
-        let Some(earlier) = StagedBuild::read(folder)? else { return Ok(staged) };
-        let had = earlier.shards().count();
-        let differences =
-            staged.header.recipe.differences(&earlier.header.recipe, "there", "now", self.options.spelling);
-        if !differences.is_empty() && had > 0 && self.options.existing != Existing::Overwrite {
-            let problem = format!(
-                "it holds {had} shards of an unfinished build with other settings: {}; run that as before to \
-                 go on with it, or delete {} to start anew ({} does so too)",
-                differences.join(", "),
-                folder.display(),
-                self.options.spelling.set("existing", "overwrite")
-            );
-            return Err(Error::output(&self.out, problem));
+impl<'a> Input<'a> {
+    /// `stopped` is a build that the first release began, with [`resume::with_first_masks`].
+    fn open(
+        self,
+        out: &Path,
+        options: &'a BuildOptions,
+        tokenizer: &Tokenizer,
+        stopped: Option<(&StagedBuild, &'a BuildOptions)>,
+        events: &mut Events<'_>,
+    ) -> Result<(Content, Feed<'a>)> {
+        match self {
+            Self::Files(paths) => {
+                let cache = out.join(STAGING).join(CACHE);
+                let (content, feed) = input::open(&paths, out, &cache, options, tokenizer, events)?;
+                // A mask is part of the identity of token files, so with a new one they seem to be other files.
+                if let Some((stopped, as_then)) = stopped
+                    && !content.default_masks.without(DefaultMasks::LABELS).is_empty()
+                    && feed.identity().is_some()
+                    && !resume::began_with(stopped, &feed)
+                    && let Ok(opened) = input::open(&paths, out, &cache, as_then, tokenizer, events)
+                    && resume::began_with(stopped, &opened.1)
+                {
+                    review::ignored_masks(content.default_masks, events)?;
+                    return Ok(opened);
+                }
+                Ok((content, feed))
+            }
+            Self::Rows(rows, watcher) => {
+                // A mask is part of the digest by which a stopped build knows its documents.
+                let drops_masks = stopped.is_some_and(|(stopped, _)| resume::was_of_bare_ids(stopped));
+                let (content, feed) =
+                    input::from_documents(rows.map(move |row| Ok(watcher.pass(row?, drops_masks))))?;
+                Ok((Content { default_masks: watcher.default_masks.get(), ..content }, feed))
+            }
         }
-        if differences.is_empty() && earlier.header.listing == staged.header.listing {
-            // Without `skip_bad`, work that passed over a bad record has to meet it again.
-            let is_allowed = |bad| self.options.skip_bad || bad == 0;
-            let same_files = |inputs: Option<u64>| inputs.is_some() && inputs == feed.identity();
-            staged.done = earlier.done.filter(|done| same_files(done.inputs) && is_allowed(done.counts.bad));
-            staged.records = earlier.records;
-            let is_good = |resume_point: &ResumePoint| {
-                feed.has_same_files(&resume_point.position) && is_allowed(resume_point.shaper.counts.bad)
-            };
-            staged
-                .records
-                .truncate(staged.records.iter().take_while(|record| is_good(&record.resume_point)).count());
-        }
-        if let Some(last) = staged.records.last().filter(|_| staged.done.is_none())
-            && !feed.seek(&last.resume_point.position, folder, &mut self.events)?
-        {
-            staged.records.clear();
-        }
-        let kept = staged.shards().count();
-        if kept > 0 {
-            self.events.note(format!("going on from an earlier run: {kept} shards are already finished"))?;
-        } else if had > 0 {
-            self.events
-                .note(format!("starting anew: the input or settings of {had} earlier shards have changed"))?;
-        }
-        Ok(staged)
     }
 }
 
@@ -248,47 +280,6 @@ impl<'a> Builder<'a> {
 fn holds_no_tokens(folder: &Path) -> bool {
     StagedBuild::read(folder)
         .is_ok_and(|staged| staged.iter().flat_map(StagedBuild::shards).all(|shard| shard.entry.tokens == 0))
-}
-
-fn part_folder(part: Part) -> String {
-    format!("part-{}-of-{}", part.number(), part.count())
-}
-
-/// The work of all parts in order, or why they cannot be joined. `None` if there is no part.
-fn finished_parts(out: &Path, spelling: Spelling) -> Result<Option<Vec<StagedBuild>>> {
-    let staging = out.join(STAGING);
-    let parse = |name: String| name.strip_prefix("part-")?.replace("-of-", "/").parse::<Part>().ok();
-    let counts: std::collections::BTreeSet<_> =
-        names_in(&staging)?.into_iter().filter_map(parse).map(Part::count).collect();
-    let Some(&count) = counts.first() else { return Ok(None) };
-    if counts.len() > 1 {
-        let problem =
-            format!("it holds parts of builds in {} parts; delete the folders of all but one", list(counts));
-        return Err(Error::output(&staging, problem));
-    }
-    let (mut builds, mut missing) = (Vec::<StagedBuild>::new(), Vec::new());
-    for number in 1..=count {
-        match StagedBuild::read(&staging.join(part_folder(Part::new(number, count)?)))? {
-            Some(staged) if staged.done.is_some() => builds.push(staged),
-            _ => missing.push(number),
-        }
-    }
-    if !missing.is_empty() {
-        return Err(Error::MissingParts { out: out.to_owned(), missing, count });
-    }
-    for (number, staged) in (1..).zip(&builds) {
-        let (first, here) = (&builds[0].header, format!("in part {number}"));
-        let mut differences = staged.header.recipe.differences(&first.recipe, "in part 1", &here, spelling);
-        if staged.header.listing != first.listing {
-            differences.push(format!("part {number} was given other input files than part 1"));
-        }
-        if !differences.is_empty() {
-            let problem =
-                format!("cannot join: {}; build all parts with one command", differences.join(", "));
-            return Err(Error::output(out, problem));
-        }
-    }
-    Ok(Some(builds))
 }
 
 /// Removes the staging folder unless it holds work.

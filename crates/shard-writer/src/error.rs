@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use shard_reader::Dtype;
+use shard_reader::internal::redact_urls;
 
 use crate::spelling::Spelling;
 
@@ -51,6 +52,10 @@ impl Error {
     /// The message for the users of a front end. Give it the `spelling` that the build's options had.
     #[doc(hidden)]
     pub fn message(&self, spelling: Spelling) -> String {
+        redact_urls(&self.unredacted_message(spelling))
+    }
+
+    fn unredacted_message(&self, spelling: Spelling) -> String {
         match self {
             Self::Option { option, problem } => format!("{}: {problem}", spelling.name(option)),
             Self::Tokenizer { name, problem } => format!("tokenizer {name}: {problem}"),
@@ -161,7 +166,7 @@ pub struct BadRecord {
 
 impl fmt::Display for BadRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {} {}: {}", self.input, self.unit, self.number, self.problem)
+        f.write_str(&redact_urls(&format!("{}: {} {}: {}", self.input, self.unit, self.number, self.problem)))
     }
 }
 

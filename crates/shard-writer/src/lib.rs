@@ -24,27 +24,34 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `builder` | The public entry point |
+//! | `parts`, `resume`, `rows` | Parts to join; what to keep of a stopped build; the caller's own documents |
 //! | `pipeline` | The threads |
 //! | `encode` | A worker's job: records to tokens and masks |
 //! | `input`, `output`, `publish` | Files to records; tokens to shards; staged shards to a dataset |
-//! | `staging` | The journal, its lock and the resume point |
+//! | `staging`, `review` | The journal, its lock and the resume point; warnings about tokens and masks |
 //! | `recipe` | The options, resolved against the input |
 //! | `options`, `record` | What was asked for; what the threads pass on |
 //! | `tokenizer`, `report` | Text to ids; events and the summary |
 //! | `error` | What can stop a build |
-//! | `spelling` | How messages name options |
+//! | `counts`, `paths`, `spelling` | The running totals; `~` and URLs; how messages name options |
 
 mod builder;
+mod counts;
 mod encode;
 mod error;
 mod input;
 mod options;
 mod output;
+mod parts;
+mod paths;
 mod pipeline;
 mod publish;
 mod recipe;
 mod record;
 mod report;
+mod resume;
+mod review;
+mod rows;
 mod spelling;
 mod staging;
 mod tokenizer;
@@ -52,8 +59,9 @@ mod tokenizer;
 pub use builder::Builder;
 pub use error::{BadRecord, Error, Result};
 pub use input::Document;
-pub use options::{BuildOptions, Existing, InputFormat, Part, Split};
+pub use options::{BuildOptions, Existing, InputFormat, Part, SpecialTokens, Split};
 pub use report::{Event, Progress, Summary};
+pub use shard_reader::Warning;
 pub use shard_reader::manifest::ShardFormat;
 #[doc(hidden)]
 pub use spelling::Spelling;

@@ -8,7 +8,7 @@ use shard_reader::internal::parse_choice;
 use shard_reader::manifest::ShardFormat;
 use shard_reader::{Dtype, SourceOptions};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, list};
 use crate::spelling::Spelling;
 use crate::tokenizer::Tokenizer;
 
@@ -29,10 +29,17 @@ pub struct BuildOptions {
     pub source: SourceOptions,
     /// The token that ends each document of text; the tokenizer's when unset. With ids, it is only recorded.
     pub eos_id: Option<u32>,
+    /// In place of `eos_id`, that token's text, such as `</s>`.
+    pub eos_token: Option<String>,
     /// How many end tokens follow each document of text, from 0 to 1,024. Unset, it is 1.
     pub eos_count: Option<u32>,
     /// A token to put before each document of text. With ids, it is only recorded.
     pub bos_id: Option<u32>,
+    /// In place of `bos_id`, that token's text, such as `<s>`. `auto` is the token that the tokenizer itself puts
+    /// before a text, if any. `none` is no token, and no warning about that.
+    pub bos_token: Option<String>,
+    /// What becomes of a special token that is spelt out in a text. Unset, it becomes its id.
+    pub special_tokens: Option<SpecialTokens>,
     /// Trims white space from both ends of each document.
     pub strip: bool,
     /// Counts and reports bad records, and goes on without them.
@@ -57,6 +64,63 @@ pub struct BuildOptions {
     /// How messages and notes name these options.
     #[doc(hidden)]
     pub spelling: Spelling,
+}
+
+impl BuildOptions {
+    /// The tokenizer, as this build uses it.
+    pub(crate) fn tokenizer(&self) -> Tokenizer {
+        let tokenizer = self.tokenizer.clone().unwrap_or_else(Tokenizer::bytes);
+        tokenizer.with_special_tokens_as_text(self.special_tokens == Some(SpecialTokens::Text))
+    }
+
+    /// These options, with `bos_id` and `eos_id` set to what `bos_token` and `eos_token` name.
+    pub(crate) fn with_token_ids(&self) -> Result<Self> {
+        let tokenizer = self.tokenizer();
+        let name = tokenizer.name();
+        let id_of = |option, id: Option<u32>, text: &Option<String>| {
+            match (option, text.as_deref()) {
+            (_, None) => Ok(id),
+            _ if id.is_some() => Err(Error::option(option, "is set, and so is the token's text; remove one of them")),
+            ("bos_id", Some("none")) | ("eos_id", Some("auto")) => Ok(None),
+            ("bos_id", Some("auto")) => match tokenizer.start_tokens() {
+                several @ [_, _, ..] => {
+                    let tokens = list(several.iter().map(|&id| tokenizer.describe(id)));
+                    Err(Error::option(option, format!("tokenizer {name} puts several tokens before a text, {tokens}; name one")))
+                }
+                start => Ok(start.first().copied()),
+            },
+            (_, Some(text)) => tokenizer.token_id(text).map(Some).ok_or_else(|| {
+                let problem = format!("{text:?} is not a token of the tokenizer {name}; give an id, or a token as its vocabulary spells it");
+                Error::option(option, problem)
+            }),
+        }
+        };
+        Ok(Self {
+            bos_id: id_of("bos_id", self.bos_id, &self.bos_token)?,
+            eos_id: id_of("eos_id", self.eos_id, &self.eos_token)?,
+            ..self.clone()
+        })
+    }
+}
+
+/// What becomes of a special token, such as `</s>`, that is spelt out in a text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum SpecialTokens {
+    /// It becomes its id, as in Hugging Face's libraries.
+    #[default]
+    Ids,
+    /// It is encoded like any other characters.
+    Text,
+}
+
+impl FromStr for SpecialTokens {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse_choice(name).map_err(|problem| Error::option("special_tokens", problem))
+    }
 }
 
 /// What to do about a dataset that is already in the output folder.

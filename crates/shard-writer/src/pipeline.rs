@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 
+use crate::counts::{Counts, Findings};
 use crate::encode::encode;
 use crate::error::{BadRecord, Error, Result};
 use crate::input::{Feed, Label};
@@ -20,7 +21,8 @@ use crate::options::BuildOptions;
 use crate::output::{Shaper, Sink, run_syncer};
 use crate::recipe::Recipe;
 use crate::record::{CHUNK_BYTES, Chunk, Encoded};
-use crate::report::{Counts, Event, Events, Progress};
+use crate::report::{Event, Events, Progress};
+use crate::review;
 use crate::staging::{Done, Journal, ResumePoint, StagedBuild};
 use crate::tokenizer::Tokenizer;
 
@@ -29,8 +31,8 @@ const CHUNKS_PER_THREAD: usize = 8;
 /// How often a caller that waits is still asked whether to stop.
 const TICK: Duration = Duration::from_millis(100);
 
-type Job = (Chunk, Sender<Result<Encoded>>);
-type PendingChunk = (Label, Receiver<Result<Encoded>>);
+type Job = (Chunk, Sender<Result<(Encoded, Findings)>>);
+type PendingChunk = (Label, Receiver<Result<(Encoded, Findings)>>);
 
 /// Says that a chunk is stored.
 struct Receipt {
@@ -52,7 +54,7 @@ pub(crate) fn run(
         (staged.records.last().map(|last| last.resume_point).unwrap_or_default(), staged.records.len());
     let mut journal = Journal::start(staged)?;
     let threads = options.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
-    let (skip_bad, strip) = (options.skip_bad, options.strip);
+    let (recipe, strip) = (&recipe, options.strip);
 
     let mut done = thread::scope(|scope| {
         let (jobs, queue) = unbounded::<Job>();
@@ -60,20 +62,30 @@ pub(crate) fn run(
             let queue = queue.clone();
             spawn(scope, "tokenfeed-encode", move || {
                 // The writer may have stopped at the token limit.
-                queue.iter().for_each(|(chunk, reply)| drop(reply.send(encode(chunk, tokenizer, strip))));
+                queue
+                    .iter()
+                    .for_each(|(chunk, reply)| drop(reply.send(encode(chunk, recipe, tokenizer, strip))));
             })?;
         }
         let (tasks, to_sync) = bounded(16);
         let syncer = spawn(scope, "tokenfeed-sync", || run_syncer(to_sync, &mut journal))?;
-        let sink = Sink::new(&recipe, Path::new(&folder), resume_point, finished as u64, tasks);
+        let sink = Sink::new(recipe, Path::new(&folder), resume_point, finished as u64, tasks);
         let ((to_writer, pending), (receipt, receipts)) = (unbounded(), unbounded());
-        let (recipe, reply) = (&recipe, receipt);
         let writer =
-            spawn(scope, "tokenfeed-write", move || write(recipe, sink, &pending, &reply, skip_bad))?;
+            spawn(scope, "tokenfeed-write", move || write(recipe, sink, &pending, &receipt, options))?;
 
         let window = threads * CHUNKS_PER_THREAD;
-        let read = ReadingThread { jobs, to_writer, receipts, sizes_in_flight: VecDeque::new(), events }
-            .run(feed, window);
+        let read = ReadingThread {
+            jobs,
+            to_writer,
+            receipts,
+            sizes_in_flight: VecDeque::new(),
+            recipe,
+            tokenizer,
+            options,
+            events,
+        }
+        .run(feed, window);
         queue.try_iter().for_each(drop);
         let (written, synced) = (join(writer), join(syncer));
         synced?;
@@ -109,6 +121,9 @@ struct ReadingThread<'a, 'e> {
     receipts: Receiver<Receipt>,
     /// The memory of each chunk in flight.
     sizes_in_flight: VecDeque<usize>,
+    recipe: &'a Recipe,
+    tokenizer: &'a Tokenizer,
+    options: &'a BuildOptions,
     events: &'a mut Events<'e>,
 }
 
@@ -116,6 +131,7 @@ impl ReadingThread<'_, '_> {
     fn run(mut self, feed: &mut Feed<'_>, window: usize) -> Result<()> {
         let mut progress =
             Progress { total_bytes: feed.total_bytes(), bytes: feed.bytes_before(), ..Progress::default() };
+        let mut is_first = true;
         let end = loop {
             let (label, chunk) = match feed.next() {
                 Ok(Some(next)) => next,
@@ -125,6 +141,10 @@ impl ReadingThread<'_, '_> {
                 }
                 Err(error) => break Err(error),
             };
+            // The masks of token files are named by the loader's code, which reads them.
+            if std::mem::take(&mut is_first) && matches!(chunk, Chunk::JsonLines { .. }) {
+                review::default_masks(self.recipe, self.options.spelling, self.events)?;
+            }
             self.sizes_in_flight.push_back(chunk.memory_size());
             let (reply, result) = bounded(1);
             // Whether the other side is gone shows in the receipts.
@@ -152,6 +172,7 @@ impl ReadingThread<'_, '_> {
                 (progress.bytes, progress.tokens, progress.documents) =
                     (bytes, counts.tokens, counts.documents);
                 skipped.into_iter().try_for_each(|record| self.events.send(Event::Skipped(record)))?;
+                review::findings(counts.findings, self.tokenizer, self.recipe, self.options, self.events)?;
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(false),
@@ -166,11 +187,11 @@ fn write(
     sink: Sink<'_>,
     pending: &Receiver<Option<PendingChunk>>,
     receipts: &Sender<Receipt>,
-    skip_bad: bool,
+    options: &BuildOptions,
 ) -> Result<Option<Done>> {
     let ResumePoint { mut lines, shaper: shaper_state, position, .. } = sink.resume_point;
     let mut input = position.input;
-    let mut shaper = Shaper::new(recipe, shaper_state, sink);
+    let mut shaper = Shaper::new(recipe, shaper_state, sink, options.spelling);
     while !shaper.is_full() {
         let (label, result) = match pending.recv() {
             Ok(Some(next)) => next,
@@ -178,7 +199,7 @@ fn write(
             Err(_) => return Ok(None),
         };
         let Ok(encoded) = result.recv() else { return Ok(None) };
-        let encoded = encoded?;
+        let (encoded, findings) = encoded?;
         if std::mem::replace(&mut input, label.position.input) != input {
             lines = 0;
         }
@@ -188,13 +209,14 @@ fn write(
         let mut skipped = Vec::new();
         shaper.take(&encoded, |number, problem| {
             let record = label.origin.bad_record(lines + number, problem);
-            if !skip_bad {
+            if !options.skip_bad {
                 return Err(Error::BadRecord(record));
             }
             skipped.push(record);
             Ok(())
         })?;
         lines += encoded.lines;
+        shaper.state.counts.findings = shaper.state.counts.findings.plus(findings);
         // The caller may have stopped already.
         drop(receipts.send(Receipt { bytes: label.bytes, counts: shaper.state.counts, skipped }));
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use shard_reader::Dtype;
-use shard_reader::internal::{DefaultMasks, IdLines, MaskKind, TokenizerId};
+use shard_reader::internal::{DefaultMasks, IdLines, MaskKind, PADDING, TokenizerId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::spelling::Spelling;
@@ -157,6 +157,7 @@ impl Encoded {
         ids: &[i64],
         masks: impl IntoIterator<Item = (MaskKind, &'a [i64])>,
     ) -> Result<(), String> {
+        check_ids(ids)?;
         let mut flags = Vec::new();
         for (kind, values) in masks {
             flags.resize(ids.len(), 1);
@@ -169,6 +170,19 @@ impl Encoded {
         tokens.extend_from_slice(ids);
         self.entries.push(Entry::Document(ids.len()));
         Ok(())
+    }
+}
+
+/// Refuses the negative ids that the loader refuses. Returns whether there is padding, the one that it allows.
+pub(crate) fn check_ids<T: Copy + Into<i64>>(ids: &[T]) -> Result<bool, String> {
+    let ids = || ids.iter().map(|&id| id.into());
+    // Most ids have no sign bit, and this pass vectorises.
+    if ids().fold(0, |bits, id| bits | id) >= 0 {
+        return Ok(false);
+    }
+    match ids().find(|&id| id < 0 && id != PADDING) {
+        Some(id) => Err(format!("it holds the id {id}, but only -100, for padding, may be negative")),
+        None => Ok(true),
     }
 }
 

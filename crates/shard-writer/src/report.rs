@@ -2,9 +2,8 @@
 
 use std::ops::ControlFlow;
 
-use serde::{Deserialize, Serialize};
-use shard_reader::Dtype;
-use shard_reader::internal::Warnings;
+use shard_reader::internal::{Warnings, redact_urls};
+use shard_reader::{Dtype, Warning};
 
 use crate::error::{BadRecord, Error, Result};
 
@@ -18,23 +17,58 @@ pub enum Event {
     Skipped(BadRecord),
     /// Something that the user should know, such as where a build went on from.
     Note(String),
+    /// Something that is probably a mistake. It is also a `tracing` event, and is listed in the summary.
+    Warning(Warning),
 }
 
 /// How a build tells its caller things.
 pub(crate) struct Events<'a> {
     pub handler: Box<dyn FnMut(Event) -> ControlFlow<()> + 'a>,
-    /// The warnings of this build, those of the reader included.
+    /// Warnings that wait for [`flush`](Self::flush), so that many of one kind are summed up. The reader's are
+    /// among them.
     pub warnings: Warnings,
+    /// How many of those the handler has had.
+    flushed: usize,
+    /// Every warning that the handler has had.
+    pub given: Vec<Warning>,
 }
 
 impl Events<'_> {
+    pub fn new() -> Self {
+        let handler = Box::new(|_| ControlFlow::Continue(()));
+        Self { handler, warnings: Warnings::default(), flushed: 0, given: Vec::new() }
+    }
+
     /// Fails with [`Error::Interrupted`] if the handler asks to stop.
     pub fn send(&mut self, event: Event) -> Result<()> {
         if (self.handler)(event).is_break() { Err(Error::Interrupted) } else { Ok(()) }
     }
 
     pub fn note(&mut self, note: impl ToString) -> Result<()> {
-        self.send(Event::Note(note.to_string()))
+        self.send(Event::Note(redact_urls(&note.to_string())))
+    }
+
+    /// Gives a warning at once, unless one of its kind has been given. Those that wait go on waiting.
+    pub fn warn(&mut self, kind: &'static str, message: impl FnOnce() -> String) -> Result<()> {
+        if self.given.iter().any(|given| given.kind() == kind) {
+            return Ok(());
+        }
+        let alone = Warnings::default();
+        alone.give_once(kind, redact_urls(&message()));
+        self.give(alone.given(0))
+    }
+
+    /// Gives the warnings that wait.
+    pub fn flush(&mut self) -> Result<()> {
+        self.warnings.flush();
+        let new = self.warnings.given(self.flushed);
+        self.flushed += new.len();
+        self.give(new)
+    }
+
+    fn give(&mut self, warnings: Vec<Warning>) -> Result<()> {
+        self.given.extend_from_slice(&warnings);
+        warnings.into_iter().try_for_each(|warning| self.send(Event::Warning(warning)))
     }
 }
 
@@ -74,44 +108,16 @@ pub struct Summary {
     pub resumed_shards: u64,
     /// The stored type.
     pub dtype: Dtype,
-}
-
-/// The running totals behind a [`Summary`]. The journal stores them under these names.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Counts {
-    pub tokens: u64,
-    pub documents: u64,
-    pub empty: u64,
-    pub bad: u64,
-    pub truncated_documents: u64,
-    pub truncated_tokens: u64,
-}
-
-impl Counts {
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            tokens: self.tokens + other.tokens,
-            documents: self.documents + other.documents,
-            empty: self.empty + other.empty,
-            bad: self.bad + other.bad,
-            truncated_documents: self.truncated_documents + other.truncated_documents,
-            truncated_tokens: self.truncated_tokens + other.truncated_tokens,
-        }
-    }
-}
-
-impl Summary {
-    pub(crate) fn new(counts: Counts, shards: u64, resumed_shards: u64, dtype: Dtype) -> Self {
-        Self {
-            shards,
-            tokens: counts.tokens,
-            documents: counts.documents,
-            empty_documents: counts.empty,
-            bad_records: counts.bad,
-            truncated_documents: counts.truncated_documents,
-            truncated_tokens: counts.truncated_tokens,
-            resumed_shards,
-            dtype,
-        }
-    }
+    /// The targets that count: all tokens but padding, masked ones, and the first of each document or row.
+    ///
+    /// `None` if the first release, which did not count them, began the build.
+    pub trained_tokens: Option<u64>,
+    /// Documents or rows with no such target. `None` in the same case.
+    pub untrained_documents: Option<u64>,
+    /// The token that starts each document, as the manifest records it.
+    pub bos_id: Option<u64>,
+    /// The token that ends each document, as the manifest records it.
+    pub eos_id: Option<u64>,
+    /// The warnings of this run, oldest first.
+    pub warnings: Vec<Warning>,
 }

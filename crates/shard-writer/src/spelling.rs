@@ -25,9 +25,12 @@ impl Spelling {
 impl Default for Spelling {
     fn default() -> Self {
         Self(|option, value| match (option, value) {
+            ("files", None) => "Builder::files".to_owned(),
             (_, None) => option.to_owned(),
             ("existing", Some("append")) => "existing = Existing::Append".to_owned(),
             ("existing", Some("overwrite")) => "existing = Existing::Overwrite".to_owned(),
+            ("bos_id", Some(word)) => format!("bos_token = {word:?}"),
+            ("special_tokens", Some("text")) => "special_tokens = SpecialTokens::Text".to_owned(),
             (_, Some(value)) => format!("{option} = {value}"),
         })
     }

@@ -1,13 +1,14 @@
 //! `tokenfeed build`: text or ids to shards.
 
 mod progress;
+mod summary;
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use tokenfeed::build::{
-    self, BuildOptions, Builder, Existing, InputFormat, Part, ShardFormat, Spelling, Split, Summary,
+    self, BuildOptions, Builder, Existing, InputFormat, Part, ShardFormat, SpecialTokens, Spelling, Split,
     Tokenizer,
 };
 use tokenfeed::{Dtype, Format, TokenRange};
@@ -69,18 +70,21 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Input of tokens")]
     exclude: Vec<String>,
 
-    /// The token after each document [default: the tokenizer's]; with ids, only recorded
-    #[arg(long, value_name = "ID", help_heading = "Documents")]
-    eos_id: Option<u32>,
+    /// The token after each document, as an id or a text [default: the tokenizer's]; with ids, only recorded
+    #[arg(long, value_name = "TOKEN", value_parser = token, help_heading = "Documents")]
+    eos_id: Option<Token>,
     /// Add no end token
     #[arg(long, conflicts_with_all = ["eos_id", "eos_count"], help_heading = "Documents")]
     no_eos: bool,
     /// End tokens after each document; 0 is --no-eos
     #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Documents")]
     eos_count: u32,
-    /// A token before each document; with ids, only recorded
-    #[arg(long, value_name = "ID", help_heading = "Documents")]
-    bos_id: Option<u32>,
+    /// A token before each document: an id, a text, auto (the tokenizer's) or none; with ids, only recorded
+    #[arg(long, value_name = "TOKEN", value_parser = token, help_heading = "Documents")]
+    bos_id: Option<Token>,
+    /// What special tokens that are spelt out in the text become: ids (the default), or text
+    #[arg(long, value_name = "AS", value_parser = parsed::<SpecialTokens>, help_heading = "Documents")]
+    special_tokens: Option<SpecialTokens>,
     /// Trim white space from both ends of each document
     #[arg(long, help_heading = "Documents")]
     strip: bool,
@@ -126,6 +130,18 @@ fn parsed<T: FromStr<Err = build::Error>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: build::Error| error.message(FLAGS))
 }
 
+/// A token's id, or else its text.
+type Token = (Option<u32>, Option<String>);
+
+fn token(text: &str) -> Result<Token, String> {
+    match text.parse::<i128>() {
+        Ok(number) => {
+            Ok((Some(number.try_into().map_err(|_| format!("an id is from 0 to {}", u32::MAX))?), None))
+        }
+        Err(_) => Ok((None, Some(text.to_owned()))),
+    }
+}
+
 impl Args {
     fn options(&self) -> anyhow::Result<BuildOptions> {
         let mut options = BuildOptions::default();
@@ -149,9 +165,10 @@ impl Args {
         options.source.mask.clone_from(&self.mask);
         options.source.range = self.range.clone().unwrap_or_default();
         options.source.exclude.clone_from(&self.exclude);
-        options.eos_id = self.eos_id;
+        (options.eos_id, options.eos_token) = self.eos_id.clone().unwrap_or_default();
         options.eos_count = Some(if self.no_eos { 0 } else { self.eos_count });
-        options.bos_id = self.bos_id;
+        (options.bos_id, options.bos_token) = self.bos_id.clone().unwrap_or_default();
+        options.special_tokens = self.special_tokens;
         options.strip = self.strip;
         options.row_len = self.row_len;
         options.token_limit = self.token_limit;
@@ -172,54 +189,9 @@ impl Args {
         let summary = if self.join { builder.join() } else { builder.files(&self.inputs) };
         drop(reporter);
         let summary = summary.map_err(|error| anyhow::anyhow!(error.message(FLAGS)))?;
-        if self.json { output::json(&as_json(&summary)) } else { Ok(say!("{}", as_text(&summary, self))?) }
+        if self.json {
+            return output::json(&summary::as_json(&summary));
+        }
+        Ok(say!("{}", summary::as_text(&summary, self, options.tokenizer.as_ref()))?)
     }
-}
-
-fn as_json(summary: &Summary) -> serde_json::Value {
-    serde_json::json!({
-        "shards": summary.shards,
-        "tokens": summary.tokens,
-        "documents": summary.documents,
-        "dtype": summary.dtype.to_string(),
-        "empty_documents": summary.empty_documents,
-        "bad_records": summary.bad_records,
-        "truncated_documents": summary.truncated_documents,
-        "truncated_tokens": summary.truncated_tokens,
-        "resumed_shards": summary.resumed_shards,
-    })
-}
-
-fn as_text(summary: &Summary, args: &Args) -> String {
-    let counted = |count: u64, noun: &str| {
-        format!("{} {noun}{}", output::count(count), if count == 1 { "" } else { "s" })
-    };
-    let (out, verb) = (
-        output::plain(&args.out.to_string_lossy()),
-        if args.append && args.part.is_none() { "added" } else { "wrote" },
-    );
-    let documents = match summary.documents {
-        0 => String::new(),
-        count => format!(" of {}", counted(count, if args.row_len.is_some() { "row" } else { "document" })),
-    };
-    let (tokens, shards) = (counted(summary.tokens, "token"), counted(summary.shards, "shard"));
-    let mut lines = vec![format!("{out}: {verb} {tokens}{documents} in {shards} ({})", summary.dtype)];
-    if summary.empty_documents > 0 {
-        lines.push(format!("skipped {}", counted(summary.empty_documents, "empty document")));
-    }
-    if summary.bad_records > 0 {
-        lines.push(format!("skipped {}", counted(summary.bad_records, "bad record")));
-    }
-    if summary.truncated_documents > 0 {
-        let (documents, tokens) = (summary.truncated_documents, summary.truncated_tokens);
-        lines.push(format!(
-            "truncated {}, which cut {}",
-            counted(documents, "document"),
-            counted(tokens, "token")
-        ));
-    }
-    if let Some(part) = args.part {
-        lines.push(format!("part {part} is finished; once all are, publish them with --join"));
-    }
-    lines.join("\n")
 }

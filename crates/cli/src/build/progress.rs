@@ -40,6 +40,7 @@ impl Reporter {
                     self.line("further bad records are only counted");
                 }
             }
+            // A warning is also a `tracing` event, and is printed as that.
             _ => {}
         }
     }

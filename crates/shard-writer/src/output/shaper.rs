@@ -3,9 +3,11 @@
 use shard_reader::internal::PADDING;
 
 use super::{Sink, Token};
-use crate::error::Result;
-use crate::recipe::Recipe;
-use crate::record::{Encoded, Entry, Tokens};
+use crate::counts::Targets;
+use crate::error::{Error, Result};
+use crate::recipe::{Recipe, cannot_hold_mask};
+use crate::record::{Encoded, Entry, Tokens, check_ids};
+use crate::spelling::Spelling;
 use crate::staging::ShaperState;
 
 /// Takes encoded chunks in order, and gives the finished documents to its sink.
@@ -13,11 +15,12 @@ pub(crate) struct Shaper<'a> {
     pub state: ShaperState,
     pub sink: Sink<'a>,
     recipe: &'a Recipe,
+    spelling: Spelling,
 }
 
 impl<'a> Shaper<'a> {
-    pub fn new(recipe: &'a Recipe, state: ShaperState, sink: Sink<'a>) -> Self {
-        Self { state, sink, recipe }
+    pub fn new(recipe: &'a Recipe, state: ShaperState, sink: Sink<'a>, spelling: Spelling) -> Self {
+        Self { state, sink, recipe, spelling }
     }
 
     /// Whether the token limit is reached.
@@ -72,10 +75,44 @@ impl<'a> Shaper<'a> {
             self.recipe.row_len.map_or(u64::MAX, |row_len| row_len.saturating_sub(self.state.length));
         let room = in_row.min(self.recipe.token_limit - self.state.counts.tokens);
         let kept = room.min(tokens.len() as u64) as usize;
-        self.sink.push(&tokens[..kept], mask.get(..kept).unwrap_or_default())?;
-        self.state.counts.tokens += kept as u64;
         self.state.length += tokens.len() as u64;
+        if kept == 0 {
+            return Ok(());
+        }
+        let (tokens, mask) = (&tokens[..kept], mask.get(..kept).unwrap_or_default());
+        let has_padding = check_ids(tokens).map_err(|problem| {
+            Error::input(
+                &self.sink.input,
+                format!("{problem}; check {}, or write it again", self.spelling.name("dtype")),
+            )
+        })?;
+        let mask = self.mask_to_store(tokens, mask)?;
+        self.sink.push(tokens, mask)?;
+        self.state.counts.tokens += kept as u64;
+        let first_may_count = unmasked(&tokens[..1], mask) == 1;
+        let count = if has_padding || !mask.is_empty() { unmasked(tokens, mask) } else { kept as u64 };
+        self.count(Targets::of_piece(count, first_may_count));
         Ok(())
+    }
+
+    /// Leaves out a mask that the shards have no place for, which is an error if it hides a token.
+    fn mask_to_store<'m, T: Token>(&mut self, tokens: &[T], mask: &'m [u8]) -> Result<&'m [u8]> {
+        let Recipe { masked, applies_default_masks, default_masks, shard_format, .. } = *self.recipe;
+        if masked || mask.is_empty() {
+            return Ok(mask);
+        }
+        if unmasked(tokens, mask) < unmasked(tokens, &[]) {
+            if applies_default_masks {
+                let fact = format!("{} has a loss mask with zeros in {default_masks}", self.sink.input);
+                return Err(cannot_hold_mask(&fact, shard_format, self.spelling));
+            }
+            self.state.counts.findings.has_ignored_mask = true;
+        }
+        Ok(&[])
+    }
+
+    fn count(&mut self, next: Targets) {
+        self.state.counts.targets = self.state.counts.targets.map(|targets| targets.plus(next));
     }
 
     fn end_document(&mut self) -> Result<()> {
@@ -91,11 +128,26 @@ impl<'a> Shaper<'a> {
             while self.state.length < row_len {
                 const RUN: usize = 1024;
                 let run = (row_len - self.state.length).min(RUN as u64) as usize;
-                self.push(&[PADDING; RUN][..run], &[0; RUN][..run])?;
+                // Padding is never a target, so it is no reason to store an optional mask.
+                let flags = if self.recipe.mask_is_optional { &[] } else { &[0; RUN][..run] };
+                self.push(&[PADDING; RUN][..run], flags)?;
             }
         }
         self.state.length = 0;
-        self.state.counts.documents += u64::from(self.recipe.row_len.is_some() || self.recipe.indexed);
+        if self.recipe.row_len.is_some() || self.recipe.indexed {
+            self.state.counts.documents += 1;
+            self.count(Targets::END);
+        }
         self.sink.end_document()
+    }
+}
+
+/// How many of `tokens` are neither padding nor masked. An empty `mask` stands for ones.
+fn unmasked<T: Token>(tokens: &[T], mask: &[u8]) -> u64 {
+    let is_token = tokens.iter().map(|&token| u64::from(token.into() != PADDING));
+    if mask.is_empty() {
+        is_token.sum()
+    } else {
+        is_token.zip(mask).map(|(is, &flag)| is & u64::from(flag)).sum()
     }
 }

@@ -6,12 +6,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use shard_reader::Dtype;
-use shard_reader::internal::TokenizerId;
+use shard_reader::internal::{DefaultMasks, TokenizerId};
 use shard_reader::manifest::{Manifest, ShardFormat};
 
+use crate::counts::Counts;
 use crate::error::{Error, Result, list};
 use crate::options::BuildOptions;
 use crate::record::Content;
+use crate::report::Summary;
+use crate::spelling::Spelling;
 use crate::tokenizer::Tokenizer;
 
 const DEFAULT_SHARD_TOKENS: u64 = 100_000_000;
@@ -28,6 +31,9 @@ pub(crate) struct Recipe {
     pub dtype: Dtype,
     pub row_len: Option<u64>,
     pub tokenizer: Option<TokenizerId>,
+    /// The added tokens that the tokenizer's digest does not account for, with their ids.
+    #[serde(default)]
+    pub added_tokens: BTreeMap<String, u32>,
     pub eos_id: Option<u64>,
     pub bos_id: Option<u64>,
     /// Whether the ends of documents are stored.
@@ -36,6 +42,12 @@ pub(crate) struct Recipe {
     /// Whether a shard whose mask is all ones is stored without it.
     #[serde(default)]
     pub mask_is_optional: bool,
+    /// `false` if the first release began the build. It applied no default mask but `labels`.
+    #[serde(default)]
+    pub applies_default_masks: bool,
+    /// The masks that the input has without their having been named. They serve only messages.
+    #[serde(skip)]
+    pub default_masks: DefaultMasks,
     /// Tokens added before each document.
     pub before: Vec<u32>,
     /// Tokens added after each document.
@@ -95,13 +107,22 @@ impl Recipe {
                 format!("the input holds ids of {}, not of {}; leave the option out", own.name, given.name);
             return Err(Error::option("tokenizer", problem));
         }
-        if content.is_masked && options.out_format != ShardFormat::Npy {
-            let problem = format!(
-                "the input has a loss mask, which {} files cannot hold; write npy, or drop it with {}",
-                options.out_format,
-                options.spelling.set("mask", "none")
-            );
-            return Err(Error::option("out_format", problem));
+        let is_text =
+            |token: &Option<String>| token.as_deref().is_some_and(|text| !["auto", "none"].contains(&text));
+        if content.holds_ids
+            && options.tokenizer.is_none()
+            && (is_text(&options.bos_token) || is_text(&options.eos_token))
+        {
+            return Err(Error::option(
+                "tokenizer",
+                "it is needed to turn a token's text into an id; give it, or give the id",
+            ));
+        }
+        // An optional mask is refused only once it hides a token.
+        let (holds_masks, mask_is_optional) =
+            (options.out_format == ShardFormat::Npy, content.default_masks.are_optional());
+        if content.is_masked && !holds_masks && !mask_is_optional {
+            return Err(cannot_hold_mask("the input has a loss mask", options.out_format, options.spelling));
         }
         let bos_id = options.bos_id.map(u64::from).or(content.bos_id);
         let largest = (tokenizer.vocab_size() - 1).max(eos_id.max(bos_id).unwrap_or(0));
@@ -123,11 +144,14 @@ impl Recipe {
             dtype: dtype(options, content, largest)?,
             row_len,
             tokenizer: identity,
+            added_tokens: if content.holds_ids { BTreeMap::new() } else { tokenizer.corrected_tokens() },
             eos_id,
             bos_id,
             indexed,
-            masked: content.is_masked,
-            mask_is_optional: content.default_masks.are_optional(),
+            masked: content.is_masked && holds_masks,
+            mask_is_optional,
+            applies_default_masks: true,
+            default_masks: content.default_masks,
             before: options.bos_id.filter(|_| !content.holds_ids).into_iter().collect(),
             after,
             keeps_empty: content.holds_ids && indexed,
@@ -136,6 +160,33 @@ impl Recipe {
             token_limit: whole_rows(options.token_limit.unwrap_or(u64::MAX)),
             reading: compare::reading_options(options),
         })
+    }
+
+    /// Stores masks as an `earlier` run did, whose shards this build keeps.
+    pub fn keep_masks_of(&mut self, earlier: &Self) {
+        if !earlier.applies_default_masks {
+            (self.masked, self.mask_is_optional, self.applies_default_masks) = (earlier.masked, false, false);
+        }
+    }
+
+    /// The summary of a build by this recipe, but for its warnings.
+    pub fn summary(&self, counts: Counts, shards: u64, resumed_shards: u64) -> Summary {
+        Summary {
+            shards,
+            tokens: counts.tokens,
+            documents: counts.documents,
+            empty_documents: counts.empty,
+            bad_records: counts.bad,
+            truncated_documents: counts.truncated_documents,
+            truncated_tokens: counts.truncated_tokens,
+            resumed_shards: resumed_shards.min(shards),
+            dtype: self.dtype,
+            trained_tokens: counts.targets.map(|targets| targets.count),
+            untrained_documents: counts.targets.map(|targets| targets.documents_without),
+            bos_id: self.bos_id,
+            eos_id: self.eos_id,
+            warnings: Vec::new(),
+        }
     }
 
     /// A manifest of no shards yet.
@@ -160,6 +211,15 @@ impl Recipe {
             wider: wider.unwrap_or(Dtype::I64),
         }
     }
+}
+
+/// The error for a loss mask in a format that has none. `fact` says what has the mask.
+pub(crate) fn cannot_hold_mask(fact: &str, format: ShardFormat, spelling: Spelling) -> Error {
+    let drop = spelling.set("mask", "none");
+    Error::option(
+        "out_format",
+        format!("{fact}, which {format} files cannot hold; write npy, or drop it with {drop}"),
+    )
 }
 
 /// Whether a shard may only end where a document or row does.
@@ -187,7 +247,8 @@ fn end_tokens(
     let id = id.or(tokenizer.eos_id()).ok_or_else(|| Error::Tokenizer {
         name: tokenizer.name().to_owned(),
         problem: format!(
-            "it names no end-of-text token; give one with {}, or pass {}",
+            "{}; give one with {}, or pass {}",
+            tokenizer.doubt_about_end().unwrap_or("it names no end-of-text token"),
             options.spelling.name("eos_id"),
             options.spelling.set("eos_count", "0")
         ),

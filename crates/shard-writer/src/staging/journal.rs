@@ -14,9 +14,9 @@ use shard_reader::manifest::ShardEntry;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{ResumePoint, replace, sync_folder};
+use crate::counts::Counts;
 use crate::error::{Error, Result, Writing};
 use crate::recipe::Recipe;
-use crate::report::Counts;
 
 const FILE_NAME: &str = "journal.log";
 /// No real build counts this high. Counts below it can be added up, or turned into bytes, without overflow.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::report::Counts;
+use crate::counts::Counts;
 
 /// The state of a build at the start of a chunk. A shard may end anywhere in a chunk, so a resumed build
 /// encodes that chunk again, and passes over the tokens that finished shards already hold.

@@ -1,17 +1,18 @@
 //! Runs a `tokenizer.json` on the parts of Hugging Face's `tokenizers`.
 //!
 //! The stages are chained here because the library's own chain cannot yet run a `Split` pattern that
-//! it has no built-in grammar for, `ByteLevel`'s `add_prefix_space`, or a byte-level vocabulary that
-//! lacks some bytes, as SmolLM's does.
+//! it has no built-in grammar for, `ByteLevel`'s `add_prefix_space`, steps after `ByteLevel`, as
+//! Falcon has, or a byte-level vocabulary that lacks some bytes, as SmolLM's does. It also runs
+//! `Metaspace` too early.
 
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tk_encode::pipeline::{
-    Model, PipelineModelScratch, PipelinePreTokenizer, PipelineToken, PipelineTokenizer, PreTokenizer,
-    PreTokenizerScratch, Segment, Span, SpecialSegmentIterator, normalize_all,
+    Model, PipelineModelScratch, PipelineNormalizer, PipelinePreTokenizer, PipelineToken, PipelineTokenizer,
+    PreTokenizer, PreTokenizerScratch, Segment, Span, SpecialSegmentIterator, normalize_all,
 };
 use tk_encode::utils::byte_level::BYTES_CHAR_LOOKUP;
 
@@ -20,9 +21,16 @@ use crate::error::Result;
 pub(super) struct Engine {
     parts: PipelineTokenizer,
     pre_tokenizer: PipelinePreTokenizer,
+    /// The steps after `ByteLevel`, which split the words further once their bytes are spelt as characters.
+    later_steps: Option<PipelinePreTokenizer>,
+    /// How many of the normalizers run before the normalized added tokens are matched. The library makes a
+    /// normalizer of `Metaspace`, but that is a pre-tokenizer, and belongs after them.
+    early_normalizers: usize,
     adds_prefix_space: bool,
     /// Whether bytes are turned into the characters of the vocabulary here, and not by the model.
     spells_bytes: bool,
+    /// The library leaves a BPE model's `end_of_word_suffix` off each word of one character.
+    has_word_suffix: bool,
     /// Each holds a cache of words, which is most of the speed, so none is thrown away.
     idle: Mutex<Vec<Scratch>>,
 }
@@ -33,6 +41,15 @@ struct Scratch {
     words: Vec<Span>,
     spelt: String,
     tokens: Vec<PipelineToken>,
+    /// Where in `tokens` an added token was matched.
+    matched: Vec<usize>,
+}
+
+impl Scratch {
+    fn push_matched(&mut self, id: u32) {
+        self.matched.push(self.tokens.len());
+        self.tokens.push(id.into());
+    }
 }
 
 /// An engine with one thread's buffers.
@@ -42,19 +59,38 @@ pub(super) struct Session<'a> {
 }
 
 impl Engine {
-    pub fn new(mut config: Value) -> Result<Self, String> {
+    pub fn new(mut config: Value, as_first_release: bool) -> Result<Self, String> {
         // A file may carry a model's input length and template; documents are stored whole and bare.
         for key in ["truncation", "padding", "post_processor"] {
             config[key] = Value::Null;
         }
         let adds_prefix_space = take_prefix_space(&mut config["pre_tokenizer"]);
         avoid_inexact_grammars(&mut config["pre_tokenizer"]);
+        let later_steps = take_later_steps(&mut config["pre_tokenizer"]).map(compile_steps).transpose()?;
         catch_panic(|| tk_convert::canonicalize_value(&mut config))?;
-        let spells_bytes = take_partial_alphabet(&mut config["model"]);
-        let parts = catch_panic(|| tk_serialize::from_json(&config.to_string()))?;
-        // Cloning is what compiles the patterns.
-        let pre_tokenizer = catch_panic(|| Ok::<_, String>(parts.get_pre_tokenizer().clone()))?;
-        Ok(Self { parts, pre_tokenizer, adds_prefix_space, spells_bytes, idle: Mutex::default() })
+        let spells_bytes = later_steps.is_some() || has_partial_alphabet(&config["model"]);
+        if spells_bytes {
+            config["model"]["byte_level"] = false.into();
+        }
+        let (parts, pre_tokenizer) = compile(&config)?;
+        let mut engine = Self {
+            early_normalizers: parts.get_normalizers().len(),
+            parts,
+            pre_tokenizer,
+            later_steps,
+            adds_prefix_space,
+            spells_bytes,
+            has_word_suffix: config["model"]["end_of_word_suffix"]
+                .as_str()
+                .is_some_and(|suffix| !suffix.is_empty()),
+            idle: Mutex::default(),
+        };
+        engine.early_normalizers -= usize::from(engine.has_metaspace() && !as_first_release);
+        Ok(engine)
+    }
+
+    pub fn has_metaspace(&self) -> bool {
+        matches!(self.parts.get_normalizers().last(), Some(PipelineNormalizer::Metaspace(_)))
     }
 
     pub fn session(&self) -> Session<'_> {
@@ -66,22 +102,32 @@ impl Engine {
     }
 
     /// Added tokens are matched twice: in the text as it is, and in what lies between, normalized.
-    fn encode(&self, text: &str, scratch: &mut Scratch) -> tk_encode::Result<()> {
+    fn encode(&self, text: &str, special_as_text: bool, scratch: &mut Scratch) -> tk_encode::Result<()> {
+        if self.has_word_suffix {
+            return Err(
+                "its model has an end_of_word_suffix, for which tokenfeed cannot give the right ids; \
+                        tokenize the text with transformers, and build from the ids"
+                    .into(),
+            );
+        }
         let added = self.parts.get_added_vocabulary();
-        for segment in SpecialSegmentIterator::new(text, added, false, false) {
-            let normalized = match segment {
+        let (early, late) = self.parts.get_normalizers().split_at(self.early_normalizers);
+        for segment in SpecialSegmentIterator::new(text, added, false, special_as_text) {
+            let (normalized, start) = match segment {
                 Segment::SpecialToken(id) => {
-                    scratch.tokens.push(id.into());
+                    scratch.push_matched(id);
                     continue;
                 }
                 Segment::Text { text, input_offset } => {
-                    normalize_all(self.parts.get_normalizers(), text, input_offset)?
+                    (normalize_all(early, text, input_offset)?, input_offset)
                 }
             };
-            for segment in SpecialSegmentIterator::new(&normalized, added, true, false) {
+            for segment in SpecialSegmentIterator::new(&normalized, added, true, special_as_text) {
                 match segment {
-                    Segment::SpecialToken(id) => scratch.tokens.push(id.into()),
-                    Segment::Text { text, .. } => self.encode_plain(text, scratch)?,
+                    Segment::SpecialToken(id) => scratch.push_matched(id),
+                    Segment::Text { text, input_offset } => {
+                        self.encode_plain(&normalize_all(late, text, start + input_offset)?, scratch)?;
+                    }
                 }
             }
         }
@@ -112,20 +158,38 @@ impl Engine {
             }
             text = spelt;
         }
+        if let Some(steps) = &self.later_steps {
+            let mut pieces = Vec::new();
+            for word in std::mem::take(&mut scratch.words) {
+                steps.pre_tokenize(&text[word.range()], &mut scratch.splitting, &mut pieces)?;
+                let in_text =
+                    |piece: Span| Span { start: word.start + piece.start, end: word.start + piece.end };
+                scratch.words.extend(pieces.drain(..).map(in_text));
+            }
+        }
         self.parts.get_model().tokenize_spans(text, &scratch.words, &mut scratch.model, &mut scratch.tokens)
     }
 }
 
 impl Session<'_> {
-    pub fn encode(&mut self, text: &str) -> Result<&[u32], String> {
+    /// The ids of `text`, and the places among them of the added tokens that it spells out.
+    pub fn encode(&mut self, text: &str, special_as_text: bool) -> Result<(&[u32], &[usize]), String> {
         let engine = self.engine;
         let scratch = self.scratch.get_or_insert_with(|| {
-            let (splitting, words, spelt, tokens) = Default::default();
-            Scratch { model: engine.parts.get_model().init_scratch(), splitting, words, spelt, tokens }
+            let (splitting, words, spelt, tokens, matched) = Default::default();
+            Scratch {
+                model: engine.parts.get_model().init_scratch(),
+                splitting,
+                words,
+                spelt,
+                tokens,
+                matched,
+            }
         });
         scratch.tokens.clear();
-        catch_panic(|| engine.encode(text, scratch))?;
-        Ok(PipelineToken::cast_slice(&scratch.tokens))
+        scratch.matched.clear();
+        catch_panic(|| engine.encode(text, special_as_text, scratch))?;
+        Ok((PipelineToken::cast_slice(&scratch.tokens), &scratch.matched))
     }
 }
 
@@ -145,8 +209,26 @@ fn catch_panic<T, E: ToString>(run: impl FnOnce() -> Result<T, E>) -> Result<T, 
     }
 }
 
-/// Switches off a lone `ByteLevel`'s `add_prefix_space`, and says whether it was on.
+/// Loads a file in the library's own format, and gives its pre-tokenizer ready to run.
+fn compile(config: &Value) -> Result<(PipelineTokenizer, PipelinePreTokenizer), String> {
+    let parts = catch_panic(|| tk_serialize::from_json(&config.to_string()))?;
+    // Cloning is what compiles the patterns.
+    let pre_tokenizer = catch_panic(|| Ok::<_, String>(parts.get_pre_tokenizer().clone()))?;
+    Ok((parts, pre_tokenizer))
+}
+
+/// The library reads pre-tokenizers only as part of a whole file.
+fn compile_steps(steps: Vec<Value>) -> Result<PipelinePreTokenizer, String> {
+    let model = json!({"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"});
+    let pre_tokenizer = json!({"type": "Sequence", "pretokenizers": steps});
+    Ok(compile(&json!({"version": "2.0", "pre_tokenizer": pre_tokenizer, "model": model}))?.1)
+}
+
+/// Switches off the `add_prefix_space` of a `ByteLevel` that is the first step, and says whether it was on.
 fn take_prefix_space(step: &mut Value) -> bool {
+    if let Some(first) = step.pointer_mut("/pretokenizers/0") {
+        return take_prefix_space(first);
+    }
     let is_on = step["type"] == "ByteLevel" && step["add_prefix_space"] == true;
     if is_on {
         step["add_prefix_space"] = false.into();
@@ -154,14 +236,17 @@ fn take_prefix_space(step: &mut Value) -> bool {
     is_on
 }
 
-/// Makes a byte-level model that lacks some bytes a model of characters, and says whether it did.
-fn take_partial_alphabet(model: &mut Value) -> bool {
+/// Takes the steps that follow `ByteLevel` out of a sequence, if there are any.
+fn take_later_steps(sequence: &mut Value) -> Option<Vec<Value>> {
+    let steps = sequence.get_mut("pretokenizers")?.as_array_mut()?;
+    let byte_level = steps.iter().position(|step| step["type"] == "ByteLevel")?;
+    Some(steps.split_off(byte_level + 1)).filter(|later| !later.is_empty())
+}
+
+/// Whether a byte-level model lacks some bytes.
+fn has_partial_alphabet(model: &Value) -> bool {
     let lacks = |character: &char| model["vocab"][character.to_string()].is_null();
-    let is_partial = model["byte_level"] == true && BYTES_CHAR_LOOKUP.iter().any(lacks);
-    if is_partial {
-        model["byte_level"] = false.into();
-    }
-    is_partial
+    model["byte_level"] == true && BYTES_CHAR_LOOKUP.iter().any(lacks)
 }
 
 /// The library takes Llama 3's pattern with another rule for digits for Llama 3's own. In a group, the

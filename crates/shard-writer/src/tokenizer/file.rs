@@ -1,5 +1,6 @@
 //! Finds and reads a `tokenizer.json`, with what a manifest records about it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,47 +9,78 @@ use serde_json::Value;
 use shard_reader::internal::{TokenizerId, without_bom};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Loaded;
+use super::doubts::doubts;
 use super::engine::Engine;
+use super::roles::Roles;
+use super::settings::Settings;
+use super::vocabulary::Vocabulary;
+use super::{Added, Loaded};
 use crate::error::Result;
+use crate::paths::expand_home;
 
 /// The largest tokenizer file that is read. Those of 250,000 tokens are about 35 MB.
 pub(super) const MAX_FILE_BYTES: u64 = 256 << 20;
-/// The largest id that a vocabulary may hold, since the engine keeps tables by id.
-const MAX_ID: u64 = 1 << 24;
 
-/// End-of-text tokens of well-known families, for files that do not name theirs.
-const USUAL_EOS: [&str; 8] =
-    ["<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>", "</s>", "<eos>", "<EOS>", "[EOS]", "[SEP]"];
-
-pub(super) fn load(spec: &str) -> Result<Loaded, String> {
+/// With `as_first_release`, it matches added tokens as that release did. See [`Added::is_corrected`].
+pub(super) fn load(spec: &str, as_first_release: bool) -> Result<Loaded, String> {
     let path = locate(spec)?;
-    let config = read_json(&path)?;
+    let mut config = read_json(&path)?;
     if !config["model"].is_object() {
         return Err(format!("{} has no `model`, so it is not a tokenizer.json", path.display()));
     }
-    let digest = digest(&config);
-    let vocab_size = vocab_size(&config)?;
-    // The settings beside the file may name another end token than the usual one, as chat models do.
-    let named = ["tokenizer_config.json", "special_tokens_map.json"].iter().find_map(|name| {
-        let token = read_json(&path.with_file_name(name)).ok()?.get_mut("eos_token")?.take();
-        id_of(&config, token.as_str().or(token["content"].as_str())?)
+    let identity = TokenizerId { name: spec.to_owned(), digest: digest(&config) };
+    let (mut vocabulary, settings) = (Vocabulary::of(&config)?, Settings::beside(&path)?);
+    let mut corrected = BTreeSet::new();
+    for token in &settings.numbered {
+        if settings.has_flags() || vocabulary.added_token(&token.content).is_none() {
+            corrected.extend(vocabulary.add(token.clone())?);
+        }
+    }
+    // Before the step below, which invents an id for a special token that no file lists.
+    let roles = Roles::of(&config, &settings, &vocabulary);
+    for token in settings.special_tokens() {
+        if vocabulary.added_token(&token.content).is_none() {
+            corrected.extend(vocabulary.add(token)?);
+        }
+    }
+    let doubts = doubts(&config, &settings, &vocabulary);
+    if !as_first_release {
+        config["added_tokens"] = vocabulary.added.values().map(|token| serde_json::json!(token)).collect();
+    }
+    let engine = Engine::new(config, as_first_release)?;
+    let added = vocabulary.added.into_iter().map(|(id, token)| {
+        let is_corrected =
+            corrected.contains(&id) || engine.has_metaspace() && token.normalized == Some(true);
+        (
+            id,
+            Added {
+                text: token.content,
+                is_special: token.special,
+                is_corrected: is_corrected && !as_first_release,
+            },
+        )
     });
-    let eos_id = named
-        .or_else(|| id_of(&config, config["role_to_token"]["eos_token"].as_str()?))
-        .or_else(|| USUAL_EOS.iter().find_map(|token| id_of(&config, token)));
-    let engine = Engine::new(config)?;
-    let identity = TokenizerId { name: spec.to_owned(), digest };
-    Ok(Loaded { identity, vocab_size, eos_id, engine: Some(engine) })
+    Ok(Loaded {
+        identity,
+        vocab_size: vocabulary.size,
+        ids: vocabulary.ids,
+        added: added.collect(),
+        start: roles.start,
+        eos_id: roles.end,
+        doubt_about_end: roles.doubt_about_end,
+        doubts,
+        wants_special_tokens_as_text: settings.flag("split_special_tokens") == Some(true),
+        engine: Some(engine),
+    })
 }
 
 fn locate(spec: &str) -> Result<PathBuf, String> {
-    let path = Path::new(spec);
+    let path = expand_home(Path::new(spec));
     if path.is_dir() {
         return Ok(path.join("tokenizer.json"));
     }
     if path.exists() {
-        return Ok(path.to_owned());
+        return Ok(path);
     }
     #[cfg(feature = "hub")]
     if let Some(model) = super::hub::Model::named(spec) {
@@ -59,7 +91,7 @@ fn locate(spec: &str) -> Result<PathBuf, String> {
         .into())
 }
 
-fn read_json(path: &Path) -> Result<Value, String> {
+pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     let cannot = |error| format!("cannot read {}: {error}", path.display());
     let size = fs::metadata(path).map_err(cannot)?.len();
     if size > MAX_FILE_BYTES {
@@ -67,39 +99,16 @@ fn read_json(path: &Path) -> Result<Value, String> {
     }
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| without_bom(file).read_to_end(&mut bytes)).map_err(cannot)?;
-    serde_json::from_slice(&bytes).map_err(|error| {
+    Ok(bytes)
+}
+
+fn read_json(path: &Path) -> Result<Value, String> {
+    serde_json::from_slice(&read_bytes(path)?).map_err(|error| {
         format!(
             "{} is not JSON ({error}); give the model's tokenizer.json, not a SentencePiece or tiktoken file",
             path.display()
         )
     })
-}
-
-fn added_tokens(config: &Value) -> &[Value] {
-    config["added_tokens"].as_array().map_or(&[], Vec::as_slice)
-}
-
-fn id_of(config: &Value, token: &str) -> Option<u32> {
-    let added = added_tokens(config).iter().find(|added| added["content"] == token);
-    let id = match (added, &config["model"]["vocab"]) {
-        (Some(added), _) => added["id"].as_u64()?,
-        (None, Value::Array(scored)) => scored.iter().position(|piece| piece[0] == token)? as u64,
-        (None, vocab) => vocab[token].as_u64()?,
-    };
-    id.try_into().ok()
-}
-
-fn vocab_size(config: &Value) -> Result<u64, String> {
-    let in_model = match &config["model"]["vocab"] {
-        Value::Array(scored) => (scored.len() as u64).checked_sub(1),
-        Value::Object(ids) => ids.values().filter_map(Value::as_u64).max(),
-        _ => None,
-    };
-    match added_tokens(config).iter().filter_map(|added| added["id"].as_u64()).chain(in_model).max() {
-        Some(id) if id <= MAX_ID => Ok(id + 1),
-        Some(id) => Err(format!("it holds the id {id}, and the limit is {MAX_ID}")),
-        None => Err("its vocabulary is empty".into()),
-    }
 }
 
 /// Hashes the sections that decide ids. Manifests store the result, so this must never change.

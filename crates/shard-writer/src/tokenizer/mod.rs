@@ -2,12 +2,21 @@
 
 mod cut;
 #[cfg(feature = "tokenizers")]
+mod doubts;
+#[cfg(feature = "tokenizers")]
 mod engine;
 #[cfg(feature = "tokenizers")]
 mod file;
 #[cfg(feature = "hub")]
 mod hub;
+#[cfg(feature = "tokenizers")]
+mod roles;
+#[cfg(feature = "tokenizers")]
+mod settings;
+#[cfg(feature = "tokenizers")]
+mod vocabulary;
 
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -17,67 +26,102 @@ use crate::error::{Error, Result};
 
 /// The `bytes` tokenizer's end of text.
 const BYTES_EOS: u32 = 256;
+const BYTES_EOS_TEXT: &str = "<|endoftext|>";
 
 /// Turns text into ids and back. Clones share the vocabulary.
 #[derive(Clone)]
-pub struct Tokenizer(Arc<Loaded>);
+pub struct Tokenizer {
+    loaded: Arc<Loaded>,
+    /// Whether a special token that is spelt out in a text is encoded like any other characters.
+    special_tokens_as_text: bool,
+}
 
 struct Loaded {
     identity: TokenizerId,
     vocab_size: u64,
+    ids: HashMap<String, u32>,
+    added: BTreeMap<u32, Added>,
+    /// The tokens that it puts before a text, when it is asked to add special tokens.
+    start: Vec<u32>,
     eos_id: Option<u32>,
+    doubt_about_end: Option<String>,
+    doubts: Vec<String>,
+    wants_special_tokens_as_text: bool,
     /// `None` for bytes.
     #[cfg(feature = "tokenizers")]
     engine: Option<engine::Engine>,
 }
 
+/// A token that is matched whole in a text, before the rest is split into words.
+struct Added {
+    text: String,
+    is_special: bool,
+    /// Whether the first release gave other ids for a text that holds it. That release read added tokens from the
+    /// `tokenizer.json` alone, and ran `Metaspace` before it matched the normalized ones. The digest shows neither.
+    is_corrected: bool,
+}
+
 impl Tokenizer {
     /// Each byte of UTF-8 is its own id, and 256 ends a text.
     pub fn bytes() -> Self {
-        let identity = TokenizerId { name: "bytes".into(), digest: "bytes".into() };
-        Self(Arc::new(Loaded {
-            identity,
+        let characters = (0..128).map(|byte| (char::from(byte).to_string(), u32::from(byte)));
+        Self::new(Loaded {
+            identity: TokenizerId { name: "bytes".into(), digest: "bytes".into() },
             vocab_size: u64::from(BYTES_EOS) + 1,
+            ids: characters.chain([(BYTES_EOS_TEXT.into(), BYTES_EOS)]).collect(),
+            added: BTreeMap::new(),
+            start: Vec::new(),
             eos_id: Some(BYTES_EOS),
+            doubt_about_end: None,
+            doubts: Vec::new(),
+            wants_special_tokens_as_text: false,
             #[cfg(feature = "tokenizers")]
             engine: None,
-        }))
+        })
     }
 
     /// Loads `bytes`, a `tokenizer.json`, a folder that holds one, or a Hugging Face model by its
     /// name (`owner/model`, or `owner/model@revision`).
     pub fn load(spec: &str) -> Result<Self> {
-        if spec == "bytes" {
-            return Ok(Self::bytes());
-        }
+        if spec == "bytes" { Ok(Self::bytes()) } else { Self::load_file(spec, false) }
+    }
+
+    #[cfg_attr(not(feature = "tokenizers"), allow(unused_variables))]
+    fn load_file(spec: &str, as_first_release: bool) -> Result<Self> {
         #[cfg(feature = "tokenizers")]
-        let loaded = file::load(spec);
+        let loaded = file::load(spec, as_first_release);
         #[cfg(not(feature = "tokenizers"))]
         let loaded = Err("this program was built with no tokenizer but `bytes`".to_owned());
-        match loaded {
-            Ok(loaded) => Ok(Self(Arc::new(loaded))),
-            Err(problem) => Err(Error::Tokenizer { name: spec.to_owned(), problem }),
-        }
+        loaded.map(Self::new).map_err(|problem| Error::Tokenizer { name: spec.to_owned(), problem })
+    }
+
+    fn new(loaded: Loaded) -> Self {
+        Self { loaded: Arc::new(loaded), special_tokens_as_text: false }
     }
 
     /// What it was loaded as.
     pub fn name(&self) -> &str {
-        &self.0.identity.name
+        &self.loaded.identity.name
     }
 
     /// A digest of all that decides its ids, the same wherever it was loaded from.
     pub fn digest(&self) -> &str {
-        &self.0.identity.digest
+        &self.loaded.identity.digest
     }
 
     /// Its largest id, plus one.
     pub fn vocab_size(&self) -> u64 {
-        self.0.vocab_size
+        self.loaded.vocab_size
     }
 
     /// Its end-of-text token, if its files tell.
     pub fn eos_id(&self) -> Option<u32> {
-        self.0.eos_id
+        self.loaded.eos_id
+    }
+
+    /// The id of the token with this text, such as `<s>`, as the vocabulary spells it.
+    pub fn token_id(&self, text: &str) -> Option<u32> {
+        self.loaded.ids.get(text).copied()
     }
 
     /// The ids of `text`, with no special token added and no truncation or padding.
@@ -96,26 +140,74 @@ impl Tokenizer {
             );
         }
         #[cfg(feature = "tokenizers")]
-        if let Some(engine) = &self.0.engine {
+        if let Some(engine) = &self.loaded.engine {
             return engine.decode(ids).map_err(|problem| self.error(problem));
         }
         let texts = ids.split(|&id| id == BYTES_EOS).map(|run| {
             let bytes: Vec<u8> = run.iter().map(|&id| id as u8).collect();
             String::from_utf8_lossy(&bytes).into_owned()
         });
-        Ok(texts.collect::<Vec<_>>().join("<|endoftext|>"))
+        Ok(texts.collect::<Vec<_>>().join(BYTES_EOS_TEXT))
     }
 
     pub(crate) fn identity(&self) -> &TokenizerId {
-        &self.0.identity
+        &self.loaded.identity
+    }
+
+    pub(crate) fn start_tokens(&self) -> &[u32] {
+        &self.loaded.start
+    }
+
+    /// Why [`eos_id`](Self::eos_id) may not be the token that is meant.
+    pub(crate) fn doubt_about_end(&self) -> Option<&str> {
+        self.loaded.doubt_about_end.as_deref()
+    }
+
+    /// Why its ids may not be those that the model expects.
+    pub(crate) fn doubts(&self) -> &[String] {
+        &self.loaded.doubts
+    }
+
+    /// Whether its settings have `split_special_tokens`.
+    pub(crate) fn wants_special_tokens_as_text(&self) -> bool {
+        self.loaded.wants_special_tokens_as_text
+    }
+
+    pub(crate) fn with_special_tokens_as_text(self, special_tokens_as_text: bool) -> Self {
+        Self { special_tokens_as_text, ..self }
+    }
+
+    /// The text that is matched whole and becomes `id`, if there is one.
+    pub(crate) fn matched_text(&self, id: u32) -> Option<&str> {
+        let added = self.loaded.added.get(&id)?;
+        (!(added.is_special && self.special_tokens_as_text)).then_some(&added.text)
+    }
+
+    /// A token for a message, such as `"<s>" (1)`.
+    pub(crate) fn describe(&self, id: u32) -> String {
+        let texts = self.loaded.ids.iter().filter(|&(_, &other)| other == id).map(|(text, _)| text);
+        texts.min().map_or(id.to_string(), |text| format!("{text:?} ({id})"))
+    }
+
+    /// The added tokens that the digest does not account for, with their ids. See [`Added::is_corrected`].
+    pub(crate) fn corrected_tokens(&self) -> BTreeMap<String, u32> {
+        let corrected = self.loaded.added.iter().filter(|(_, added)| added.is_corrected);
+        corrected.map(|(&id, added)| (added.text.clone(), id)).collect()
+    }
+
+    /// The same files, read so that they give the ids that the first release gave.
+    pub(crate) fn as_first_release(&self) -> Result<Self> {
+        Ok(Self::load_file(self.name(), true)?.with_special_tokens_as_text(self.special_tokens_as_text))
     }
 
     pub(crate) fn encoder(&self) -> Encoder<'_> {
         Encoder {
             tokenizer: self,
             ids: Vec::new(),
+            special_tokens: 0,
+            corrected_tokens: 0,
             #[cfg(feature = "tokenizers")]
-            session: self.0.engine.as_ref().map(engine::Engine::session),
+            session: self.loaded.engine.as_ref().map(engine::Engine::session),
         }
     }
 
@@ -139,6 +231,10 @@ pub(crate) struct Encoder<'a> {
     #[cfg_attr(not(feature = "tokenizers"), allow(dead_code))]
     tokenizer: &'a Tokenizer,
     ids: Vec<u32>,
+    /// How many of the ids are special tokens that the texts spell out.
+    pub special_tokens: u64,
+    /// How many are among [`Tokenizer::corrected_tokens`].
+    pub corrected_tokens: u64,
     #[cfg(feature = "tokenizers")]
     session: Option<engine::Session<'a>>,
 }
@@ -149,7 +245,13 @@ impl Encoder<'_> {
         let before = self.ids.len();
         #[cfg(feature = "tokenizers")]
         if let Some(session) = &mut self.session {
-            let ids = session.encode(text).map_err(|problem| self.tokenizer.error(problem))?;
+            let encoded = session.encode(text, self.tokenizer.special_tokens_as_text);
+            let (ids, matched) = encoded.map_err(|problem| self.tokenizer.error(problem))?;
+            let matched = matched.iter().filter(|&&at| at >= skip);
+            for added in matched.filter_map(|&at| self.tokenizer.loaded.added.get(&ids[at])) {
+                self.special_tokens += u64::from(added.is_special);
+                self.corrected_tokens += u64::from(added.is_corrected);
+            }
             self.ids.extend_from_slice(ids.get(skip..).unwrap_or_default());
             return Ok(self.ids.len() - before);
         }

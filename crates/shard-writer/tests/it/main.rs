@@ -5,11 +5,15 @@ mod columnar;
 mod common;
 mod conversion;
 mod damage;
+mod default_masks;
 mod existing;
 mod format;
 mod inputs;
 mod parts;
+mod reports;
 mod resume;
 mod shapes;
+#[cfg(feature = "tokenizers")]
+mod tokenizer_files;
 #[cfg(feature = "tokenizers")]
 mod tokenizers;

@@ -117,7 +117,8 @@ fn each_type_holds_exactly_its_range_and_an_error_gives_the_token_past_it() {
     ];
     for (dtype, low, high) in ranges {
         let (place, options) = (Place::new(), options(|options| options.out_dtype = Some(dtype)));
-        for token in [low.checked_sub(1), high.checked_add(1)].into_iter().flatten() {
+        // No other negative id is stored in any type.
+        for token in [(low == 0).then_some(-100), high.checked_add(1)].into_iter().flatten() {
             let result = Builder::new(place.at("out"), &options).documents([vec![1, token]]);
             assert_names(result, &[&format!("token {token} "), &dtype.to_string(), "out_dtype"]);
             assert!(!place.at("out").exists());

@@ -4,18 +4,23 @@
 //! finish them after a kill. At every moment the folder loads as the earlier dataset or as the new one. If there
 //! was no earlier one, it does not load until the new one is whole.
 
+mod doubts;
+mod manifest_text;
+
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use shard_reader::internal::{FileType, MANIFEST, is_inside_folder};
+use shard_reader::internal::{FileType, MANIFEST, Warnings, is_inside_folder};
 use shard_reader::manifest::{Manifest, PUBLISHING, STAGING, ShardEntry, ShardFormat};
 
+use self::manifest_text::ManifestText;
+use crate::counts::Counts;
 use crate::error::{Error, Result, Writing, list};
 use crate::options::{BuildOptions, Existing};
 use crate::recipe::Recipe;
-use crate::report::{Counts, Summary};
+use crate::report::Summary;
 use crate::spelling::Spelling;
 use crate::staging::{Header, StagedBuild, names_in, replace, sync_folder};
 
@@ -81,13 +86,23 @@ pub(crate) fn check_existing(
 
 impl Publication {
     /// Publishes finished `builds` in order. The caller holds the staging folder's lock.
-    pub fn run(out: &Path, options: &BuildOptions, builds: &[StagedBuild], is_join: bool) -> Result<Self> {
+    pub fn run(
+        out: &Path,
+        options: &BuildOptions,
+        builds: &[StagedBuild],
+        is_join: bool,
+        warnings: &Warnings,
+    ) -> Result<Self> {
         let (header, done) = (&builds[0].header, builds.iter().filter_map(|staged| staged.done.as_ref()));
         let counts = done.clone().fold(Counts::default(), |sum, done| sum.plus(done.counts));
         if counts.tokens == 0 {
             return Err(Error::NoTokens { empty: counts.empty, bad: counts.bad });
         }
         let earlier = check_existing(out, options, Some(&header.recipe))?;
+        let in_dataset =
+            earlier.as_ref().and_then(|_| ManifestText::read(out)).map(|text| text.added_tokens());
+        let added_tokens: Vec<_> =
+            builds.iter().map(|staged| &staged.header.recipe.added_tokens).chain(&in_dataset).collect();
         let mut publication = Self {
             replaces: earlier.is_none() && out.join(MANIFEST).exists(),
             manifest: earlier.unwrap_or_else(|| header.recipe.manifest()),
@@ -99,6 +114,12 @@ impl Publication {
             counts,
             shards: 0,
         };
+        // The manifest lists only the added tokens that hold for all its shards.
+        publication
+            .header
+            .recipe
+            .added_tokens
+            .retain(|text, id| added_tokens.iter().all(|tokens| tokens.get(text) == Some(id)));
         let numbers = publication.manifest.shards.iter().filter_map(|shard| shard_number(&shard.file));
         let first = numbers.max().map_or(0, |last| last + 1);
         for staged in builds {
@@ -108,6 +129,9 @@ impl Publication {
             }
             publication.folders.push(folder);
         }
+        doubts::check_added_tokens(out, &added_tokens, counts.findings.corrected_tokens, warnings);
+        doubts::check_masks_of_parts(out, builds, warnings);
+        publication.add_warnings(out, options.spelling, warnings);
         let staging = out.join(STAGING);
         let steps = serde_json::to_vec(&publication).expect("a publication has only strings as keys");
         replace(&staging.join(PUBLISHING), &staging, &steps)?;
@@ -116,7 +140,7 @@ impl Publication {
     }
 
     /// Finishes a publication that was interrupted, if there is one. The caller holds the lock.
-    pub fn recover(out: &Path, spelling: Spelling) -> Result<Option<Self>> {
+    pub fn recover(out: &Path, spelling: Spelling, warnings: &Warnings) -> Result<Option<Self>> {
         let staging = out.join(STAGING);
         let Some(path) =
             [PUBLISHING, PUBLISHED].map(|name| staging.join(name)).into_iter().find(|path| path.exists())
@@ -134,6 +158,7 @@ impl Publication {
             )
         })?;
         if path.ends_with(PUBLISHING) { publication.carry_out(out) } else { publication.clear(out) }?;
+        publication.add_warnings(out, spelling, warnings);
         Ok(Some(publication))
     }
 
@@ -152,7 +177,12 @@ impl Publication {
     }
 
     pub fn summary(&self, resumed_shards: u64) -> Summary {
-        Summary::new(self.counts, self.shards, resumed_shards.min(self.shards), self.manifest.dtype)
+        self.header.recipe.summary(self.counts, self.shards, resumed_shards)
+    }
+
+    /// How many of the manifest's shards the dataset had before.
+    fn earlier_shards(&self) -> usize {
+        self.manifest.shards.len().saturating_sub(self.shards as usize)
     }
 
     /// Gives a staged shard its final names, and adds it to the manifest. New shards count from `first`.
@@ -202,7 +232,12 @@ impl Publication {
             sync_folder(&index)?;
         }
         sync_folder(out)?;
-        replace(&out.join(MANIFEST), &staging, &self.manifest.to_bytes())?;
+        let earlier = (!self.replaces).then(|| ManifestText::read(out)).flatten();
+        let appended = earlier.and_then(|text| text.appended(&self.manifest, self.earlier_shards()));
+        let text = appended.unwrap_or_else(|| {
+            manifest_text::of_new_dataset(&self.manifest, &self.header.recipe.added_tokens)
+        });
+        replace(&out.join(MANIFEST), &staging, text.as_bytes())?;
         fs::rename(staging.join(PUBLISHING), staging.join(PUBLISHED)).writing(&staging)?;
         sync_folder(&staging)?;
         self.clear(out)

@@ -1,0 +1,82 @@
+//! Shows what a build has stored.
+
+use tokenfeed::build::{Summary, Tokenizer};
+
+use super::Args;
+use crate::output;
+
+pub fn as_json(summary: &Summary) -> serde_json::Value {
+    let warnings = summary
+        .warnings
+        .iter()
+        .map(|warning| serde_json::json!({"kind": warning.kind(), "message": warning.to_string()}));
+    serde_json::json!({
+        "shards": summary.shards,
+        "tokens": summary.tokens,
+        "documents": summary.documents,
+        "dtype": summary.dtype.to_string(),
+        "empty_documents": summary.empty_documents,
+        "bad_records": summary.bad_records,
+        "truncated_documents": summary.truncated_documents,
+        "truncated_tokens": summary.truncated_tokens,
+        "resumed_shards": summary.resumed_shards,
+        "trained_tokens": summary.trained_tokens,
+        "untrained_documents": summary.untrained_documents,
+        "bos_id": summary.bos_id,
+        "eos_id": summary.eos_id,
+        "warnings": warnings.collect::<Vec<_>>(),
+    })
+}
+
+pub fn as_text(summary: &Summary, args: &Args, tokenizer: Option<&Tokenizer>) -> String {
+    let counted = |count: u64, noun: &str| {
+        format!("{} {noun}{}", output::count(count), if count == 1 { "" } else { "s" })
+    };
+    let (out, verb) = (
+        output::plain(&args.out.to_string_lossy()),
+        if args.append && args.part.is_none() { "added" } else { "wrote" },
+    );
+    let unit = if args.row_len.is_some() { "row" } else { "document" };
+    let documents = match summary.documents {
+        0 => String::new(),
+        count => format!(" of {}", counted(count, unit)),
+    };
+    let (tokens, shards) = (counted(summary.tokens, "token"), counted(summary.shards, "shard"));
+    let mut lines = vec![format!("{out}: {verb} {tokens}{documents} in {shards} ({})", summary.dtype)];
+    let targets = match (summary.trained_tokens, summary.untrained_documents) {
+        (Some(targets), Some(without @ 1..)) => {
+            format!("trains on {}, and on none in {}", counted(targets, "target"), counted(without, unit))
+        }
+        (Some(targets), _) => format!("trains on {}", counted(targets, "target")),
+        (None, _) => "targets not counted, since an earlier release began the build".to_owned(),
+    };
+    let (start, end) = (token("start", summary.bos_id, tokenizer), token("end", summary.eos_id, tokenizer));
+    lines.push(format!("{targets}; {start}, {end}"));
+    if summary.empty_documents > 0 {
+        lines.push(format!("skipped {}", counted(summary.empty_documents, "empty document")));
+    }
+    if summary.bad_records > 0 {
+        lines.push(format!("skipped {}", counted(summary.bad_records, "bad record")));
+    }
+    if summary.truncated_documents > 0 {
+        let (documents, tokens) = (summary.truncated_documents, summary.truncated_tokens);
+        lines.push(format!(
+            "truncated {}, which cut {}",
+            counted(documents, "document"),
+            counted(tokens, "token")
+        ));
+    }
+    if let Some(part) = args.part {
+        lines.push(format!("part {part} is finished; once all are, publish them with --join"));
+    }
+    lines.join("\n")
+}
+
+/// Such as `end token 2 "</s>"`.
+fn token(role: &str, id: Option<u64>, tokenizer: Option<&Tokenizer>) -> String {
+    let Some(id) = id else { return format!("no {role} token") };
+    match tokenizer.and_then(|tokenizer| tokenizer.decode(&[id.try_into().ok()?]).ok()) {
+        Some(text) => format!("{role} token {id} {text:?}"),
+        None => format!("{role} token {id}"),
+    }
+}

@@ -1,0 +1,124 @@
+//! The warnings and notices about how a build uses its tokenizer and its masks.
+
+use shard_reader::internal::DefaultMasks;
+
+use crate::counts::{Counts, Findings};
+use crate::error::{Result, list};
+use crate::options::BuildOptions;
+use crate::recipe::Recipe;
+use crate::report::Events;
+use crate::spelling::Spelling;
+use crate::tokenizer::Tokenizer;
+
+/// Warns of what is doubtful in the files of a tokenizer that is about to encode text.
+pub(crate) fn tokenizer_files(
+    tokenizer: &Tokenizer,
+    recipe: &Recipe,
+    options: &BuildOptions,
+    events: &mut Events<'_>,
+) -> Result<()> {
+    let (name, spelling) = (tokenizer.name(), options.spelling);
+    if let (Some(doubt), None, Some(&id)) =
+        (tokenizer.doubt_about_end(), options.eos_id, recipe.after.first())
+    {
+        let (used, option) = (tokenizer.describe(id), spelling.name("eos_id"));
+        events.warn("end-token", || {
+            format!("tokenizer {name}: {doubt}; documents end with {used}, unless {option} names another")
+        })?;
+    }
+    let mut doubts = tokenizer.doubts().to_vec();
+    if tokenizer.wants_special_tokens_as_text() && options.special_tokens.is_none() {
+        let option = spelling.set("special_tokens", "text");
+        doubts.push(format!("its settings have split_special_tokens, which counts only with {option}"));
+    }
+    if !doubts.is_empty() {
+        let doubts = list(doubts);
+        events.warn("tokenizer-settings", || {
+            format!("tokenizer {name}: {doubts}; check that the model expects these ids")
+        })?;
+    }
+    if options.bos_token.as_deref() == Some("auto") && recipe.before.is_empty() {
+        events
+            .note(format!("tokenizer {name} puts no token before a text, so documents get no start token"))?;
+    }
+    Ok(())
+}
+
+/// Warns of what the input has shown so far. It is called for each chunk, so that a long build warns early.
+pub(crate) fn findings(
+    findings: Findings,
+    tokenizer: &Tokenizer,
+    recipe: &Recipe,
+    options: &BuildOptions,
+    events: &mut Events<'_>,
+) -> Result<()> {
+    let (spelling, start) = (options.spelling, tokenizer.start_tokens());
+    if findings.lacks_start && !start.is_empty() && recipe.before.is_empty() && options.bos_token.is_none() {
+        events.warn("start-token", || {
+            format!(
+                "tokenizer {} puts the start token {} before a text, but these documents get none; pass {} to add \
+                 it, or {} to go without",
+                tokenizer.name(),
+                list(start.iter().map(|&id| tokenizer.describe(id))),
+                spelling.set("bos_id", "auto"),
+                spelling.set("bos_id", "none")
+            )
+        })?;
+    }
+    let doubled = [
+        (recipe.before.first().filter(|_| findings.has_start), "begins", ("bos_id", "none")),
+        (recipe.after.first().filter(|_| findings.has_end), "ends", ("eos_count", "0")),
+    ];
+    let doubled = || doubled.into_iter().filter_map(|(id, verb, fix)| Some((*id?, verb, fix)));
+    if doubled().next().is_some() {
+        events.warn("doubled-tokens", || {
+            let (facts, fixes): (Vec<_>, Vec<_>) = doubled()
+                .map(|(id, verb, (option, value))| {
+                    (format!("{verb} with {}", tokenizer.describe(id)), spelling.set(option, value))
+                })
+                .unzip();
+            format!(
+                "some text already {}, which the build adds again; if all of it does, pass {}",
+                facts.join(" and "),
+                fixes.join(" and ")
+            )
+        })?;
+    }
+    if findings.has_ignored_mask { ignored_masks(recipe.default_masks, events) } else { Ok(()) }
+}
+
+/// Warns that a build which the first release began has tokens that these masks hide.
+pub(crate) fn ignored_masks(masks: DefaultMasks, events: &mut Events<'_>) -> Result<()> {
+    events.warn("mask-ignored", || {
+        format!(
+            "an earlier release began this build without applying {}, so tokens that are masked there are trained \
+             on; to apply it, build the dataset anew",
+            masks.without(DefaultMasks::LABELS)
+        )
+    })
+}
+
+/// Names the masks that apply without having been asked for.
+pub(crate) fn default_masks(recipe: &Recipe, spelling: Spelling, events: &mut Events<'_>) -> Result<()> {
+    let masks = recipe.default_masks.without(DefaultMasks::LABELS);
+    if masks.is_empty() || !recipe.applies_default_masks {
+        return Ok(());
+    }
+    events.note(format!(
+        "training only on the tokens that {masks} marks; {} changes that",
+        spelling.name("mask")
+    ))
+}
+
+/// Counts the special tokens that the whole text spelt out.
+pub(crate) fn special_tokens(counts: Counts, spelling: Spelling, events: &mut Events<'_>) -> Result<()> {
+    let at_least = if counts.targets.is_none() { "at least " } else { "" };
+    let found = match counts.findings.special_tokens {
+        0 => return Ok(()),
+        1 => "1 special token, which became its id".to_owned(),
+        count => format!("{count} special tokens, which became their ids"),
+    };
+    let option = spelling.set("special_tokens", "text");
+    events
+        .note(format!("the text spells out {at_least}{found}; {option} would encode the characters instead"))
+}
