@@ -37,7 +37,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(state::save_state, module)?)?;
     #[cfg(feature = "full")]
     {
-        module.add_function(wrap_pyfunction!(build::build, module)?)?;
+        build::add_functions(module)?;
         module.add_function(wrap_pyfunction!(run_command, module)?)?;
     }
     Ok(())

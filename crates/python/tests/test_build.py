@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import tokenfeed
-from tokenfeed import Loader, build
+from tokenfeed import Loader, build, build_files
+from tokenfeed._errors import DataWarning
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def stored(folder):
@@ -41,15 +44,35 @@ def test_ids_come_in_any_sequence_and_keep_their_documents(tmp_path):
         ({"labels": [-100, -100, 7, 8]}, None, [-100, 7, 8]),
         ({"labels": [-100, -100, 7, 8]}, "none", [6, 7, 8]),
         ({"keep": [False, True, False, True]}, "keep", [6, -100, 8]),
+        ({"labels": [0, 0, 1, 1], "attention_mask": [1, 1, 1, 0]}, None, [-100, 7, -100]),
+        ({"completion_mask": [0, 0, 1, 1], "labels": 3}, None, [-100, 7, 8]),
+        ({"assistant_masks": np.array([0.0, 1.0, 0.0, 1.0])}, None, [6, -100, 8]),
+        ({"attention_mask": [1, 2, 2, 0], "loss_mask": [0, 0, 1, 1]}, None, [-100, 7, -100]),
+        ({"attention_mask": [1, 1, 1, 0], "loss_mask": [0, 0, 1, 1]}, "loss_mask", [-100, 7, 8]),
+        ({"attention_mask": [1, 1, 1, 0]}, "none", [6, 7, 8]),
     ],
 )
 def test_a_row_s_mask_is_stored(tmp_path, row, mask, targets):
-    build([row | {"input_ids": [5, 6, 7, 8]}], tmp_path / "out", mask=mask)
+    summary = build([row | {"input_ids": [5, 6, 7, 8]}], tmp_path / "out", mask=mask)
+    assert (summary.trained_tokens, summary.untrained_documents) == (3 - targets.count(-100), 0)
     assert next(Loader(tmp_path / "out", seq_len=3)).targets.tolist() == [targets]
 
 
 @pytest.mark.parametrize(
-    "bad", [None, 5, [1.5], [[1], [2]], [2**63], b"text", "\ud800", {"other": 1}, "text"]
+    "bad",
+    [
+        None,
+        5,
+        [-1],
+        {"input_ids": [1], "loss_mask": [1]},
+        [1.5],
+        [[1], [2]],
+        [2**63],
+        b"text",
+        "\ud800",
+        {"other": 1},
+        "text",
+    ],
 )
 def test_a_bad_document_is_named_or_left_out(tmp_path, caplog, bad):
     with pytest.raises(tokenfeed.DataError, match=r"document 2: .*skip_bad=True"):
@@ -109,3 +132,52 @@ def test_a_bad_option_is_named(tmp_path, options):
 def test_one_string_is_not_taken_for_its_letters(tmp_path):
     with pytest.raises(TypeError, match="iterable of texts"):
         build("corpus.txt", tmp_path / "out")
+
+
+def test_default_masks_are_named_and_refused_only_where_they_hide_a_token(tmp_path, caplog):
+    row = {"input_ids": [5, 6], "attention_mask": [1, 1]}
+    build([row], tmp_path / "out", out_format="megatron")
+    assert caplog.text.count("attention_mask") == 1
+    with pytest.raises(tokenfeed.SettingError, match="attention_mask, which megatron"):
+        build([row, row | {"attention_mask": [1, 0]}], tmp_path / "other", out_format="megatron")
+    with pytest.raises(tokenfeed.DataError, match="document 1: its attention_mask has 1 values for 2"):
+        build([row | {"attention_mask": [1]}], tmp_path / "other")
+    # The mask belongs to input_ids.
+    assert build([row | {"answer": [7, 8, 9]}], tmp_path / "other", column="answer").trained_tokens == 2
+
+
+def test_warnings_are_raised_once_at_the_caller_and_kept_in_the_summary(tmp_path):
+    row = {"text": "a", "input_ids": [5, 6], "labels": [-100, 6]}
+    (tmp_path / "a.jsonl").write_text("")
+    for documents, words in [
+        ([row, row], "input_ids and labels"),
+        ([str(tmp_path / "a.jsonl")], r"paths.*tokenfeed\.build_files"),
+        ([{"input_ids": [5, 6], "loss_mask": [0, 0]}], "no token is trained on"),
+    ]:
+        with pytest.warns(DataWarning, match=words) as caught:
+            summary = build(documents, tmp_path / "out", overwrite=True)
+        assert [(str(one.message), one.filename) for one in caught] == [(*summary.warnings, __file__)]
+    assert build([row], tmp_path / "out", column="text", overwrite=True).warnings == ()
+
+
+def test_special_tokens_are_given_by_their_text(tmp_path):
+    summary = build(["a"], tmp_path / "out", bos_id="<|endoftext|>", eos_id="\n")
+    assert (stored(tmp_path / "out"), summary.bos_id, summary.eos_id) == ([256, 97, 10], 256, 10)
+
+
+def test_files_are_read_with_the_command_s_options(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.csv").write_text("n,body\n1,a\n")
+    (tmp_path / "b.dat").write_text("b\nc\n")
+    np.arange(9, dtype="<u2").tofile(tmp_path / "ids.bin")
+    for inputs, options, tokens in [
+        (tmp_path / "a.csv", {"column": "body"}, [97, 256]),
+        (["~/*.dat"], {"input_format": "text", "split": "line", "eos_count": 0}, [98, 99]),
+        (str(tmp_path / "ids.bin"), {"dtype": np.uint16, "format": "raw", "range": "2..5"}, [2, 3, 4]),
+    ]:
+        assert build_files(inputs, "~/out", overwrite=True, **options).tokens == len(tokens)
+        assert stored(tmp_path / "out") == tokens
+    with pytest.raises(tokenfeed.SettingError, match=r"^split: "):
+        build_files(tmp_path / "b.dat", tmp_path / "other", split="word")
+    with pytest.raises(tokenfeed.DataError, match="build_files reads files"):
+        build([tmp_path / "a.csv"], tmp_path / "other")

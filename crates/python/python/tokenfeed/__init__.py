@@ -9,7 +9,7 @@
 those things themselves. `build` makes shards, and `tokenfeed.torch` gives tensors.
 """
 
-from ._build import BuildSummary, build
+from ._build import BuildSummary, build, build_files
 from ._dataset import Dataset, Sample
 from ._errors import (
     CheckpointError,
@@ -40,6 +40,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "build",
+    "build_files",
     "inspect",
     "load_state",
     "save_state",

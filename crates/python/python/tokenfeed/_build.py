@@ -1,17 +1,17 @@
-"""Shards from any iterable of texts or ids."""
+"""Shards from files, or from any iterable of texts or ids."""
 
 import logging
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from . import _native
-from ._errors import DataError, SettingError
+from ._documents import Documents
+from ._errors import DataWarning, SettingError
 from ._settings import Path, dtype_name
 
 _log = logging.getLogger("tokenfeed")
@@ -35,6 +35,15 @@ class BuildSummary:
     resumed_shards: int
     """Already finished by an earlier run."""
     dtype: str
+    trained_tokens: int | None = None
+    """The targets that count: all tokens but padding, masked ones, and the first of each document or row.
+    `None` if the first release, which did not count them, began the build."""
+    untrained_documents: int | None = None
+    """Documents or rows with no such target."""
+    bos_id: int | None = None
+    eos_id: int | None = None
+    warnings: tuple[str, ...] = ()
+    """The message of each `DataWarning` that the build gave."""
 
 
 def build(
@@ -44,9 +53,10 @@ def build(
     tokenizer: Path | None = None,
     column: str | None = None,
     mask: str | None = None,
-    eos_id: int | None = None,
+    eos_id: int | str | None = None,
     eos_count: int = 1,
-    bos_id: int | None = None,
+    bos_id: int | str | None = None,
+    special_tokens: str | None = None,
     strip: bool = False,
     skip_bad: bool = False,
     token_limit: int | None = None,
@@ -59,7 +69,7 @@ def build(
     threads: int | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> BuildSummary:
-    """Stores documents as shards in the folder `out`, as `tokenfeed build` does files.
+    """Stores documents as shards in the folder `out`.
 
     A build that stops leaves the folder's dataset as it was. The same call with the same documents then
     goes on from the last whole shard.
@@ -68,8 +78,11 @@ def build(
         documents: Each is a text, a sequence or array of ids, or a mapping such as a Hugging Face row.
         tokenizer: `bytes` (the default), a `tokenizer.json`, or a Hugging Face model's name.
         column: The key of a mapping's text or ids. The default is `text`, or else `input_ids`.
-        mask: The key of its loss mask: ones and zeros, or unshifted labels. The default is `labels`, where
-            there is one beside ids; `none` stores no mask.
+        mask: The key of its loss mask: ones and zeros, or unshifted labels. By default `labels`,
+            `attention_mask`, `completion_mask`, `assistant_masks` and `loss_mask` apply together, where a
+            mapping has them beside ids; `none` stores no mask.
+        eos_id: The token after each text, as an id or a text such as `"</s>"`.
+        bos_id: The token before each text: an id, a text, `"auto"` for the tokenizer's own, or `"none"`.
         eos_count: How many end tokens follow each text; 0 for none. Ids are stored as they are.
         progress: Called with the documents and tokens stored so far, at most ten times a second.
 
@@ -78,28 +91,88 @@ def build(
     if isinstance(documents, str | bytes | os.PathLike | Mapping):
         raise TypeError(
             f"documents is one {type(documents).__name__}; pass an iterable of texts, ids or rows, "
-            "or build from files with the `tokenfeed build` command"
+            "or read files with tokenfeed.build_files"
         )
-    options = {
-        "tokenizer": None if tokenizer is None else os.fspath(tokenizer),
-        "eos_id": _whole("eos_id", eos_id, 32),
-        "eos_count": _whole("eos_count", eos_count, 32),
-        "bos_id": _whole("bos_id", bos_id, 32),
-        "strip": bool(strip),
-        "skip_bad": bool(skip_bad),
-        "token_limit": _whole("token_limit", token_limit),
-        "row_len": _whole("row_len", row_len),
-        "shard_tokens": _whole("shard_tokens", shard_tokens),
-        "out_dtype": None if out_dtype is None else dtype_name("out_dtype", out_dtype),
-        "out_format": out_format,
-        "append": bool(append),
-        "overwrite": bool(overwrite),
-        "threads": _whole("threads", threads),
-    }
-    reader = _Reader(iter(documents), column, mask, skip_bad)
-    fields = _native.build(iter(reader), out, options, progress or (lambda *_: None), _log.warning)
+    options, reporter = _options(locals()), _Reporter()
+    reader = Documents(iter(documents), column, mask, skip_bad, reporter.warn)
+    fields = _native.build(iter(reader), out, options, progress, _log.warning, reporter.warn)
     fields["bad_records"] += reader.skipped
-    return BuildSummary(**fields)
+    return BuildSummary(**fields, warnings=tuple(reporter.messages))
+
+
+def build_files(
+    inputs: Path | Iterable[Path],
+    out: Path,
+    *,
+    tokenizer: Path | None = None,
+    input_format: str | None = None,
+    column: str | None = None,
+    split: str = "file",
+    dtype: object = None,
+    format: str | None = None,
+    mask: Path | Sequence[Path] | None = None,
+    range: str | None = None,
+    exclude: Path | Sequence[Path] | None = None,
+    eos_id: int | str | None = None,
+    eos_count: int = 1,
+    bos_id: int | str | None = None,
+    special_tokens: str | None = None,
+    strip: bool = False,
+    skip_bad: bool = False,
+    token_limit: int | None = None,
+    row_len: int | None = None,
+    shard_tokens: int | None = None,
+    out_dtype: object = None,
+    out_format: str = "npy",
+    append: bool = False,
+    overwrite: bool = False,
+    threads: int | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> BuildSummary:
+    """Stores the text or ids in files as shards in the folder `out`, as `tokenfeed build` does.
+
+    Args:
+        inputs: A file, a folder or a glob, or several of them.
+
+    The options are those of `build`, and the command's flags of the same names.
+    """
+    options, reporter = _options(locals()), _Reporter()
+    options["files"] = {
+        "input_format": input_format,
+        "column": column,
+        "split": split,
+        "dtype": None if dtype is None else dtype_name("dtype", dtype),
+        "format": format,
+        "mask": _paths(mask),
+        "range": range,
+        "exclude": _paths(exclude),
+    }
+    fields = _native.build(_paths(inputs), out, options, progress, _log.warning, reporter.warn)
+    return BuildSummary(**fields, warnings=tuple(reporter.messages))
+
+
+def _options(given: Mapping[str, Any]) -> dict[str, object]:
+    """The options that `build` and `build_files` share, from their arguments."""
+    tokenizer, out_dtype = given["tokenizer"], given["out_dtype"]
+    options: dict[str, object] = {
+        "tokenizer": None if tokenizer is None else os.fspath(tokenizer),
+        "out_dtype": None if out_dtype is None else dtype_name("out_dtype", out_dtype),
+        "eos_count": _whole("eos_count", given["eos_count"], 32),
+        "files": None,
+    }
+    options |= {key: given[key] for key in ("special_tokens", "out_format")}
+    options |= {key: bool(given[key]) for key in ("strip", "skip_bad", "append", "overwrite")}
+    options |= {key: _whole(key, given[key]) for key in ("token_limit", "row_len", "shard_tokens", "threads")}
+    for key in ("bos_id", "eos_id"):
+        token = given[key]
+        options[key] = (None, token) if isinstance(token, str) else (_whole(key, token, 32), None)
+    return options
+
+
+def _paths(given: Path | Iterable[Path] | None) -> list[str]:
+    if given is None:
+        return []
+    return [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def _whole(key: str, value: Any, bits: int = 64) -> int | None:
@@ -115,62 +188,15 @@ def _whole(key: str, value: Any, bits: int = 64) -> int | None:
 
 
 @dataclass
-class _Reader:
-    """Gives each document as a string, or as ids and a mask."""
+class _Reporter:
+    """Raises a build's warnings, and keeps them for its summary."""
 
-    _SHOWN = 100
+    messages: list[str] = field(default_factory=list)
 
-    documents: Iterator[Any]
-    column: str | None
-    mask: str | None
-    skip_bad: bool
-    skipped: int = 0
-
-    def __iter__(self) -> Iterator[str | tuple[NDArray[np.int64], NDArray[np.int64] | None]]:
-        for number, item in enumerate(self.documents, 1):
-            try:
-                document = self._document(item)
-            except SettingError:
-                raise
-            except ValueError as cause:
-                if not self.skip_bad:
-                    raise DataError(
-                        f"document {number}: {cause}; fix it, or pass skip_bad=True to leave bad records out"
-                    ) from None
-                self.skipped += 1
-                if self.skipped <= self._SHOWN:
-                    _log.warning("left out document %d: %s", number, cause)
-            else:
-                yield document
-
-    def _document(self, item: Any) -> str | tuple[NDArray[np.int64], NDArray[np.int64] | None]:
-        row: Mapping[str, Any] = {}
-        column = self.column
-        if isinstance(item, Mapping):
-            row, column = item, column or ("text" if "text" in item else "input_ids")
-            item = _field(row, column, "column")
-        if isinstance(item, str):
-            if self.mask not in (None, "none"):
-                raise SettingError("mask: has a value for each id, but the documents are text; set column")
-            if not item.isascii():
-                item.encode()  # Fails on a lone surrogate.
-            return item
-        mask = self.mask or ("labels" if "labels" in row and column != "labels" else "none")
-        return _integers(item), None if mask == "none" else _integers(_field(row, mask, "mask"), "biu")
-
-
-def _field(row: Mapping[str, Any], key: str, setting: str) -> Any:
-    if key not in row:
-        raise ValueError(f"it has no {key!r}, only {list(row)[:20]} ({setting} chooses the key)")
-    return row[key]
-
-
-def _integers(values: Any, kinds: str = "iu") -> NDArray[np.int64]:
-    array = np.asarray(values)
-    if array.ndim == 0:
-        raise ValueError(f"it is a single {type(values).__name__}, not a text or a sequence of ids")
-    if array.ndim > 1 or (array.size and array.dtype.kind not in kinds):
-        raise ValueError(f"it holds {array.dtype} in {array.ndim} dimensions, not a sequence of integers")
-    if array.dtype.kind == "u" and array.size and array.max() >= 2**63:
-        raise ValueError(f"it holds {array.max()}, which is too large for an id")
-    return np.require(array, np.int64, ["C", "A"])
+    def warn(self, message: str) -> None:
+        self.messages.append(message)
+        # The warning belongs to the first caller outside this package.
+        level, frame = 1, sys._getframe()
+        while frame.f_back and frame.f_globals.get("__package__") == __package__:
+            level, frame = level + 1, frame.f_back
+        warnings.warn(DataWarning(message), stacklevel=level)

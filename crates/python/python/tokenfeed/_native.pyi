@@ -13,6 +13,8 @@ __all__ = [
     "Stream",
     "__version__",
     "build",
+    "combine_masks",
+    "default_masks",
     "load_state",
     "run_command",
     "save_state",
@@ -113,10 +115,13 @@ def save_state(state: Mapping[str, Any], path: str | PathLike[str]) -> None:
     """Writes a `state_dict` as a checkpoint file. After a crash the file holds the old state or this one."""
 
 def build(
-    documents: Iterator[str | tuple[NDArray[np.int64], NDArray[np.int64] | None]],
+    inputs: list[str] | Iterator[str | tuple[NDArray[np.int64], NDArray[np.int64] | None, list[str]]],
     out: str | PathLike[str],
     options: Mapping[str, object],
-    progress: Callable[[int, int], object],
+    progress: Callable[[int, int], object] | None,
     note: Callable[[str], object],
+    warn: Callable[[str], object],
 ) -> dict[str, Any]: ...
+def default_masks(column: str, keys: Sequence[str]) -> list[str]: ...
+def combine_masks(ids: NDArray[np.int64], masks: dict[str, NDArray[np.int64]]) -> NDArray[np.int64]: ...
 def run_command(program: Sequence[str], args: Sequence[str]) -> int: ...

@@ -1,4 +1,6 @@
-//! Shards from a Python iterable.
+//! Shards from files, or from a Python iterable.
+
+mod masks;
 
 use std::cell::RefCell;
 use std::iter;
@@ -9,6 +11,7 @@ use std::time::{Duration, Instant};
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyString};
+use shard_reader::internal::{DefaultMasks, redact_urls};
 use tokenfeed::build::{BuildOptions, Builder, Document, Event, Existing, Spelling, Tokenizer};
 
 use crate::error::Failure;
@@ -18,6 +21,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Has the library's messages name the keyword arguments of `tokenfeed.build`.
 pub const KEYWORDS: Spelling = Spelling(|option, value| match (option, value) {
+    ("files", None) => "tokenfeed.build_files".to_owned(),
     (_, None) => option.to_owned(),
     ("existing", Some(choice)) => format!("{choice}=True"),
     (_, Some("true")) => format!("{option}=True"),
@@ -25,14 +29,22 @@ pub const KEYWORDS: Spelling = Spelling(|option, value| match (option, value) {
     (_, Some(text)) => format!("{option}={text:?}"),
 });
 
+pub fn add_functions(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(build, module)?)?;
+    module.add_function(wrap_pyfunction!(masks::default_masks, module)?)?;
+    module.add_function(wrap_pyfunction!(masks::combine_masks, module)?)
+}
+
 /// The keyword arguments of `tokenfeed.build`, whose types and ranges it has checked.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-pub struct Options {
+struct Options {
     tokenizer: Option<String>,
-    eos_id: Option<u32>,
+    /// An id, or else a text.
+    eos_id: (Option<u32>, Option<String>),
     eos_count: u32,
-    bos_id: Option<u32>,
+    bos_id: (Option<u32>, Option<String>),
+    special_tokens: Option<String>,
     strip: bool,
     skip_bad: bool,
     token_limit: Option<u64>,
@@ -43,6 +55,21 @@ pub struct Options {
     append: bool,
     overwrite: bool,
     threads: Option<usize>,
+    files: Option<FileOptions>,
+}
+
+/// Those that only `tokenfeed.build_files` has.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct FileOptions {
+    input_format: Option<String>,
+    column: Option<String>,
+    split: String,
+    dtype: Option<String>,
+    format: Option<String>,
+    mask: Vec<String>,
+    range: Option<String>,
+    exclude: Vec<String>,
 }
 
 impl Options {
@@ -56,17 +83,29 @@ impl Options {
             (false, true) => Existing::Overwrite,
             (false, false) => Existing::Refuse,
         };
-        options.eos_id = self.eos_id;
+        (options.eos_id, options.eos_token) = self.eos_id;
         options.eos_count = Some(self.eos_count);
         options.out_dtype = self.out_dtype.map(|dtype| word("out_dtype", &dtype)).transpose()?;
         options.out_format = word("out_format", &self.out_format)?;
-        options.bos_id = self.bos_id;
+        (options.bos_id, options.bos_token) = self.bos_id;
+        options.special_tokens = self.special_tokens.map(|name| word("special_tokens", &name)).transpose()?;
         options.strip = self.strip;
         options.skip_bad = self.skip_bad;
         options.token_limit = self.token_limit;
         options.row_len = self.row_len;
         options.shard_tokens = self.shard_tokens;
         options.threads = self.threads;
+        if let Some(files) = self.files {
+            options.input_format = files.input_format.map(|name| word("input_format", &name)).transpose()?;
+            options.column = files.column;
+            options.split = word("split", &files.split)?;
+            options.source.dtype = files.dtype.map(|name| word("dtype", &name)).transpose()?;
+            options.source.format = files.format.map(|name| word("format", &name)).transpose()?;
+            options.source.mask = files.mask;
+            options.source.range =
+                files.range.map(|range| word("range", &range)).transpose()?.unwrap_or_default();
+            options.source.exclude = files.exclude;
+        }
         options.tokenizer = self.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
         Ok(options)
     }
@@ -74,33 +113,42 @@ impl Options {
 
 fn word<T: std::str::FromStr<Err: ToString>>(key: &str, word: &str) -> Result<T, Failure> {
     word.parse().map_err(|cause: T::Err| {
-        let cause = cause.to_string();
+        let cause = redact_urls(&cause.to_string());
         // The parser names the setting as its own crate knows it.
         Failure::setting(format!("{key}: {}", cause.split_once(": ").map_or(&*cause, |(_, rest)| rest)))
     })
 }
 
-/// `_build.py` has made each item a string, or a pair of contiguous ids and a mask or `None`.
-fn document(item: &Bound<'_, PyAny>) -> PyResult<Document> {
+#[derive(FromPyObject)]
+enum Inputs {
+    Documents(Py<PyIterator>),
+    Files(Vec<PathBuf>),
+}
+
+/// Reads a `Document` of `_documents.py`.
+fn document(item: &Bound<'_, PyAny>) -> PyResult<(Document, DefaultMasks)> {
     if item.is_instance_of::<PyString>() {
-        return Ok(Document::Text(item.extract()?));
+        return Ok((Document::Text(item.extract()?), DefaultMasks::default()));
     }
-    let (ids, mask): (PyReadonlyArray1<'_, i64>, Option<PyReadonlyArray1<'_, i64>>) = item.extract()?;
-    Ok(match mask {
+    let (ids, mask, names): (PyReadonlyArray1<'_, i64>, Option<PyReadonlyArray1<'_, i64>>, Vec<String>) =
+        item.extract()?;
+    let document = match mask {
         Some(mask) => Document::Masked { ids: ids.as_array().to_vec(), mask: mask.as_array().to_vec() },
         None => Document::Ids(ids.as_array().to_vec()),
-    })
+    };
+    Ok((document, masks::set_of(&names)))
 }
 
 /// The iterator and the callbacks run on the calling thread, which holds the GIL only for them.
 #[pyfunction]
-pub fn build(
+fn build(
     py: Python<'_>,
-    documents: Py<PyIterator>,
+    inputs: Inputs,
     out: PathBuf,
     options: Options,
-    progress: Py<PyAny>,
+    progress: Option<Py<PyAny>>,
     note: Py<PyAny>,
+    warn: Py<PyAny>,
 ) -> PyResult<Bound<'_, PyDict>> {
     let options = interruptible(py, || options.resolve())?;
     let summary = py.detach(|| -> PyResult<_> {
@@ -109,26 +157,31 @@ pub fn build(
         let keep = |error: PyErr| {
             raised.borrow_mut().get_or_insert(error);
         };
-        let documents = iter::from_fn(|| {
+        let next = |documents: &Py<PyIterator>| {
             let next =
                 Python::attach(|py| Some(documents.bind(py).clone().next()?.and_then(|i| document(&i))));
             Some(next?.map_err(keep).map_err(|()| "the iterable raised an exception"))
-        });
+        };
         let mut shown: Option<Instant> = None;
         let mut tell = |py: Python<'_>, event| match event {
             Event::Progress(done) if shown.is_none_or(|at| at.elapsed() >= PROGRESS_INTERVAL) => {
                 shown = Some(Instant::now());
-                progress.call1(py, (done.documents, done.tokens)).map(drop)
+                progress.iter().try_for_each(|show| show.call1(py, (done.documents, done.tokens)).map(drop))
             }
             Event::Skipped(record) => note.call1(py, (format!("left out {record}"),)).map(drop),
             Event::Note(text) => note.call1(py, (text,)).map(drop),
+            Event::Warning(warning) => warn.call1(py, (warning.to_string(),)).map(drop),
             _ => Ok(()),
         };
         let on_event = |event| {
             let result = Python::attach(|py| py.check_signals().and_then(|()| tell(py, event)));
             result.map_err(keep).map_or(ControlFlow::Break(()), ControlFlow::Continue)
         };
-        let result = Builder::new(out, &options).on_event(on_event).try_documents(documents);
+        let builder = Builder::new(out, &options).on_event(on_event);
+        let result = match &inputs {
+            Inputs::Documents(documents) => builder.try_rows(iter::from_fn(|| next(documents))),
+            Inputs::Files(paths) => builder.files(paths),
+        };
         match raised.take() {
             Some(error) => Err(error),
             None => Ok(result.map_err(Failure::from)?),
@@ -147,6 +200,14 @@ pub fn build(
         ("resumed_shards", summary.resumed_shards),
     ] {
         fields.set_item(name, count)?;
+    }
+    for (name, number) in [
+        ("trained_tokens", summary.trained_tokens),
+        ("untrained_documents", summary.untrained_documents),
+        ("bos_id", summary.bos_id),
+        ("eos_id", summary.eos_id),
+    ] {
+        fields.set_item(name, number)?;
     }
     fields.set_item("dtype", summary.dtype.to_string())?;
     Ok(fields)
