@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Python package, lints all Python in the repository, and runs the package's tests, torchrun
-# and GPT-2 among them. Arguments go to pytest.
+# and GPT-2 among them. The tests of tokenizers download five from the Hugging Face hub. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
@@ -25,6 +25,6 @@ MATURIN_PEP517_ARGS="--profile dev --locked" \
     pip install --quiet --no-build-isolation --no-deps --force-reinstall .
 
 python -m mypy.stubtest tokenfeed._native
-TOKENFEED_BIN=$target/debug/tokenfeed python -m pytest --quiet "$@"
+TOKENFEED_BIN=$target/debug/tokenfeed python -m pytest --quiet -rfEs "$@"
 
 cargo clippy --locked -p tokenfeed-python --all-targets -- -D warnings
