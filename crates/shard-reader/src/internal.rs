@@ -8,7 +8,8 @@
 //! | To | Use |
 //! |---|---|
 //! | Open it, perhaps at a resume | [`ListedSource`], with [`check_excludes`] on all sources together |
-//! | Record it in a checkpoint | [`fingerprints`] and [`tokenizer`] |
+//! | Record it in a checkpoint | [`identify`] and [`tokenizer`] |
+//! | Notice that a mapped file has changed | [`FileChange`] |
 //! | Find its documents | [`Documents`] |
 //! | Read its tokens and mask | [`TokenAccess`] |
 //!
@@ -36,10 +37,12 @@ pub use crate::formats::{FileType, IdLine, IdLines, WantedColumns, WantedMask, u
 pub use crate::listing::{expand_glob, saved_dataset_files};
 pub use crate::os::user_cache_home;
 pub use crate::shard::{Boundaries, DefaultMasks, MaskEvidence, MaskKind, fingerprint_of_bytes};
+pub use crate::shard::{Evidence, FINGERPRINTED_WHOLE, Hashes, fingerprint_of_ones};
 pub use crate::source::{
     Documents, ListedSource, Place, SavedSource, ShardFingerprint, TokenAccess, check_excludes,
     default_masks, fingerprints, tokenizer,
 };
+pub use crate::source::{FileChange, Identity, Wanted, identify};
 pub use crate::storage::CachedArray;
 pub use crate::text::{HEAD_BYTES, Peeked, json_lines, without_bom};
 pub use crate::types::{

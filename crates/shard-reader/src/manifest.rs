@@ -52,6 +52,8 @@ pub struct ShardEntry {
     pub checksum: Hash,
     pub fingerprint: Hash,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub wide_fingerprint: Option<Hash>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<IndexEntry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mask: Option<Box<MaskEntry>>,
@@ -75,6 +77,8 @@ pub struct MaskEntry {
     pub file: String,
     pub checksum: Hash,
     pub fingerprint: Hash,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wide_fingerprint: Option<Hash>,
 }
 
 /// A file that only another tool reads.

@@ -24,9 +24,9 @@ use crate::remote;
 use crate::storage::{DataFile, Handle, OpenFile, SourceFiles};
 use crate::types::{Dtype, Result, Shard, SharedBytes, Tokens};
 
-/// A map does not notice when its file is changed, so each thread checks the file that it is reading once in
-/// this many reads. That costs a few microseconds every several milliseconds. The number is prime, so that no
-/// regular pattern of reads keeps one file from ever being checked.
+/// A map does not notice when its file is changed. The loader looks for that by the clock, but at full speed that
+/// leaves time for millions of reads. So each thread also checks the file that it is reading once in this many. The
+/// number is prime, so that no regular pattern of reads keeps one file from ever being checked.
 const READS_PER_CHECK: u32 = 16_381;
 
 /// Consecutive little-endian tokens, not necessarily aligned.

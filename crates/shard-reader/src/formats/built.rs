@@ -11,7 +11,9 @@ use xxhash_rust::xxh3::Xxh3;
 use super::{Candidate, Catalog, Context, DatasetInfo, Opener, Role, npy, role};
 use crate::column::Column;
 use crate::manifest::{Hash, Manifest, PUBLISHING, STAGING, ShardEntry, ShardFormat, llmc_header};
-use crate::shard::{DocumentIndex, FullCheck, Mask, MaskColumn, MaskKind, ShardSpec};
+use crate::shard::{
+    DocumentIndex, Evidence, FullCheck, Hashes, Mask, MaskColumn, MaskKind, ShardSpec, fingerprint_of_bytes,
+};
 use crate::storage::{DataFile, Folder, Location, Neighbours, OpenFile};
 use crate::types::{Dtype, EntryKind, Error, Format, MANIFEST, Result};
 
@@ -131,6 +133,7 @@ impl Dataset {
             index,
             mask,
             fingerprint: Some(shard.fingerprint.0),
+            stated: Some(Box::new(self.evidence(shard))),
             full_check: context.is_verifying.then(full_check),
             ..ShardSpec::new(
                 format,
@@ -138,6 +141,20 @@ impl Dataset {
                 shard.tokens,
             )
         })
+    }
+
+    fn evidence(&self, shard: &ShardEntry) -> Evidence {
+        let hashes = |sample: Option<Hash>, checksum: Hash, encoding| Hashes {
+            sample: sample.map_or(0, |sample| sample.0),
+            checksum: checksum.0,
+            encoding,
+        };
+        let (mask, index) = (shard.mask.as_ref(), shard.index.as_ref());
+        Evidence {
+            tokens: hashes(shard.wide_fingerprint, shard.checksum, self.dtype.width()),
+            mask: mask.map(|mask| hashes(mask.wide_fingerprint, mask.checksum, 1)).unwrap_or_default(),
+            boundaries: index.map(|index| hashes(None, index.checksum, index.documents)).unwrap_or_default(),
+        }
     }
 
     fn check_header(&self, count: u64, file: &OpenFile) -> Result<()> {
@@ -175,9 +192,27 @@ impl Dataset {
             }
         }
         if bad.is_empty() {
-            return Ok(());
+            return self.check_wide_fingerprints(shard);
         }
         Err(Error::damaged(bad.join(" and "), format!("its checksum differs from the one in {MANIFEST}")))
+    }
+
+    fn check_wide_fingerprints(&self, shard: &ShardEntry) -> Result<()> {
+        let tokens = (&shard.file, self.format.header_bytes(), Some(self.dtype), shard.wide_fingerprint);
+        let mask = shard.mask.as_ref().map(|mask| (&mask.file, 0, None, mask.wide_fingerprint));
+        for (name, start, dtype, stated) in [tokens].into_iter().chain(mask) {
+            let file = self.folder.join(name).open()?;
+            let read = |at, out: &mut [u8]| file.read_at(start + at, out).map_err(std::io::Error::other);
+            let [_, found] =
+                fingerprint_of_bytes(dtype, shard.tokens, read).map_err(|cause| Error::io(&file, cause))?;
+            if stated.is_some_and(|stated| stated.0 != found) {
+                return Err(Error::damaged(
+                    &file,
+                    format!("its fingerprint differs from the one in {MANIFEST}"),
+                ));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ mod boundaries;
 mod custom;
 mod default_masks;
 mod document_index;
+mod evidence;
 mod fingerprint;
 mod mask;
 
@@ -12,8 +13,9 @@ use std::sync::Arc;
 pub use boundaries::Boundaries;
 pub use default_masks::DefaultMasks;
 pub(crate) use document_index::{DocumentIndex, Rule, are_document_ends};
-pub(crate) use fingerprint::fingerprint;
-pub use fingerprint::fingerprint_of_bytes;
+pub use evidence::{Evidence, Hashes};
+pub use fingerprint::{FINGERPRINTED_WHOLE, fingerprint_of_bytes, fingerprint_of_ones};
+pub(crate) use fingerprint::{MASKS_NOTHING, fingerprint, wide_fingerprint, wide_mask_fingerprint};
 pub(crate) use mask::{Mask, MaskColumn};
 pub use mask::{MaskEvidence, MaskKind};
 
@@ -39,6 +41,10 @@ pub(crate) struct ShardSpec {
     pub default_masks: DefaultMasks,
     /// The [`fingerprint()`] of all the tokens, where it is known already.
     pub fingerprint: Option<u64>,
+    /// Their [`wide_fingerprint`], where it is known already.
+    pub wide_fingerprint: Option<u64>,
+    /// The hashes that its manifest states, if it has one.
+    pub stated: Option<Box<Evidence>>,
     pub full_check: Option<FullCheck>,
 }
 
@@ -54,14 +60,20 @@ impl ShardSpec {
             mask: None,
             default_masks: DefaultMasks::default(),
             fingerprint: None,
+            wide_fingerprint: None,
+            stated: None,
             full_check: None,
         }
     }
 
-    /// A shard in a file that is open now, which makes this the cheap moment to take its fingerprint.
+    /// A shard in a file that is open now, which makes this the cheap moment to take its fingerprints.
     pub fn in_file(format: Format, file: &OpenFile, tokens: Column, count: u64) -> Result<Self> {
-        let fingerprint = fingerprint(0..count, |at, out| tokens.read_from(file, at, out))?;
-        Ok(Self { fingerprint: Some(fingerprint), ..Self::new(format, tokens, count) })
+        let read = |at, out: &mut [i64]| tokens.read_from(file, at, out);
+        Ok(Self {
+            fingerprint: Some(fingerprint(0..count, read)?),
+            wide_fingerprint: Some(wide_fingerprint(0..count, read)?),
+            ..Self::new(format, tokens, count)
+        })
     }
 
     /// `count` tokens back to back from byte `offset` on.
@@ -86,14 +98,16 @@ impl ShardSpec {
         matches!(self.tokens.backing, Backing::Hole(_))
     }
 
+    /// The files that hold its tokens, its masks and its index. One file may hold several of them.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
+        let masks = self.mask.iter().flat_map(|mask| &mask.columns).filter_map(|column| column.values.file());
+        self.tokens.file().into_iter().chain(masks).chain(self.index.as_ref().and_then(|index| index.file()))
+    }
+
     /// How many files reading this shard may keep open.
     pub fn file_count(&self) -> usize {
         let tokens = self.tokens.file();
-        let is_other = |file: &Arc<DataFile>| tokens.is_none_or(|tokens| !Arc::ptr_eq(tokens, file));
-        let mask_files =
-            self.mask.iter().flat_map(|mask| &mask.columns).filter_map(|column| column.values.file());
-        let masks = mask_files.filter(|file| is_other(file)).count();
-        let index = self.index.as_ref().and_then(|index| index.file()).is_some_and(is_other);
-        usize::from(tokens.is_some()) + masks + usize::from(index)
+        let is_other = |file: &&Arc<DataFile>| tokens.is_none_or(|tokens| !Arc::ptr_eq(tokens, file));
+        usize::from(tokens.is_some()) + self.files().filter(is_other).count()
     }
 }

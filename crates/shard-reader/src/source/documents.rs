@@ -9,7 +9,7 @@ use crate::column::Scratch;
 use crate::os::{self, Progress, percent};
 use crate::shard::{Boundaries, are_document_ends};
 use crate::storage::CachedArray;
-use crate::types::Result;
+use crate::types::{PADDING, Result};
 
 /// The document ends of a source with this many tokens are kept in the cache. In a smaller one they are found
 /// again each time, which takes a few milliseconds.
@@ -78,6 +78,46 @@ impl<'a> Documents<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The document starts inside `tokens`, whether from an index or from marker tokens. `tokens` must lie in
+    /// `shard`, after its first token. Stored padding starts no document.
+    pub(super) fn starts_in_shard(self, shard: usize, tokens: Range<u64>) -> Result<Vec<u64>> {
+        let mut starts = Vec::new();
+        if self.boundaries == Boundaries::Index {
+            return self.indexed_starts(tokens, &mut starts, &mut Scratch::default()).map(|()| starts);
+        }
+        let mut values = vec![0; (tokens.end - tokens.start) as usize + 1];
+        let offset = tokens.start - 1 - self.source.shards[shard].start;
+        self.source.specs[shard].tokens.reader()?.read(offset, &mut values)?;
+        for (at, &[previous, token]) in tokens.zip(values.array_windows()) {
+            if token != PADDING && self.boundaries.starts_document(previous, token) {
+                starts.push(at);
+            }
+        }
+        Ok(starts)
+    }
+
+    /// Whether the marker token is among `tokens`. The search stops at the first one. An excluded shard is taken to
+    /// hold one.
+    pub fn has_marker(self, tokens: Range<u64>) -> Result<bool> {
+        let Some(marker) = self.boundaries.marker() else { return Ok(false) };
+        for (shard, part) in self.source.parts(tokens) {
+            let spec = &self.source.specs[shard];
+            if spec.is_hole() {
+                return Ok(true);
+            }
+            let (reader, mut at, mut values) = (spec.tokens.reader()?, part.start, Vec::new());
+            while at < part.end {
+                values.resize((at - part.start).clamp(256, 32 << 10).min(part.end - at) as usize, 0);
+                reader.read(at, &mut values)?;
+                if values.contains(&marker) {
+                    return Ok(true);
+                }
+                at += values.len() as u64;
+            }
+        }
+        Ok(false)
     }
 
     /// Starts fetching what [`indexed_starts`](Self::indexed_starts) will likely read for these tokens, where

@@ -4,10 +4,12 @@
 //! views through which tokenfeed's other crates read it; see [`internal`](crate::internal).
 
 mod access;
+mod changes;
 mod documents;
 mod exclude;
 mod identity;
 mod join;
+mod left_out;
 mod masks;
 mod open;
 mod scan;
@@ -17,9 +19,10 @@ use std::fmt;
 use std::ops::Range;
 
 pub use access::{Place, TokenAccess};
+pub use changes::FileChange;
 pub use documents::Documents;
 pub use exclude::check_excludes;
-pub use identity::{ShardFingerprint, fingerprints, tokenizer};
+pub use identity::{Identity, ShardFingerprint, Wanted, fingerprints, identify, tokenizer};
 pub use masks::default_masks;
 pub use open::{ListedSource, SavedSource};
 pub use verify::{Report, verify};

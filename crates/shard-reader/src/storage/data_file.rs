@@ -1,5 +1,6 @@
 //! A file that a source reads from for as long as it lives, and that must not change meanwhile.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -27,6 +28,8 @@ pub(crate) struct DataFile {
     pub(super) address: AtomicUsize,
     /// The clock of `OpenFiles` when this was last pinned.
     pub(super) last_used: AtomicU64,
+    /// Its path, once it has been mapped. With this at hand, checking it allocates nothing.
+    pub(super) mapped_path: OnceLock<PathBuf>,
     location: Location,
     size: u64,
     /// What the file was when first opened.
@@ -42,6 +45,7 @@ impl DataFile {
             evictable: Mutex::new(None),
             address: AtomicUsize::new(0),
             last_used: AtomicU64::new(0),
+            mapped_path: OnceLock::new(),
             location,
             size,
             identity: OnceLock::new(),
@@ -80,6 +84,18 @@ impl DataFile {
         } else {
             Ok(file)
         }
+    }
+
+    /// How a file that has ever been mapped has changed, and whether it was written to rather than deleted or
+    /// replaced. A file that is not mapped is checked by every read instead.
+    pub fn change_under_map(&self) -> Option<(&'static str, bool)> {
+        let (path, &before) = self.mapped_path.get().zip(self.identity.get())?;
+        let now = std::fs::metadata(path).ok().map(|metadata| FileIdentity::of(&metadata));
+        if now == Some(before) {
+            return None;
+        }
+        let Err(Error::Changed { change, .. }) = self.open() else { return None };
+        Some((change, now.is_some_and(|now| now.has_inode_of(before))))
     }
 
     pub fn location(&self) -> &Location {

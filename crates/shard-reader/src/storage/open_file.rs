@@ -23,9 +23,14 @@ pub(crate) struct FileIdentity {
 }
 
 impl FileIdentity {
-    fn of(metadata: &Metadata) -> Self {
+    pub fn of(metadata: &Metadata) -> Self {
         let written = [metadata.len() as i64, metadata.mtime(), metadata.mtime_nsec()];
         Self { written: xxh3_64(bytemuck::bytes_of(&written)), inode: metadata.ino() }
+    }
+
+    /// Whether both are one file on the disk, whatever has been written to it.
+    pub fn has_inode_of(self, other: Self) -> bool {
+        self.inode == other.inode
     }
 }
 

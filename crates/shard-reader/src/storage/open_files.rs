@@ -148,7 +148,10 @@ impl OpenFiles {
         };
         if should_map {
             match opened.map() {
-                Ok(map) => return Ok(Handle::Map(map)),
+                Ok(map) => {
+                    file.mapped_path.get_or_init(|| file.location().path());
+                    return Ok(Handle::Map(map));
+                }
                 Err(cause) if self.io == Io::Mmap => {
                     let problem = format!("cannot be mapped: {cause}; set io = \"auto\"");
                     return Err(Error::unusable(&opened, problem));

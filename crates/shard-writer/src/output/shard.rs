@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crossbeam_channel::Sender;
 use shard_reader::Dtype;
-use shard_reader::internal::fingerprint_of_bytes;
+use shard_reader::internal::{FINGERPRINTED_WHOLE, fingerprint_of_bytes};
 use shard_reader::manifest::{FileEntry, Hash, IndexEntry, MaskEntry, ShardEntry, ShardFormat};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -81,12 +81,13 @@ impl<'a> ShardFiles<'a> {
         let header = headers::header(recipe, count);
         let tokens = &mut self.tokens;
         tokens.file.rewind().and_then(|()| tokens.file.write_all(&header)).writing(&tokens.path)?;
-        let fingerprint = tokens.fingerprint(header.len() as u64, Some(recipe.dtype), count)?;
+        let [fingerprint, wide] = tokens.fingerprints(header.len() as u64, Some(recipe.dtype), count)?;
+        let is_long = count > FINGERPRINTED_WHOLE;
         let is_megatron = recipe.shard_format == ShardFormat::Megatron;
         let megatron_index = is_megatron.then(|| self.write_megatron_index(count)).transpose()?.map(Box::new);
         let index = self.ends.map(ChecksummedFile::close).transpose()?;
         let mask = match self.mask.filter(|_| self.masks_any || !recipe.mask_is_optional) {
-            Some(mut mask) => Some((mask.fingerprint(0, None, count)?, mask.close()?)),
+            Some(mut mask) => Some((mask.fingerprints(0, None, count)?, mask.close()?)),
             None => None,
         };
         let (file, checksum) = self.tokens.close()?;
@@ -95,9 +96,11 @@ impl<'a> ShardFiles<'a> {
             tokens: count,
             checksum,
             fingerprint,
+            wide_fingerprint: is_long.then_some(wide),
             index: index.map(|(file, checksum)| IndexEntry { file, documents, checksum }),
-            mask: mask
-                .map(|(fingerprint, (file, checksum))| Box::new(MaskEntry { file, checksum, fingerprint })),
+            mask: mask.map(|([fingerprint, wide], (file, checksum))| {
+                Box::new(MaskEntry { file, checksum, fingerprint, wide_fingerprint: is_long.then_some(wide) })
+            }),
             megatron_index,
         })
     }
@@ -197,12 +200,12 @@ impl ChecksummedFile {
         self.syncer.send(Task::Sync(file, self.path.clone())).map_err(|_| Error::Interrupted)
     }
 
-    fn fingerprint(&mut self, start: u64, dtype: Option<Dtype>, count: u64) -> Result<Hash> {
+    fn fingerprints(&mut self, start: u64, dtype: Option<Dtype>, count: u64) -> Result<[Hash; 2]> {
         let read = |offset: u64, bytes: &mut [u8]| {
             self.file.seek(SeekFrom::Start(start + offset))?;
             self.file.read_exact(bytes)
         };
-        fingerprint_of_bytes(dtype, count, read).map(Hash).writing(&self.path)
+        fingerprint_of_bytes(dtype, count, read).map(|hashes| hashes.map(Hash)).writing(&self.path)
     }
 
     /// Returns the file's name and checksum.
