@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use shard_reader::internal::redact_urls;
+
 /// A result whose error is [`Error`] unless stated.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -11,7 +13,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// Any failure of the loader.
 ///
 /// The message is complete by itself and includes the cause. `Debug` shows the same message, so the error
-/// reads well when `main` returns it.
+/// reads well when `main` returns it. Neither shows the password or the query of a URL.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields mean")]
@@ -23,13 +25,13 @@ pub enum Error {
     #[error(transparent)]
     Checkpoint(#[from] checkpoint::Error),
     /// A config file could not be read.
-    #[error("{path}: {problem}")]
+    #[error("{}: {}", redact_urls(path), redact_urls(problem))]
     Config { path: String, problem: String },
     /// A setting is wrong, by itself or for this data.
-    #[error("{setting}: {problem}")]
+    #[error("{}: {}", redact_urls(setting), redact_urls(problem))]
     Setting { setting: String, problem: String },
     /// The settings or the data would not continue the checkpoint's stream.
-    #[error("cannot resume from the checkpoint: {problem}")]
+    #[error("cannot resume from the checkpoint: {}", redact_urls(problem))]
     Resume { problem: String },
     /// A step or sample was asked for that the stream does not have.
     #[error("{problem}")]

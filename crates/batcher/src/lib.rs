@@ -28,9 +28,10 @@
 //! | `query`, `loader` | Answer questions about data and runs; fill batches ahead on threads |
 //! | `stream` | Compute any step on the calling thread |
 //! | `fill`, `open` | Copy a step's tokens into a batch; build a run, new or resumed |
-//! | `batch` | A batch, its buffers, and the table of its arrays |
+//! | `batch`, `doubts`, `launcher` | A batch and its arrays; warnings about a run; checks of the ranks |
 //! | `state` | Save a checkpoint, check one at a resume, and compute the `stream_id` |
 //! | `run` | Map a position to its sample |
+//! | `watch` | Notice that a mapped file has changed |
 //! | `source` | One open source, with its layout and order |
 //! | `layout`, `timeline` | Cut tokens into samples; map steps to positions |
 //! | `mixture`, `pool` | Map a position to its source; worker threads |
@@ -42,9 +43,11 @@
 
 mod batch;
 mod bisect;
+mod doubts;
 mod element;
 mod error;
 mod fill;
+mod launcher;
 mod layout;
 mod loader;
 mod mixture;
@@ -58,6 +61,7 @@ mod source;
 mod state;
 mod stream;
 mod timeline;
+mod watch;
 
 #[doc(hidden)]
 pub use batch::BatchArrayMut;
@@ -66,7 +70,7 @@ pub use element::Element;
 pub use error::{BoxError, Error, Result};
 pub use loader::{Loader, Stats};
 pub use query::{
-    DocumentSpan, Hit, Plan, PlanSource, PlanStage, Row, SourceSummary, Summary, inspect, verify,
+    DocumentSpan, Hit, MaskedSpan, Plan, PlanSource, PlanStage, Row, SourceSummary, Summary, inspect, verify,
 };
 pub use settings::{Extra, Layout, LongDocuments, Order, Phase, Settings, SourceSettings, Tail};
 pub use source::Corpus;

@@ -6,14 +6,17 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use checkpoint::Checkpoint;
+use shard_reader::Warning;
 
 use crate::batch::{Batch, BatchMut, Buffers, batch_bytes, check_memory};
 use crate::element::Element;
-use crate::error::{BoxError, Error, Result};
+use crate::error::{BoxError, Result};
 use crate::fill::{Filler, WorkerStep};
+use crate::launcher::check_launcher;
 use crate::pool::{Lease, Pool, Producer, Worker};
-use crate::settings::{ResolvedSettings, Settings};
-use crate::state::checkpoint_before;
+use crate::run::Doubt;
+use crate::settings::Settings;
+use crate::state::checkpoint_or_earlier;
 use crate::stream::Stream;
 
 /// By default a worker's queue holds 3.5 MiB. In a longer one, batches fall out of the CPU's cache before
@@ -125,7 +128,7 @@ impl<T: Element> Loader<T> {
         let run = Arc::clone(&stream.run);
         let settings = &run.settings;
         stream.check_element_type()?;
-        check_launcher(settings)?;
+        check_launcher(settings, &run.store.warnings)?;
         let default_prefetch =
             (DEFAULT_QUEUE_BYTES / batch_bytes::<T>(settings)).clamp(1, MAX_DEFAULT_PREFETCH);
         let prefetch = settings.prefetch.unwrap_or(default_prefetch as usize);
@@ -167,8 +170,17 @@ impl<T: Element> Loader<T> {
     }
 
     /// The state after the batches delivered so far. Batches that are only prefetched do not count.
+    ///
+    /// If a data file was overwritten, so that a delivered step may have been wrong, it is the state before that step.
+    /// [`Checkpoint::save`] and serde then fail with an error that names the file. [`Stream::checkpoint`] gives that
+    /// error at once.
     pub fn checkpoint(&self) -> Checkpoint {
-        checkpoint_before(&self.stream().run, self.step())
+        checkpoint_or_earlier(&self.stream().run, self.step())
+    }
+
+    /// The warnings so far; see [`Stream::warnings`].
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.stream().warnings()
     }
 
     /// Waits at most `timeout` for the next batch, and says whether `next` would now return without waiting
@@ -193,9 +205,17 @@ impl<T: Element> Loader<T> {
         }
     }
 
-    fn deliver(&mut self, buffers: Lease<Buffers<T>>) -> Batch<T> {
+    fn deliver(&mut self, buffers: Lease<Buffers<T>>) -> Result<Batch<T>> {
+        let (run, step) = (Arc::clone(&self.stream().run), buffers.index());
+        let checked = if step + 1 == run.timeline.steps {
+            // No later step is left to report a changed file.
+            run.check_files_before(step + 1).map_err(Doubt::into_error)
+        } else {
+            run.check_files_if_due()
+        };
+        checked.inspect_err(|_| self.pool.fail_at(step))?;
         self.delivered += 1;
-        Batch::new(buffers, Arc::clone(&self.stream().run), self.stream().ignore_index())
+        Ok(Batch::new(buffers, run, self.stream().ignore_index()))
     }
 }
 
@@ -207,7 +227,7 @@ impl<T: Element> Iterator for Loader<T> {
     }
 
     fn nth(&mut self, n: usize) -> Option<Self::Item> {
-        Some(self.pool.nth(n)?.map(|buffers| self.deliver(buffers)))
+        Some(self.pool.nth(n)?.and_then(|buffers| self.deliver(buffers)))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -222,18 +242,4 @@ impl<T: Element> fmt::Debug for Loader<T> {
             .field("step", &self.step())
             .finish_non_exhaustive()
     }
-}
-
-/// Refuses to leave `world_size` unset under a launcher such as `torchrun`. Every process would then train
-/// on the same data.
-fn check_launcher(settings: &ResolvedSettings) -> Result<()> {
-    let size = std::env::var("WORLD_SIZE").ok().and_then(|size| size.trim().parse::<u64>().ok()).unwrap_or(1);
-    if size <= 1 || settings.is_world_size_given {
-        return Ok(());
-    }
-    let problem = format!(
-        "is unset, but the environment's WORLD_SIZE is {size}, so every process would get the same batches; \
-         set rank and world_size to the data-parallel replica and their number (world_size = 1 if that is meant)"
-    );
-    Err(Error::setting("world_size", problem))
 }

@@ -3,21 +3,24 @@
 use shard_reader::Store;
 
 use crate::batch::check_memory;
+use crate::doubts;
 use crate::error::{Error, Result};
 use crate::mixture::{Mix, Mixture};
 use crate::run::{Run, mixture_of};
 use crate::settings::limits::MAX_POSITION;
 use crate::settings::{ResolvedSettings, Settings};
-use crate::source::{Corpus, SampledSource, implied_seq_len, sizes};
+use crate::source::{Corpus, SampledSource, find_record, implied_seq_len, sizes};
 use crate::state::Resume;
 use crate::timeline::{History, Period, Timeline};
+use crate::watch::Watch;
 
 /// Opens the data of `settings`, and builds the run.
 pub(crate) fn open_run(settings: &Settings, resume: Option<&Resume>) -> Result<Run> {
-    let _span = tracing::info_span!("open", resuming = resume.is_some()).entered();
-    let store = settings.open_store()?;
-    let corpora = Corpus::open_all_in(settings, &store, resume.map_or(&[], Resume::saved_sources))?;
-    assemble_run(settings, store, corpora, resume)
+    let _span = tracing::debug_span!("open", resuming = resume.is_some()).entered();
+    settings.with_store(|store| {
+        let corpora = Corpus::open_all_in(settings, store, resume.map_or(&[], Resume::saved_sources))?;
+        assemble_run(settings, store, corpora, resume)
+    })
 }
 
 /// The `seq_len` that the settings give, or else the one that the data implies.
@@ -27,27 +30,30 @@ pub(crate) fn resolve_seq_len(settings: &Settings, corpora: &[Corpus]) -> Option
 
 /// Builds a run over corpora that are already open.
 pub(crate) fn assemble_run(
-    settings: &Settings,
-    store: Store,
+    given: &Settings,
+    store: &Store,
     corpora: Vec<Corpus>,
     resume: Option<&Resume>,
 ) -> Result<Run> {
-    let seq_len = resolve_seq_len(settings, &corpora).ok_or_else(|| {
+    let seq_len = resolve_seq_len(given, &corpora).ok_or_else(|| {
         Error::setting(
             "seq_len",
             "is unset, and only stored rows imply one; set it to the number of ids in a row",
         )
     })?;
-    let settings = ResolvedSettings::new(settings, seq_len, resume.map(Resume::saved_settings))?;
+    let settings = ResolvedSettings::new(given, seq_len, resume.map(Resume::saved_settings))?;
     check_memory::<i64>(&settings, 1)?;
     if let Some(resume) = resume {
         // Before the sources are cut into samples, which may take long.
         resume.check_settings(&settings.stream)?;
+    } else {
+        doubts::check_partitions(given, &store.warnings);
     }
 
     let mut sources = Vec::new();
     for corpus in corpora {
-        sources.push(SampledSource::open(corpus, &settings, &store)?);
+        let saved = resume.and_then(|resume| find_record(resume.saved_sources(), corpus.name()));
+        sources.push(SampledSource::open(corpus, &settings, store, saved)?);
     }
     sources.sort_by(|a, b| a.name().cmp(b.name()));
     let wanted_mixes =
@@ -64,16 +70,31 @@ pub(crate) fn assemble_run(
             saved.resumed(period_from(saved.step, saved.position, &settings, &sources), &wanted_mixes)
         }
     };
+    let older_checkpoint = resume.and_then(|resume| resume.older_checkpoint(&history));
     let History { step, position, periods, mixes } = history;
     let mixture = mixture_of(&sources, &mixes, settings.stream.seed);
     let limit = position_limit(&settings, &sources, &mixture, position);
+    if let Some(limit) = limit {
+        doubts::check_end(&settings, &sources, &mixes, &mixture, limit, &store.warnings);
+    }
     let timeline = Timeline::new(periods, limit, settings.stream.tail);
     if resume.is_none() && timeline.steps == 0 {
         return Err(no_step(&settings, limit.unwrap_or(0)));
     }
     let earliest_step = timeline.earliest_repeatable_step(&mixes, &wanted_mixes);
-    tracing::info!(step, position, sources = sources.len(), "opened the stream");
-    Ok(Run { settings, store, sources, mixes, mixture, timeline, start_step: step, earliest_step })
+    tracing::debug!(step, position, sources = sources.len(), "opened the stream");
+    Ok(Run {
+        watch: Watch::new(&sources),
+        store: store.clone(),
+        settings,
+        sources,
+        mixes,
+        mixture,
+        timeline,
+        start_step: step,
+        earliest_step,
+        older_checkpoint,
+    })
 }
 
 /// The period that the current config starts at `step` and `position`.

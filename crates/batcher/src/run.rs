@@ -2,17 +2,20 @@
 
 use std::ops::Range;
 
+use checkpoint::Checkpoint;
 use shard_reader::Store;
+use shard_reader::internal::FileChange;
 
 use crate::error::{Error, Result};
 use crate::mixture::{Mix, Mixture, Pick};
 use crate::settings::ResolvedSettings;
 use crate::source::{SampledSource, SourceData};
 use crate::timeline::Timeline;
+use crate::watch::Watch;
 
 /// Everything that decides what a run delivers.
 ///
-/// It never changes once it is open, and holds no position. Streams, workers and batches all share one.
+/// What it delivers never changes once it is open, and it holds no position. Streams, workers and batches all share one.
 #[derive(Debug)]
 pub(crate) struct Run {
     pub settings: ResolvedSettings,
@@ -28,6 +31,22 @@ pub(crate) struct Run {
     /// Steps before this one had another global batch size, other weights or other sources. They can be
     /// explained, but not delivered again.
     pub earliest_step: u64,
+    /// The checkpoint that it was resumed from, if that has an older format and the resume changed nothing. Until
+    /// the run moves on it is the run's checkpoint, so a job that fails at its start can go back to the older release.
+    pub older_checkpoint: Option<Checkpoint>,
+    pub watch: Watch,
+}
+
+/// A file that was overwritten, and the first step that may be wrong for it.
+pub(crate) struct Doubt {
+    pub step: u64,
+    change: FileChange,
+}
+
+impl Doubt {
+    pub fn into_error(self) -> Error {
+        Error::Data(self.change.into())
+    }
 }
 
 /// The sample at one position of a run.
@@ -73,6 +92,19 @@ impl Run {
 
     pub fn origin(&self, position: u64) -> Origin<'_> {
         Origin::at(position, &self.sources, &self.mixture)
+    }
+
+    /// Fails if a mapped file has changed. It looks about once a second, and otherwise only reads the clock.
+    #[inline]
+    pub fn check_files_if_due(&self) -> Result<()> {
+        self.watch.check_if_due(&self.sources).map_or(Ok(()), |change| Err(Error::Data(change.into())))
+    }
+
+    /// Makes sure that no step before `step` has read a file that was overwritten.
+    pub fn check_files_before(&self, step: u64) -> Result<(), Doubt> {
+        let Some((position, change)) = self.watch.first_doubt(&self.sources) else { return Ok(()) };
+        let doubtful = self.timeline.locate(position).step.max(self.earliest_step);
+        if doubtful < step { Err(Doubt { step: doubtful, change: change.clone() }) } else { Ok(()) }
     }
 
     /// Refuses a step past the last.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use checkpoint::Checkpoint;
 use ndarray::Array1;
 use parking_lot::Mutex;
+use shard_reader::Warning;
 
 use crate::batch::{Batch, Buffers, Extras};
 use crate::element::Element;
@@ -14,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::fill::{Filler, TokenRules};
 use crate::open::open_run;
 use crate::pool::Lease;
-use crate::run::Run;
+use crate::run::{Doubt, Run};
 use crate::settings::Settings;
 use crate::source::sizes;
 use crate::state::{self, Resume};
@@ -99,9 +100,35 @@ impl<T: Element> Stream<T> {
     }
 
     /// The checkpoint from which a resume would deliver `step` next.
+    ///
+    /// It fails if a data file was overwritten, so that a step before that one may have been delivered wrong.
     pub fn checkpoint(&self, step: u64) -> Result<Checkpoint> {
         self.run.check_can_be_next(step)?;
-        Ok(state::checkpoint_before(&self.run, step))
+        state::checkpoint_before(&self.run, step)
+    }
+
+    /// What is doubtful about the data or the settings, oldest first. Most warnings come from opening it, but the list
+    /// may grow during a run. Each is also a `tracing` event.
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.warnings_after(0)
+    }
+
+    /// The warnings after the first `count`. If there are none, it costs next to nothing.
+    #[doc(hidden)]
+    pub fn warnings_after(&self, count: usize) -> Vec<Warning> {
+        self.run.store.warnings.given(count)
+    }
+
+    /// Checks the files that have been read, and fails if one was overwritten before `step`.
+    #[doc(hidden)]
+    pub fn check_files_before(&self, step: u64) -> Result<()> {
+        self.run.check_files_before(step).map_err(Doubt::into_error)
+    }
+
+    /// The first step that may be wrong, if a file was overwritten.
+    #[doc(hidden)]
+    pub fn first_doubtful_step(&self) -> Option<u64> {
+        self.run.check_files_before(u64::MAX).err().map(|doubt| doubt.step)
     }
 
     /// The ids and targets at `position` of the run, whichever rank they go to.
@@ -176,7 +203,7 @@ impl<T: Element> Stream<T> {
         if let Some(mut idle) = self.idle_fillers.try_lock() {
             idle.push(filler);
         }
-        Ok(())
+        self.run.check_files_if_due()
     }
 }
 

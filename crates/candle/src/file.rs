@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use candle_core::{Device, Error, Result, Tensor, bail, safetensors};
-use tokenfeed::{Checkpoint, durable};
+use tokenfeed::{Checkpoint, durable, paths};
 
 /// The `u8` tensor that holds the checkpoint's bytes.
 const KEY: &str = "tokenfeed.checkpoint";
@@ -24,31 +24,36 @@ pub fn save(
 ) -> Result<()> {
     let path = path.as_ref();
     if tensors.contains_key(KEY) {
-        bail!("{}: the name {KEY:?} is kept for the loader's state; rename that tensor", path.display());
+        bail!("{}: the name {KEY:?} is kept for the loader's state; rename that tensor", paths::show(path));
+    }
+    if let Some(problem) = checkpoint.data_change() {
+        bail!(
+            "{}: not saved, since the steps before it may have had wrong tokens: {problem}",
+            paths::show(path)
+        );
     }
     let mut tensors = tensors.clone();
     tensors.insert(KEY.into(), Tensor::new(checkpoint.to_bytes(), &Device::Cpu)?);
-    replace(path, &tensors).map_err(|cause| Error::Msg(format!("{}: cannot save: {cause}", path.display())))
+    replace(path, &tensors)
+        .map_err(|cause| Error::Msg(format!("{}: cannot save: {cause}", paths::show(path))))
 }
 
 /// Reads what [`save`] wrote, with the tensors on `device`.
 pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<(HashMap<String, Tensor>, Checkpoint)> {
     let path = path.as_ref();
     let read = || {
-        let mut tensors = safetensors::load(path, device)?;
+        let mut tensors = safetensors::load(paths::local(path)?, device)?;
         let Some(bytes) = tensors.remove(KEY) else {
             bail!("it holds no loader state; give a file that tokenfeed_candle::save wrote");
         };
         Ok((tensors, Checkpoint::from_bytes(&bytes.to_vec1::<u8>()?).map_err(Error::wrap)?))
     };
-    read().map_err(|cause| Error::Msg(format!("{}: cannot load: {cause}", path.display())))
+    read().map_err(|cause| Error::Msg(format!("{}: cannot load: {cause}", paths::show(path))))
 }
 
 fn replace(path: &Path, tensors: &HashMap<String, Tensor>) -> Result<()> {
-    // If the path is a symbolic link, replace the file that it points to and keep the link.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let is_special = path.exists() && !path.is_file();
-    let Some((folder, name)) = path.parent().zip(path.file_name()).filter(|_| !is_special) else {
+    let path = paths::to_replace(path)?;
+    let Some((folder, name)) = path.parent().zip(path.file_name()) else {
         bail!("it is not a regular file; name one");
     };
     let staging = folder.join(OsString::from_iter([".".as_ref(), name, ".saving".as_ref()]));

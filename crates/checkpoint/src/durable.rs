@@ -14,16 +14,22 @@ pub const TEMPORARY_PREFIX: &str = ".tokenfeed-";
 /// The temporary file is removed after an error, but a process that is
 /// killed may leave it behind. Several processes may replace one path at the same time.
 pub fn replace(path: &Path, scratch_folder: &Path, bytes: &[u8]) -> io::Result<()> {
+    let file = draft(scratch_folder, bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    sync_folder(folder_of(path))
+}
+
+/// A temporary file in `folder` that holds `bytes`. Dropping it removes it.
+pub(crate) fn draft(folder: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     let mut file = tempfile::Builder::new()
         .prefix(TEMPORARY_PREFIX)
         .suffix(".tmp")
         // A temporary file is private by default. This mode leaves the choice to the user's umask.
         .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(scratch_folder)?;
+        .tempfile_in(folder)?;
     file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    sync_folder(folder_of(path))
+    Ok(file)
 }
 
 /// Makes the files that were created or renamed in `folder` survive a power cut, where that is possible.

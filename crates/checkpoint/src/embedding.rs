@@ -12,7 +12,9 @@ use crate::Checkpoint;
 
 impl Serialize for Checkpoint {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() {
+        if let Some(problem) = self.data_change() {
+            Err(serde::ser::Error::custom(problem))
+        } else if serializer.is_human_readable() {
             serializer.serialize_str(&hex::encode(self.to_bytes()))
         } else {
             serializer.serialize_bytes(&self.to_bytes())

@@ -14,12 +14,12 @@ use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::state::State;
-use crate::{Checkpoint, Error};
+use crate::{Checkpoint, Error, format_1};
 
 /// The format that is written. Every earlier one is still read.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
-/// The largest checkpoint that is read. It has room for about twenty million shards.
+/// The largest checkpoint that is read. It has room for about ten million shards.
 pub(crate) const MAX_BYTES: usize = 1 << 30;
 
 pub(crate) fn encode(state: &State) -> Vec<u8> {
@@ -31,7 +31,7 @@ pub(crate) fn encode(state: &State) -> Vec<u8> {
 }
 
 /// Errors name `origin`, which is the file's path or a description of where the bytes came from.
-pub(crate) fn decode(bytes: &[u8], origin: &str) -> Result<State, Error> {
+pub(crate) fn decode(bytes: &[u8], origin: &str) -> Result<Checkpoint, Error> {
     let damaged = |problem: String| Error::Damaged { origin: origin.to_owned(), problem };
     let cut_short = || damaged(format!("it is cut short at {} bytes", bytes.len()));
 
@@ -54,11 +54,15 @@ pub(crate) fn decode(bytes: &[u8], origin: &str) -> Result<State, Error> {
         return Err(damaged("its checksum does not match, so it was cut short or changed".into()));
     }
     let decoded = match version {
-        1 => decode_payload::<State>(payload),
+        1 => decode_payload::<format_1::State>(payload).map(|(state, used)| (state.into(), used)),
+        VERSION => decode_payload::<State>(payload),
         _ => return Err(damaged(format!("there is no format version {version}"))),
     };
     match decoded {
-        Ok((state, used)) if used == payload.len() => Ok(state),
+        Ok((state, used)) if used == payload.len() => Ok(Checkpoint {
+            older_bytes: (version < VERSION).then(|| bytes.into()),
+            ..Checkpoint::from_state(state)
+        }),
         Ok(_) => Err(damaged("it has bytes after its end".into())),
         Err(cause) => Err(damaged(cause.to_string())),
     }
@@ -91,7 +95,7 @@ mod tests {
 
     fn example() -> Checkpoint {
         let shard = ShardState { name: "é.bin".into(), tokens: 9, hash: u64::MAX, ..Default::default() };
-        Checkpoint(State {
+        Checkpoint::from_state(State {
             step: 3,
             workers: vec![Cursor::default()],
             settings: [("seed".to_owned(), Value::Number(u64::MAX.into()))].into(),
@@ -115,7 +119,7 @@ mod tests {
     #[test]
     fn text_is_lower_case_hexadecimal_and_reads_in_either_case() {
         let json = serde_json::to_string(&example()).unwrap();
-        assert!(json.starts_with("\"89544f4b4645454401000000"), "{json}");
+        assert!(json.starts_with("\"89544f4b4645454402000000"), "{json}");
         assert_eq!(serde_json::from_str::<Checkpoint>(&json.to_uppercase()).unwrap(), example());
         for text in ["\"895\"", "\"89zz\""] {
             let message = serde_json::from_str::<Checkpoint>(text).unwrap_err().to_string();
@@ -139,9 +143,9 @@ mod tests {
     #[test]
     fn a_newer_format_asks_for_an_upgrade() {
         let mut bytes = example().to_bytes();
-        bytes[8] = 2;
+        bytes[8] = 3;
         let message = Checkpoint::from_bytes(&bytes).unwrap_err().to_string();
-        assert!(message.contains("version 2") && message.contains("upgrade"), "{message}");
+        assert!(message.contains("version 3") && message.contains("upgrade"), "{message}");
     }
 
     #[test]
@@ -153,10 +157,10 @@ mod tests {
 
     #[test]
     fn checkpoints_of_any_size_decode() {
-        for count in [9_000, 10_000, 299_000, 300_000] {
+        for count in [4_000, 4_200, 131_000, 131_200] {
             let source =
                 SourceState { shards: vec![ShardState::default(); count].into(), ..Default::default() };
-            let saved = Checkpoint(State { sources: vec![source], ..Default::default() });
+            let saved = Checkpoint::from_state(State { sources: vec![source], ..Default::default() });
             assert!(Checkpoint::from_bytes(&saved.to_bytes()).unwrap() == saved);
         }
     }

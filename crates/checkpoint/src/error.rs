@@ -33,6 +33,8 @@ pub enum Error {
          {supported}; upgrade to a newer tokenfeed"
     )]
     Newer { origin: String, found: u32, supported: u32 },
+    #[error("{origin}: not saved, since the steps before it may have had wrong tokens: {problem}")]
+    DataChanged { origin: String, problem: String },
 }
 
 impl fmt::Debug for Error {

@@ -12,11 +12,15 @@ mod embedding;
 mod encoding;
 mod error;
 mod file;
+mod format_1;
+#[doc(hidden)]
+pub mod paths;
 #[doc(hidden)]
 pub mod state;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 pub use error::Error;
 use state::State;
@@ -27,7 +31,13 @@ pub use state::{Cursor, Value};
 /// Keep it as a file ([`save`](Self::save)), as bytes ([`to_bytes`](Self::to_bytes)), or through serde as a
 /// field of the trainer's own checkpoint. All three carry the same checksum.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Checkpoint(State);
+pub struct Checkpoint {
+    state: State,
+    /// The bytes that it was read from, if they have an older format. Saving it again does not change them.
+    older_bytes: Option<Arc<[u8]>>,
+    /// The error about a changed file, if that made it lie before the step that was asked for.
+    data_change: Option<Arc<str>>,
+}
 
 impl Checkpoint {
     /// The first bytes of every checkpoint.
@@ -36,48 +46,54 @@ impl Checkpoint {
     /// Reads a checkpoint file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        encoding::decode(&file::read(path)?, &path.display().to_string()).map(Self)
+        encoding::decode(&file::read(path)?, &paths::show(path))
     }
 
     /// Replaces the file atomically and durably: after a crash or an error it holds either the old
     /// checkpoint or this one. Several processes may save to one path.
+    ///
+    /// It fails if a data file was overwritten before the checkpoint was taken, so that a step may have been wrong.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        file::write(path.as_ref(), &self.to_bytes())
+        let path = path.as_ref();
+        if let Some(problem) = self.data_change() {
+            return Err(Error::DataChanged { origin: paths::show(path), problem: problem.to_owned() });
+        }
+        file::write(path, &self.to_bytes())
     }
 
     /// The bytes that [`save`](Self::save) writes.
     pub fn to_bytes(&self) -> Vec<u8> {
-        encoding::encode(&self.0)
+        self.older_bytes.as_deref().map_or_else(|| encoding::encode(&self.state), <[u8]>::to_vec)
     }
 
     /// The reverse of [`to_bytes`](Self::to_bytes).
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        encoding::decode(bytes, "the checkpoint's bytes").map(Self)
+        encoding::decode(bytes, "the checkpoint's bytes")
     }
 
     /// The next step to deliver.
     pub fn step(&self) -> u64 {
-        self.0.step
+        self.state.step
     }
 
     /// The next position to deliver: how many samples all ranks together have had.
     pub fn position(&self) -> u64 {
-        self.0.position
+        self.state.position
     }
 
     /// The next sample of each worker of the rank that saved the checkpoint.
     pub fn workers(&self) -> &[Cursor] {
-        &self.0.workers
+        &self.state.workers
     }
 
     /// The settings that shape the stream, with defaults resolved.
     pub fn settings(&self) -> &BTreeMap<String, Value> {
-        &self.0.settings
+        &self.state.settings
     }
 
     /// The progress of each source in order of name, including sources that were removed at a resume.
     pub fn sources(&self) -> impl Iterator<Item = SourceProgress<'_>> {
-        self.0.sources.iter().map(|source| SourceProgress {
+        self.state.sources.iter().map(|source| SourceProgress {
             name: &source.name,
             position: source.position,
             samples: source.samples,
@@ -90,12 +106,37 @@ impl Checkpoint {
 
     #[doc(hidden)]
     pub fn state(&self) -> &State {
-        &self.0
+        &self.state
     }
 
     #[doc(hidden)]
     pub fn from_state(state: State) -> Self {
-        Self(state)
+        Self { state, older_bytes: None, data_change: None }
+    }
+
+    /// Whether it was read from a format before the one that is written.
+    #[doc(hidden)]
+    pub fn has_older_format(&self) -> bool {
+        self.older_bytes.is_some()
+    }
+
+    /// Marks it as standing in for a later checkpoint, which a changed file has put in doubt. Wherever an error is
+    /// possible, it then refuses to be stored.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_data_change(self, problem: &str) -> Self {
+        Self { data_change: Some(problem.into()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn data_change(&self) -> Option<&str> {
+        self.data_change.as_deref()
+    }
+
+    /// Fails as [`save`](Self::save) would for want of a writable folder or of space, but leaves `path` as it is.
+    #[doc(hidden)]
+    pub fn check_can_save(&self, path: &Path) -> Result<(), Error> {
+        file::try_write(path, &self.to_bytes())
     }
 }
 

@@ -1,13 +1,12 @@
 //! The wire structs: the payload of a checkpoint, field for field.
 //!
-//! bincode stores no field names, so the order and the types of the fields here *are* format 1, and stored
-//! checkpoints depend on them. A new setting can go into one of the [`Values`] maps without a new format.
+//! bincode stores no field names, so the order and the types of the fields here *are* format 2, and stored
+//! checkpoints depend on them. A new setting can go into one of the [`Values`] maps without a new format, because a
+//! reader refuses a name that it does not know. To add or change a field:
 //!
-//! Any other change needs a new format version:
-//!
-//! 1. Copy the structs that change into a frozen module for the old format, with a conversion to [`State`].
-//! 2. Raise `VERSION` in `encoding.rs`, and decode the old version through that module.
-//! 3. Convert the new fields in the batcher's `state/wire.rs`, the only other file that names these structs.
+//! 1. If a release has written this format, freeze it as `format_1.rs` does, and raise `VERSION` in `encoding.rs`.
+//! 2. Change the struct here, and say in each frozen format what the field is for an older run.
+//! 3. Convert it in the batcher's `state/wire.rs`, the only other file that names these structs.
 
 #![allow(missing_docs, reason = "internal; only the fields that need an explanation have one")]
 
@@ -97,6 +96,12 @@ pub struct SourceState {
     pub documents: Option<Documents>,
     /// The shards with tokens inside the range.
     pub shards: Arc<[ShardState]>,
+    /// The name and the token count of each other shard. If one is excluded, the range can then stay where it was.
+    pub shards_outside: Vec<(String, u64)>,
+    /// Whether it joined the run under format 1, when no mask but `labels` applied by default.
+    pub applies_only_labels: bool,
+    /// Whether a mask is read. The setting `mask` is false all the same if that mask is optional and looks like ones.
+    pub reads_mask: bool,
 }
 
 /// The fingerprint of a source's non-empty documents.
@@ -124,6 +129,21 @@ pub struct ShardState {
     pub hash: u64,
     /// A hash of the mask of those tokens.
     pub mask_hash: Option<u64>,
+    pub token_hashes: Hashes,
+    pub mask_hashes: Hashes,
+    /// Of where documents start. They are taken only if a setting needs the boundaries inside a sample.
+    pub boundary_hashes: Hashes,
+}
+
+/// Further hashes of one of a shard's arrays. Each is 0 if it is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hashes {
+    /// Of a wide sample.
+    pub sample: u64,
+    /// Of all of it, as a manifest states.
+    pub checksum: u64,
+    /// Checksums are compared only if this is equal.
+    pub encoding: u64,
 }
 
 /// The weights of the config, or of one of its phases, and the position where they start.
@@ -151,6 +171,6 @@ pub struct Change {
     pub world_size: u64,
     /// The sources in use, each with its excluded shards as indexes into [`SourceState::shards`].
     pub sources: BTreeMap<String, Vec<u64>>,
-    /// Always empty in format 1.
+    /// Always empty so far.
     pub settings: Values,
 }

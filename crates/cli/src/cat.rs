@@ -34,6 +34,7 @@ impl Args {
             for start in corpus.tokens().step_by(CHUNK) {
                 tokens.resize(CHUNK.min((corpus.tokens().end - start) as usize), 0);
                 corpus.source().read(start, &mut tokens)?;
+                corpus.check_unchanged(start..start + tokens.len() as u64)?;
                 text.clear();
                 for &token in &tokens {
                     text.extend(digits.format(token).bytes());

@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use tokenfeed::durable::folder_of;
 use tokenfeed::ndarray::ArrayViewD;
-use tokenfeed::{Batch, Checkpoint, Config, Element, Loader, Stream, with_typed};
+use tokenfeed::{Batch, Checkpoint, Config, Element, Loader, Stream, paths, redact_urls, with_typed};
 
 use crate::flags::{self, OutputDtypeFlag};
+use crate::saver::Saver;
 use crate::target::Target;
 
 #[derive(clap::Args)]
@@ -20,7 +21,7 @@ pub struct Args {
     /// First skip this many steps
     #[arg(long, value_name = "N", value_parser = flags::count, default_value_t = 0)]
     skip: u64,
-    /// Resume from this file if it exists, and save to it at the end
+    /// Resume from this file if it exists, and save to it at the end or on SIGINT or SIGTERM
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
     /// Also save after every N steps
@@ -38,29 +39,36 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let stream = self.stream(&self.target.config()?)?;
-        with_typed!(self.dtype.output_dtype.cast(&stream)?.start()?, loader => self.dump(loader))
+        with_typed!(self.dtype.output_dtype.cast(&stream)?.start()?, loader => self.dump(loader, &stream))
     }
 
     /// Resumes from the checkpoint if there is one, and otherwise starts a new run.
     fn stream(&self, config: &Config) -> Result<Stream> {
         let Some(path) = &self.checkpoint else { return Ok(Stream::open(config)?) };
-        let shown = path.display();
-        if !path.try_exists().with_context(|| format!("{shown}: cannot look for the checkpoint"))? {
+        let shown = paths::show(path);
+        let context = || format!("{shown}: cannot look for the checkpoint");
+        let path = paths::local(path).with_context(context)?;
+        if !path.try_exists().with_context(context)? {
+            // Its target may lie on a disk that is not mounted, and hold the run's real state.
+            let problem =
+                "is a symbolic link to a file that does not exist; restore that file, or remove the link";
+            ensure!(!path.is_symlink(), "{shown}: {problem} to start a new run");
             let problem = "cannot save the checkpoint, since its folder does not exist; create it";
-            ensure!(folder_of(path).is_dir(), "{shown}: {problem}");
+            ensure!(folder_of(&path).is_dir(), "{shown}: {problem}");
             return Ok(Stream::open(config)?);
         }
         let resume = if self.allow_change { Stream::resume_with_change } else { Stream::resume };
-        resume(config, &Checkpoint::load(path)?).with_context(|| shown.to_string())
+        resume(config, &Checkpoint::load(path)?).context(shown)
     }
 
-    fn dump<T: Element>(&self, mut loader: Loader<T>) -> Result<()> {
+    fn dump<T: Element>(&self, mut loader: Loader<T>, stream: &Stream) -> Result<()> {
         if self.skip > 0 {
-            let end = loader.stream().steps().unwrap_or(u64::MAX);
+            let end = stream.steps().unwrap_or(u64::MAX);
             loader.seek(loader.step().saturating_add(self.skip).min(end))?;
         }
-        let save =
-            |loader: &Loader<T>| self.checkpoint.iter().try_for_each(|path| loader.checkpoint().save(path));
+        let start = |path| Saver::start(stream.clone(), path, loader.step());
+        let saver = self.checkpoint.clone().map(start).transpose()?;
+        let save = || saver.iter().try_for_each(|saver| saver.save());
         let (mut line, mut out) = (Vec::new(), io::stdout().lock());
         for done in 1..=self.steps.unwrap_or(u64::MAX) {
             let batch = match loader.next() {
@@ -69,19 +77,25 @@ impl Args {
                 Some(Err(error)) => {
                     // The lines so far have been printed, so a resume has to start at the step that failed.
                     if done > 1 {
-                        save(&loader)?;
+                        save()?;
                     }
                     return Err(error.into());
                 }
             };
             line.clear();
             write_line(&mut line, &batch)?;
-            out.write_all(&line).and_then(|()| out.flush()).context("cannot write to stdout")?;
+            let mut print =
+                || out.write_all(&line).and_then(|()| out.flush()).context("cannot write to stdout");
+            match &saver {
+                Some(saver) => saver.count(batch.step(), print)?,
+                None => print()?,
+            }
             if self.checkpoint_every.is_some_and(|every| done % every == 0) {
-                save(&loader)?;
+                save()?;
             }
         }
-        Ok(save(&loader)?)
+        save()?;
+        Ok(stream.check_files_before(loader.step())?)
     }
 }
 
@@ -93,7 +107,8 @@ fn write_line<T: Element>(line: &mut Vec<u8>, batch: &Batch<T>) -> Result<()> {
         write_array(line, array.to_i64().view());
         // Two fields are not arrays of numbers. Each follows the array that it goes with.
         if name == "targets" {
-            write!(line, r#","sources":{}"#, serde_json::to_string(&batch.sources().collect::<Vec<_>>())?)?;
+            let sources: Vec<_> = batch.sources().map(|name| name.map(redact_urls)).collect();
+            write!(line, r#","sources":{}"#, serde_json::to_string(&sources)?)?;
         } else if let ("cu_seqlens", Some(max_seqlen)) = (name, batch.max_seqlen()) {
             write!(line, r#","max_seqlen":{max_seqlen}"#)?;
         }

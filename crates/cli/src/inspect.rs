@@ -1,8 +1,8 @@
 //! `tokenfeed inspect`: what data, a config or a checkpoint holds.
 
 use anyhow::Result;
-use tokenfeed::Checkpoint;
-use tokenfeed::report::{Summary, inspect};
+use tokenfeed::report::{SourceSummary, Summary, inspect};
+use tokenfeed::{Checkpoint, checkpoint_report};
 
 use crate::checkpoint;
 use crate::output::{self, count, or_dash, say, table};
@@ -10,7 +10,7 @@ use crate::target::Target;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Read every token: for vocab_size, documents that end in eos_id, and padding in stored rows
+    /// Read every token: for the targets that count, vocab_size, documents that end in eos_id, and stored padding
     #[arg(long)]
     scan: bool,
     /// Print JSON
@@ -23,10 +23,10 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let path = &self.target.target;
-        if checkpoint::is_checkpoint(path) {
+        if checkpoint_report::is_checkpoint(path) {
             let saved = Checkpoint::load(path)?;
             return if self.json {
-                output::json(&checkpoint::to_json(&saved))
+                output::json(&checkpoint_report::to_json(&saved))
             } else {
                 checkpoint::print(&saved)
             };
@@ -79,6 +79,7 @@ fn print_summary(summary: &Summary) -> Result<()> {
     table(headings, rows.chain(total))?;
     say!()?;
     if let Some(size) = summary.vocab_size {
+        print_training(&summary.sources)?;
         say!("vocab_size {size} (the largest token + 1)")?;
     }
     match summary.seq_len.zip(summary.stream_id.as_ref()) {
@@ -86,4 +87,19 @@ fn print_summary(summary: &Summary) -> Result<()> {
         None => say!("Give --seq-len to count samples.")?,
     }
     Ok(())
+}
+
+/// What a scan has found to be trained on.
+fn print_training(sources: &[SourceSummary]) -> Result<()> {
+    let rows = sources.iter().map(|source| {
+        [
+            source.name.clone(),
+            or_dash(source.trained_tokens.map(count)),
+            or_dash(source.untrained_samples.map(count)),
+            or_dash(source.bos_id),
+            or_dash(source.eos_id),
+        ]
+    });
+    table(["source", ">trained tokens", ">untrained samples", ">start token", ">end token"], rows)?;
+    Ok(say!()?)
 }

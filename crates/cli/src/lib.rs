@@ -12,9 +12,11 @@ mod explain;
 mod find;
 mod flags;
 mod inspect;
+mod log;
 mod output;
 mod overrides;
 mod plan;
+mod saver;
 mod target;
 mod verify;
 
@@ -22,8 +24,6 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 /// An exact, fast, resumable data loader for training language models.
 #[derive(Parser)]
@@ -71,11 +71,11 @@ pub fn run(program: &[OsString], args: impl IntoIterator<Item = OsString>) -> u8
     let cli = match Cli::try_parse_from([OsString::from("tokenfeed")].into_iter().chain(args)) {
         Ok(cli) => cli,
         Err(usage) => {
-            let _ = usage.print();
+            print_usage(&usage);
             return usage.exit_code() as u8;
         }
     };
-    log_to_stderr();
+    log::to_stderr();
     let result = match cli.command {
         Command::Demo => demo::run(program),
         Command::Build(args) => args.run(),
@@ -99,6 +99,17 @@ pub fn run(program: &[OsString], args: impl IntoIterator<Item = OsString>) -> u8
     }
 }
 
+/// A usage error quotes the wrong argument, which may be a URL with secrets.
+fn print_usage(usage: &clap::Error) {
+    let text = usage.render().to_string();
+    let redacted = tokenfeed::redact_urls(&text);
+    let _ = if usage.use_stderr() && redacted != text {
+        write!(io::stderr(), "{redacted}")
+    } else {
+        usage.print()
+    };
+}
+
 /// A reader such as `head` closes the pipe once it has enough. That is no failure.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
@@ -109,17 +120,4 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "tokenfeed", &mut script);
     Ok(io::stdout().write_all(&script)?)
-}
-
-/// Logs warnings and progress, or whatever `RUST_LOG` asks for.
-fn log_to_stderr() {
-    let asked =
-        std::env::var("RUST_LOG").ok().filter(|asked| !asked.is_empty()).and_then(|asked| asked.parse().ok());
-    let usual = || {
-        Targets::new().with_default(LevelFilter::WARN).with_target("tokenfeed::progress", LevelFilter::INFO)
-    };
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(io::stderr).without_time().with_target(asked.is_some());
-    // A program that embeds this one may already have a subscriber.
-    let _ = tracing_subscriber::registry().with(lines).with(asked.unwrap_or_else(usual)).try_init();
 }

@@ -1,10 +1,13 @@
 //! Text for people, and JSON for programs.
+//!
+//! A URL may turn up in any name or message, so its secrets are taken out here, where everything is printed.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 
 use indicatif::HumanCount;
 use serde::Serialize;
+use tokenfeed::redact_urls;
 
 /// Like `println!`, but a closed pipe is an error instead of a panic.
 macro_rules! say {
@@ -18,7 +21,8 @@ pub(crate) use say;
 /// Writes `level: message` to stderr.
 pub fn complain(level: &str, message: impl Display) {
     let lines: Vec<_> = message.to_string().lines().map(plain).collect();
-    let _ = writeln!(io::stderr(), "{level}: {}", lines.join("\n"));
+    // In one write, so that the lines of several ranks do not mix.
+    let _ = io::stderr().write_all(format!("{level}: {}\n", lines.join("\n")).as_bytes());
 }
 
 /// An error's message, followed by each of its causes that the message does not include already.
@@ -35,12 +39,17 @@ pub fn describe_error(error: &anyhow::Error) -> String {
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
-    Ok(say!("{}", serde_json::to_string_pretty(value)?)?)
+    Ok(say!("{}", redact_urls(&serde_json::to_string_pretty(value)?))?)
+}
+
+/// A name or a message, made safe to show.
+pub fn plain(text: &str) -> String {
+    escaped(&redact_urls(text))
 }
 
 /// Escapes control characters, so that a file's name or a document's text cannot send commands to the
 /// terminal.
-pub fn plain(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for letter in text.chars() {
         if letter.is_control() {

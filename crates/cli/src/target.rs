@@ -24,6 +24,7 @@ impl Target {
         let mut config =
             if is_config { Config::load(&self.target)? } else { Config::new(self.target.clone()) };
         self.overrides.apply(&mut config)?;
+        config.assume_set_by_keys();
         Ok(config)
     }
 }

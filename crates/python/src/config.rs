@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use serde_json::Value;
-use tokenfeed::{Input, Tokens};
+use tokenfeed::{Input, Tokens, paths};
 
 use crate::error::Failure;
 use crate::memory::ArrayBytes;
-use crate::process::interruptible;
+use crate::messages::Reporter;
 use crate::stream::json;
 
 /// An entry of a source's `path` that JSON cannot hold.
@@ -38,7 +38,11 @@ impl Part<'_> {
 }
 
 #[pyclass(frozen, module = "tokenfeed._native")]
-pub struct Config(pub tokenfeed::Config);
+pub struct Config {
+    pub settings: tokenfeed::Config,
+    /// For everything that is opened with it.
+    pub reporter: Reporter,
+}
 
 #[pymethods]
 impl Config {
@@ -46,7 +50,13 @@ impl Config {
     ///
     /// Relative paths start from `folder`, even if the program later changes its working directory.
     #[new]
-    fn new(file: Option<PathBuf>, overrides: &str, parts: Vec<Part<'_>>, folder: PathBuf) -> PyResult<Self> {
+    fn new(
+        file: Option<PathBuf>,
+        overrides: &str,
+        parts: Vec<Part<'_>>,
+        folder: PathBuf,
+        reporter: Py<PyAny>,
+    ) -> PyResult<Self> {
         let mut config = match file {
             Some(file) => tokenfeed::Config::load(folder.join(file)).map_err(Failure::from)?,
             None => tokenfeed::Config::default(),
@@ -54,7 +64,11 @@ impl Config {
         let overrides: Value = serde_json::from_str(overrides)
             .map_err(|cause| Failure::setting(format!("the settings: {cause}")))?;
         config.update(overrides).map_err(Failure::from)?;
-        config.cache_dir = config.cache_dir.take().map(|cache| folder.join(cache));
+        config.assume_set_by_keys();
+        // A URL is left as it is, to be refused.
+        if let Some(cache) = config.cache_dir.as_mut().filter(|cache| !paths::is_like_url(cache)) {
+            *cache = folder.join(&*cache);
+        }
         for source in &mut config.sources {
             source.base_dir.get_or_insert_with(|| folder.clone());
             for input in &mut source.path {
@@ -63,19 +77,21 @@ impl Config {
                 }
             }
         }
-        Ok(Self(config))
+        Ok(Self { settings: config, reporter: Reporter::new(reporter) })
     }
 
     /// The same stream with one sample a step, so that step `i` is position `i` with its extras.
     fn by_sample(&self) -> Self {
-        let mut config = self.0.clone();
-        config.use_one_sample_per_step();
-        Self(config)
+        let mut settings = self.settings.clone();
+        settings.use_one_sample_per_step();
+        Self { settings, reporter: self.reporter.clone() }
     }
 
     fn inspect(&self, py: Python<'_>, scan: bool) -> PyResult<String> {
-        let config = self.0.clone();
-        interruptible(py, move || json(tokenfeed::report::inspect(&config, scan)))
+        let settings = self.settings.clone();
+        let summary = self.reporter.opening(py, move || Ok(tokenfeed::report::inspect(&settings, scan)?))?;
+        self.reporter.warn(py, &summary.warnings)?;
+        Ok(json(Ok(summary))?)
     }
 }
 

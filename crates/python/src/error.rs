@@ -30,6 +30,10 @@ impl Failure {
         Self { class: SettingError::new_err, message: message.into() }
     }
 
+    pub fn data(message: impl Into<String>) -> Self {
+        Self { class: DataError::new_err, message: message.into() }
+    }
+
     pub fn checkpoint(message: impl Into<String>) -> Self {
         Self { class: CheckpointError::new_err, message: message.into() }
     }
@@ -89,6 +93,6 @@ impl From<tokenfeed::build::Error> for Failure {
 
 impl From<Failure> for PyErr {
     fn from(failure: Failure) -> Self {
-        (failure.class)(failure.message)
+        (failure.class)(tokenfeed::redact_urls(&failure.message))
     }
 }

@@ -11,6 +11,7 @@ mod config;
 mod error;
 mod loader;
 mod memory;
+mod messages;
 mod process;
 mod state;
 mod stream;
@@ -33,6 +34,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<config::Config>()?;
     module.add_class::<loader::Cursor>()?;
     module.add_class::<stream::Stream>()?;
+    module.add_function(wrap_pyfunction!(state::inspect_state, module)?)?;
+    module.add_function(wrap_pyfunction!(state::is_checkpoint, module)?)?;
     module.add_function(wrap_pyfunction!(state::load_state, module)?)?;
     module.add_function(wrap_pyfunction!(state::save_state, module)?)?;
     #[cfg(feature = "full")]

@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use tokenfeed::typed::AnyLoader;
-use tokenfeed::{map_typed, with_typed};
+use tokenfeed::{Warning, map_typed, with_typed};
 
 use crate::batch::Batch;
 use crate::error::Failure;
+use crate::messages::Reporter;
 use crate::process::{ProcessLocal, SIGNAL_INTERVAL};
 use crate::stream::Stream;
 
@@ -28,16 +29,24 @@ struct Running {
     has_ended: bool,
     /// It is raised again until the next seek. If the loader just stopped, that would look like the end.
     failure: Option<Failure>,
+    /// How many of the stream's warnings have been taken.
+    warned: usize,
 }
 
 impl Running {
     fn start(stream: &Stream) -> Result<Self, Failure> {
         let loader = stream.typed.start()?;
-        Ok(Self { loader, has_no_workers: stream.has_no_workers, has_ended: false, failure: None })
+        Ok(Self { loader, has_no_workers: stream.has_no_workers, has_ended: false, failure: None, warned: 0 })
     }
 
     fn wait(&mut self, timeout: Duration) -> bool {
         with_typed!(&mut self.loader, loader => loader.wait(timeout))
+    }
+
+    fn new_warnings(&mut self) -> Vec<Warning> {
+        let new = with_typed!(&self.loader, loader => loader.stream().warnings_after(self.warned));
+        self.warned += new.len();
+        new
     }
 
     fn step(&self) -> u64 {
@@ -73,6 +82,8 @@ enum Next {
     Taken(Option<Batch>),
     /// There are no workers, so this thread has to fill the batch.
     FillHere,
+    /// These come first, so that no batch is lost if a filter turns one into an exception.
+    Warn(Vec<Warning>),
     Wait,
 }
 
@@ -80,7 +91,10 @@ enum Next {
 type Slot = Option<Running>;
 
 #[pyclass(frozen, module = "tokenfeed._native")]
-pub struct Cursor(ProcessLocal<Mutex<Slot>>);
+pub struct Cursor {
+    slot: ProcessLocal<Mutex<Slot>>,
+    reporter: Reporter,
+}
 
 fn running(slot: &mut Slot) -> Result<&mut Running, Failure> {
     slot.as_mut().ok_or_else(|| Failure::usage("this Loader is closed; make a new one"))
@@ -89,7 +103,7 @@ fn running(slot: &mut Slot) -> Result<&mut Running, Failure> {
 impl Cursor {
     fn lock(&self) -> Result<MutexGuard<'_, Slot>, Failure> {
         self.check_process()?;
-        Ok(self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(self.slot.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Runs `work` that may block, with the GIL released.
@@ -109,22 +123,24 @@ impl Cursor {
         work: impl FnOnce(&mut Running) -> Result<T, Failure> + Send,
     ) -> Result<T, Failure> {
         self.check_process()?;
-        if let Ok(mut slot) = self.0.try_lock() {
+        if let Ok(mut slot) = self.slot.try_lock() {
             return work(running(&mut slot)?);
         }
         self.without_gil(py, work)
     }
 
     fn check_process(&self) -> Result<(), Failure> {
-        if self.0.is_inherited() { Err(Failure::usage(FORKED)) } else { Ok(()) }
+        if self.slot.is_inherited() { Err(Failure::usage(FORKED)) } else { Ok(()) }
     }
 }
 
 #[pymethods]
 impl Cursor {
     #[new]
-    fn new(py: Python<'_>, stream: &Stream) -> Result<Self, Failure> {
-        Ok(Self(ProcessLocal::new(Mutex::new(Some(py.detach(|| Running::start(stream))?)))))
+    fn new(py: Python<'_>, stream: &Stream) -> PyResult<Self> {
+        let slot = ProcessLocal::new(Mutex::new(Some(py.detach(|| Running::start(stream))?)));
+        let cursor = Self { slot, reporter: stream.reporter.clone() };
+        stream.report_new_warnings(py).map(|()| cursor)
     }
 
     fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -136,7 +152,10 @@ impl Cursor {
             // Signals are checked before the batch is taken, so that Ctrl-C never loses one.
             py.check_signals()?;
             let next = self.with_gil(py, |running| {
-                Ok(if running.has_no_workers {
+                let warnings = running.new_warnings();
+                Ok(if !warnings.is_empty() {
+                    Next::Warn(warnings)
+                } else if running.has_no_workers {
                     Next::FillHere
                 } else if running.wait(Duration::ZERO) {
                     Next::Taken(running.take()?)
@@ -147,8 +166,9 @@ impl Cursor {
             match next {
                 Next::Taken(batch) => return Ok(batch),
                 Next::FillHere => return Ok(self.without_gil(py, Running::take)?),
-                Next::Wait => self.without_gil(py, |running| Ok(running.wait(SIGNAL_INTERVAL)))?,
-            };
+                Next::Warn(warnings) => self.reporter.warn(py, &warnings)?,
+                Next::Wait => _ = self.without_gil(py, |running| Ok(running.wait(SIGNAL_INTERVAL)))?,
+            }
         }
     }
 
@@ -203,7 +223,7 @@ impl Cursor {
 impl Drop for Cursor {
     fn drop(&mut self) {
         // A worker may be in the middle of a slow read, and other threads need not wait for that.
-        if !self.0.is_inherited() {
+        if !self.slot.is_inherited() {
             Python::try_attach(|py| self.close(py));
         }
     }

@@ -10,11 +10,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tokenfeed::Checkpoint;
+use tokenfeed::{Checkpoint, checkpoint_report};
 
 use crate::error::Failure;
 
 pub fn to_dict<'py>(py: Python<'py>, checkpoint: &Checkpoint) -> PyResult<Bound<'py, PyDict>> {
+    if let Some(problem) = checkpoint.data_change() {
+        return Err(Failure::data(problem).into());
+    }
     let state = PyDict::new(py);
     state.set_item("step", checkpoint.step())?;
     state.set_item("checkpoint", STANDARD.encode(checkpoint.to_bytes()))?;
@@ -53,4 +56,15 @@ pub fn load_state(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyDict>> 
 pub fn save_state(state: &Bound<'_, PyAny>, path: PathBuf) -> Result<(), Failure> {
     let checkpoint = from_dict(state)?;
     Ok(state.py().detach(|| checkpoint.save(path))?)
+}
+
+#[pyfunction]
+pub fn is_checkpoint(path: PathBuf) -> bool {
+    checkpoint_report::is_checkpoint(&path)
+}
+
+/// What a `state_dict` holds, as JSON text.
+#[pyfunction]
+pub fn inspect_state(state: &Bound<'_, PyAny>) -> Result<String, Failure> {
+    Ok(checkpoint_report::to_json(&from_dict(state)?).to_string())
 }

@@ -1,5 +1,7 @@
 //! An open run, for random access to its steps and for queries. Reports go to Python as JSON text.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use serde::Serialize;
@@ -9,6 +11,7 @@ use tokenfeed::{map_typed, with_typed};
 use crate::batch::Batch;
 use crate::config::Config;
 use crate::error::Failure;
+use crate::messages::Reporter;
 use crate::process::{ProcessLocal, interruptible};
 use crate::state;
 
@@ -17,6 +20,18 @@ pub struct Stream {
     pub(crate) typed: ProcessLocal<AnyStream>,
     /// Whether a loader over it fills batches on the calling thread.
     pub has_no_workers: bool,
+    pub reporter: Reporter,
+    /// How many of its warnings have been reported.
+    warned: AtomicUsize,
+}
+
+impl Stream {
+    pub fn report_new_warnings(&self, py: Python<'_>) -> PyResult<()> {
+        let warned = self.warned.load(Relaxed);
+        let new = with_typed!(&*self.typed, stream => stream.warnings_after(warned));
+        self.warned.fetch_max(warned + new.len(), Relaxed);
+        self.reporter.warn(py, &new)
+    }
 }
 
 pub fn json(report: tokenfeed::Result<impl Serialize>) -> Result<String, Failure> {
@@ -36,10 +51,10 @@ impl Stream {
         let dtype: OutputDtype = dtype
             .parse()
             .map_err(|_| Failure::setting(format!("output_dtype: is {dtype}; use int64, int32 or uint32")))?;
-        let config = config.0.clone();
+        let (reporter, config) = (config.reporter.clone(), config.settings.clone());
         let checkpoint = state.map(state::from_dict).transpose()?;
         let has_no_workers = config.workers == Some(0);
-        let typed = interruptible(py, move || {
+        let typed = reporter.opening(py, move || {
             let stream = match &checkpoint {
                 None => tokenfeed::Stream::open(&config),
                 Some(checkpoint) if allow_change => {
@@ -49,7 +64,8 @@ impl Stream {
             };
             Ok(dtype.cast(&stream?)?)
         })?;
-        Ok(Self { typed: ProcessLocal::new(typed), has_no_workers })
+        let stream = Self { typed: ProcessLocal::new(typed), has_no_workers, reporter, warned: 0.into() };
+        stream.report_new_warnings(py).map(|()| stream)
     }
 
     #[getter]
@@ -72,8 +88,10 @@ impl Stream {
         with_typed!(&*self.typed, stream => stream.stream_id())
     }
 
-    fn batch(&self, py: Python<'_>, step: u64) -> Result<Batch, Failure> {
-        py.detach(|| Ok(Batch::from(map_typed!(&*self.typed, stream => stream.batch(step)?))))
+    fn batch(&self, py: Python<'_>, step: u64) -> PyResult<Batch> {
+        let batch = py.detach(|| Ok::<_, Failure>(map_typed!(&*self.typed, stream => stream.batch(step)?)));
+        self.report_new_warnings(py)?;
+        Ok(batch?.into())
     }
 
     fn state_dict<'py>(&self, py: Python<'py>, step: u64) -> PyResult<Bound<'py, PyDict>> {
@@ -83,7 +101,8 @@ impl Stream {
 
     fn explain(&self, py: Python<'_>, step: u64) -> PyResult<String> {
         let typed = self.typed.clone();
-        interruptible(py, move || json(with_typed!(typed, stream => stream.explain(step))))
+        let rows = interruptible(py, move || json(with_typed!(typed, stream => stream.explain(step))))?;
+        self.report_new_warnings(py).map(|()| rows)
     }
 
     fn find(&self, py: Python<'_>, shard: String, offset: u64) -> PyResult<String> {

@@ -22,6 +22,7 @@
 //! - [`Config`] holds the settings, from a TOML file or a builder.
 //! - [`Loader`] iterates over [`Batch`]es. [`Stream`] gives any step with no threads, and answers questions
 //!   about a run.
+//! - [`Loader::warnings`] lists what is doubtful about the data or the settings. Show them to the user.
 //! - Implement [`Shard`] to read your own file format. Use [`pool`] to run the workers on data that is not
 //!   tokens.
 //!
@@ -30,6 +31,8 @@
 //!
 //! Items hidden from these docs serve tokenfeed's other crates, and may change in any release.
 
+#[doc(hidden)]
+pub mod checkpoint_report;
 mod config;
 #[doc(hidden)]
 pub mod typed;
@@ -41,11 +44,14 @@ pub use batcher::{
 pub use checkpoint::Checkpoint;
 pub use config::{Config, ConfigBuilder, Key};
 pub use ndarray;
-pub use shard_reader::{Dtype, Format, Input, Io, Shard, TokenRange, Tokens};
+pub use shard_reader::{Dtype, Format, Input, Io, Shard, TokenRange, Tokens, Warning};
 #[cfg(feature = "build")]
 pub use shard_writer as build;
 #[doc(hidden)]
-pub use {batcher::BatchArrayMut, checkpoint::durable, config::parse_whole_number};
+pub use {
+    batcher::BatchArrayMut, checkpoint::durable, checkpoint::paths, config::parse_whole_number,
+    shard_reader::internal::redact_urls,
+};
 
 /// The stored tokens themselves, with no samples cut from them.
 pub mod data {
@@ -55,6 +61,8 @@ pub mod data {
 
 /// Descriptions of data, runs and checkpoints.
 pub mod report {
-    pub use batcher::{DocumentSpan, Hit, Plan, PlanSource, PlanStage, Row, SourceSummary, Summary, inspect};
+    pub use batcher::{
+        DocumentSpan, Hit, MaskedSpan, Plan, PlanSource, PlanStage, Row, SourceSummary, Summary, inspect,
+    };
     pub use checkpoint::{Cursor, Error as CheckpointError, SourceProgress, Value};
 }

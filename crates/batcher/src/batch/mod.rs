@@ -16,7 +16,7 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use crate::element::Element;
 use crate::pool::Lease;
 use crate::run::Run;
-use crate::state::checkpoint_before;
+use crate::state::checkpoint_or_earlier;
 
 const WHOLE_ROWS: &str = "buffers hold whole rows";
 
@@ -94,9 +94,10 @@ impl<T: Element> Batch<T> {
         source_names(&self.run, &self.buffers.sources)
     }
 
-    /// The state just after this batch, however far the loader has gone since.
+    /// The state just after this batch, however far the loader has gone since. See
+    /// [`Loader::checkpoint`](crate::loader::Loader::checkpoint) for what a changed file does to it.
     pub fn checkpoint(&self) -> Checkpoint {
-        checkpoint_before(&self.run, self.step() + 1)
+        checkpoint_or_earlier(&self.run, self.step() + 1)
     }
 }
 

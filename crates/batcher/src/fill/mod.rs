@@ -114,7 +114,24 @@ impl<T: Element> Filler<T> {
         let started = self.read_ahead.before_copy(run, &mut self.planner, &self.plan, worker_step);
         self.copy(run, ids, targets, extras)?;
         self.read_ahead.after_copy(started, ids.len());
+        for read in &self.plan.reads {
+            run.watch.note_read(read.source, read.place, read.span.token_count(), self.plan.positions.start);
+        }
         Ok(())
+    }
+
+    /// Fills a row with each of `samples` of source number `source`, wherever they lie in the run.
+    pub fn fill_samples(
+        &mut self,
+        run: &Run,
+        source: u32,
+        samples: Range<u64>,
+        ids: &mut [T],
+        targets: &mut [T],
+    ) -> Result<()> {
+        self.plan.positions = 0..0;
+        plan::find_reads(run, samples.map(|sample| (source, sample)), &mut self.plan.reads);
+        self.copy(run, ids, targets, &mut Extras::none())
     }
 
     /// Carries out the current plan.

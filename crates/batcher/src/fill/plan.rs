@@ -75,22 +75,8 @@ impl Planner {
         }
 
         // The source's layout gives the sample its spans.
-        plan.reads.clear();
-        for (row, (pick, &sample)) in (0..).zip(plan.picks.iter().zip(&self.samples)) {
-            let source = &run.sources[pick.source as usize];
-            let data = source.live_data();
-            source.live_layout().for_each_span(sample, |span| {
-                if !source.overlaps_shards(&data.excluded, &span.tokens()) {
-                    let place = data.locate(span.start);
-                    let bytes = span.token_count() * data.dtype().size();
-                    plan.reads.push(Read { span, row, source: pick.source, place, address: 0, bytes });
-                }
-            });
-        }
-
-        for read in &mut plan.reads {
-            read.address = run.data(read.source).address(read.place);
-        }
+        let sources = plan.picks.iter().map(|pick| pick.source);
+        find_reads(run, sources.zip(self.samples.iter().copied()), &mut plan.reads);
     }
 
     /// The samples of four picks at once, which is quicker. This works in the usual case of the `global`
@@ -103,5 +89,25 @@ impl Planner {
         };
         let lookups = [lookup(0)?, lookup(1)?, lookup(2)?, lookup(3)?];
         Some(Network::get_four(lookups.map(|(network, _)| network), lookups.map(|(_, index)| index)))
+    }
+}
+
+/// Overwrites `reads` with those of `rows`, each of which is a source's number and one of its samples.
+#[inline]
+pub(super) fn find_reads(run: &Run, rows: impl Iterator<Item = (u32, u64)>, reads: &mut Vec<Read>) {
+    reads.clear();
+    for (row, (number, sample)) in (0..).zip(rows) {
+        let source = &run.sources[number as usize];
+        let data = source.live_data();
+        source.live_layout().for_each_span(sample, |span| {
+            if !source.overlaps_shards(&data.excluded, &span.tokens()) {
+                let place = data.locate(span.start);
+                let bytes = span.token_count() * data.dtype().size();
+                reads.push(Read { span, row, source: number, place, address: 0, bytes });
+            }
+        });
+    }
+    for read in reads {
+        read.address = run.data(read.source).address(read.place);
     }
 }

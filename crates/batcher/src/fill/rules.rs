@@ -40,7 +40,8 @@ impl<T: Element> TokenRules<T> {
         } else if let Some(size) = self.vocab_size.filter(|&size| token as u64 >= size) {
             format!("is outside vocab_size {size}; check dtype and the tokenizer, or raise vocab_size")
         } else {
-            format!("does not fit the output type {}; check dtype, or use i64 output", T::NAME)
+            let wider = if T::NAME == "i64" { "" } else { ", or use i64 output" };
+            format!("does not fit the output type {}; check dtype{wider}", T::NAME)
         }
     }
 }

@@ -102,6 +102,12 @@ impl<P: Producer> Pool<P> {
         Ok(())
     }
 
+    /// Takes item `index` back, and stops as if it had failed.
+    pub(crate) fn fail_at(&mut self, index: u64) {
+        self.workers = None;
+        self.items.start = index;
+    }
+
     /// Replaces the producer, and fills the undelivered items again with the new one.
     pub(crate) fn replace(&mut self, producer: P) -> Result<()> {
         self.producer = Arc::new(producer);

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use serde::Serialize;
-use shard_reader::internal::{Boundaries, Scratch};
+use shard_reader::ShardInfo;
+use shard_reader::internal::{self, Boundaries, Scratch};
 
 use crate::element::Element;
 use crate::error::{Error, Result};
@@ -41,6 +42,18 @@ pub struct Row {
     pub documents: Vec<DocumentSpan>,
     /// The stored tokens behind its ids, without the padding at the end. It is `None` if the data is gone.
     pub tokens: Option<Vec<i64>>,
+    /// The runs of `tokens` that the source's mask keeps from being trained on, in order.
+    pub masked: Vec<MaskedSpan>,
+}
+
+/// Consecutive tokens of a [`Row`] that are ids, but never targets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct MaskedSpan {
+    /// The index in the row where they start.
+    pub start: usize,
+    /// How many they are.
+    pub tokens: usize,
 }
 
 /// The part of a document that a [`Row`] holds.
@@ -101,6 +114,25 @@ impl<T: Element> Stream<T> {
         rows.resize(period.batch_size as usize, Row::default());
         Ok(rows)
     }
+
+    /// Warns if a source was built with another tokenizer than the one that is to decode its tokens.
+    #[doc(hidden)]
+    pub fn check_tokenizer(&self, name: &str, digest: &str) {
+        let warnings = &self.run.store.warnings;
+        for source in &self.run.sources {
+            let built_with = source.data.as_ref().and_then(|data| internal::tokenizer(data.reader()));
+            if let Some(own) = built_with.filter(|own| own.digest != digest) {
+                let message = format!(
+                    "source {:?} was built with the tokenizer {}, and {name} is another, so the text may not be what \
+                     was trained on; give that one",
+                    source.name(),
+                    own.name
+                );
+                warnings.add("other-tokenizer", message);
+            }
+        }
+        warnings.flush();
+    }
 }
 
 /// The spans of a sample. There are none if its source's layout is no longer known.
@@ -131,6 +163,7 @@ fn locate_row(position: u64, origin: &Origin<'_>, spans: &[Span], period: &Perio
         excluded: excluded_then.is_some_and(|shards| overlaps_shards(source, spans, shards)),
         documents: Vec::new(),
         tokens: None,
+        masked: Vec::new(),
     }
 }
 
@@ -138,10 +171,11 @@ fn locate_row(position: u64, origin: &Origin<'_>, spans: &[Span], period: &Perio
 /// and counting them is not worth a scan of a large source.
 fn can_number_documents(source: &SampledSource, data: &SourceData) -> bool {
     let needs_no_scan = source.record.documents.is_some() || data.boundaries() == Some(Boundaries::Index);
-    data.excluded.is_empty() && (needs_no_scan || data.whole_token_count() <= MAX_SCANNED_TOKENS)
+    let is_whole = !data.reader().shards().iter().any(ShardInfo::is_excluded);
+    is_whole && (needs_no_scan || data.whole_token_count() <= MAX_SCANNED_TOKENS)
 }
 
-/// Adds the tokens and the documents of `spans` to `row`.
+/// Adds the tokens, the mask and the documents of `spans` to `row`.
 fn read_row(
     row: &mut Row,
     source: &SampledSource,
@@ -154,6 +188,9 @@ fn read_row(
         let row_offset = tokens.len();
         tokens.resize(row_offset + span.ids, 0);
         data.read(span.start, &mut tokens[row_offset..])?;
+        if data.has_mask {
+            add_masked(&mut row.masked, data, span, row_offset)?;
+        }
         let Some(inner_starts) = document_starts_inside(data, span, &tokens[row_offset..])? else { continue };
 
         let cuts = [vec![0], inner_starts, vec![span.ids]].concat();
@@ -167,6 +204,19 @@ fn read_row(
                 start: row_offset + start,
                 tokens: end - start,
             });
+        }
+    }
+    Ok(())
+}
+
+/// Adds the masked runs of `span`, which starts at index `row_offset` of its row.
+fn add_masked(masked: &mut Vec<MaskedSpan>, data: &SourceData, span: &Span, row_offset: usize) -> Result<()> {
+    let mut flags = vec![0; span.ids];
+    data.read_mask(span.start, &mut flags, &mut Scratch::default())?;
+    for (index, _) in (row_offset..).zip(flags).filter(|&(_, flag)| flag == 0) {
+        match masked.last_mut() {
+            Some(last) if last.start + last.tokens == index => last.tokens += 1,
+            _ => masked.push(MaskedSpan { start: index, tokens: 1 }),
         }
     }
     Ok(())

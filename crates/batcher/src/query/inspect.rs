@@ -1,11 +1,13 @@
 //! Describes a config's data, and the samples that its layouts make of it.
 
-use serde::Serialize;
-
+use serde::{Serialize, Serializer};
 use shard_reader::internal::PADDING;
+use shard_reader::{Store, Warning};
 
 use crate::error::Result;
 use crate::open::{assemble_run, resolve_seq_len};
+use crate::query::scan::TargetCounts;
+use crate::run::Run;
 use crate::settings::{LayoutSettings, Settings};
 use crate::source::{Corpus, SampledSource};
 use crate::state::stream_id;
@@ -28,12 +30,30 @@ pub struct Summary {
     pub dropped_tokens: Option<u64>,
     /// The share of those samples' ids that is padding, from 0 to 1.
     pub padding: Option<f64>,
+    /// Targets that count in those samples, after a scan.
+    pub trained_tokens: Option<u64>,
+    /// Those of the samples in which no target counts, after a scan.
+    pub untrained_samples: Option<u64>,
     /// See [`Stream::stream_id`](crate::stream::Stream::stream_id).
     pub stream_id: Option<String>,
     /// The largest token plus one, after a scan.
     pub vocab_size: Option<u64>,
     /// Each source, in the config's order.
     pub sources: Vec<SourceSummary>,
+    /// What is doubtful about the data or the settings.
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "serialize_warnings")]
+    pub warnings: Vec<Warning>,
+}
+
+fn serialize_warnings<S: Serializer>(warnings: &[Warning], serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Fields {
+        kind: &'static str,
+        message: String,
+    }
+    serializer.collect_seq(
+        warnings.iter().map(|warning| Fields { kind: warning.kind(), message: warning.to_string() }),
+    )
 }
 
 /// One source of a [`Summary`].
@@ -50,6 +70,10 @@ pub struct SourceSummary {
     pub layout: String,
     /// Tokens in a stored row, if it holds rows.
     pub row_len: Option<u64>,
+    /// The token that starts its documents, as the settings or its manifest give it.
+    pub bos_id: Option<u64>,
+    /// The token that ends them.
+    pub eos_id: Option<u64>,
     /// Shards, empty ones included.
     pub shards: usize,
     /// Stored tokens inside its range.
@@ -64,6 +88,10 @@ pub struct SourceSummary {
     /// The share of its samples' ids that is padding, from 0 to 1. A -100 in a stored row is counted only
     /// after a scan.
     pub padding: Option<f64>,
+    /// Targets that count in an epoch, after a scan. Padding and masked tokens do not.
+    pub trained_tokens: Option<u64>,
+    /// Samples in which no target counts, after a scan. A prompt that fills a whole row gives one.
+    pub untrained_samples: Option<u64>,
     /// The largest token plus one, after a scan.
     pub vocab_size: Option<u64>,
 }
@@ -71,18 +99,24 @@ pub struct SourceSummary {
 /// Describes the data of `settings`. With `scan`, it reads every token.
 pub fn inspect(settings: &impl AsRef<Settings>, scan: bool) -> Result<Summary> {
     let settings = settings.as_ref();
-    let store = settings.open_store()?;
-    let corpora = Corpus::open_all_in(settings, &store, &[])?;
+    let (summary, store) =
+        settings.with_store(|store| Ok((summarize(settings, store, scan)?, store.clone())))?;
+    Ok(Summary { warnings: store.warnings.given(0), ..summary })
+}
+
+fn summarize(settings: &Settings, store: &Store, scan: bool) -> Result<Summary> {
+    let corpora = Corpus::open_all_in(settings, store, &[])?;
     let mut sources = corpora.iter().map(|corpus| describe(corpus, scan)).collect::<Result<Vec<_>>>()?;
 
     let seq_len = resolve_seq_len(settings, &corpora);
     // The length of the run has no bearing on what the data holds, and a run with no step would be refused.
-    let endless = Settings { epochs: None, max_tokens: None, ..settings.clone() };
+    // A scan is how one finds out that `vocab_size` is too small, so that must not stop it either.
+    let endless = Settings { epochs: None, max_tokens: None, vocab_size: None, ..settings.clone() };
     let run = seq_len.map(|_| assemble_run(&endless, store, corpora, None)).transpose()?;
     if let Some(run) = &run {
         for summary in &mut sources {
             let number = run.sources.partition_point(|source| source.name() < summary.name.as_str());
-            describe_samples(summary, &run.sources[number], run.seq_len(), scan)?;
+            describe_samples(summary, run, number, scan)?;
         }
     }
 
@@ -98,9 +132,12 @@ pub fn inspect(settings: &impl AsRef<Settings>, scan: bool) -> Result<Summary> {
         samples,
         dropped_tokens: total(|source| source.dropped_tokens),
         padding: padding_in_samples.zip(samples).map(|(padding, samples)| padding / samples as f64),
+        trained_tokens: total(|source| source.trained_tokens),
+        untrained_samples: total(|source| source.untrained_samples),
         stream_id: run.as_ref().map(stream_id),
         vocab_size: sources.iter().filter_map(|source| source.vocab_size).max(),
         sources,
+        warnings: Vec::new(),
     })
 }
 
@@ -113,23 +150,23 @@ fn describe(corpus: &Corpus, scan: bool) -> Result<SourceSummary> {
         dtype: source.dtype().to_string(),
         layout: corpus.layout.to_string(),
         row_len: source.row_len(),
+        bos_id: source.bos_id(),
+        eos_id: source.eos_id(),
         shards: source.shards().len(),
         tokens: tokens.end - tokens.start,
         documents: corpus.document_count(scan)?,
         samples: None,
         dropped_tokens: None,
         padding: None,
+        trained_tokens: None,
+        untrained_samples: None,
         vocab_size: scan.then(|| source.vocab_size(tokens)).transpose()?,
     })
 }
 
 /// Adds the fields that do.
-fn describe_samples(
-    summary: &mut SourceSummary,
-    source: &SampledSource,
-    seq_len: usize,
-    scan: bool,
-) -> Result<()> {
+fn describe_samples(summary: &mut SourceSummary, run: &Run, number: usize, scan: bool) -> Result<()> {
+    let (source, seq_len) = (&run.sources[number], run.seq_len());
     let samples = source.record.samples;
     let usage = source.live_layout().usage();
     let holds_rows = matches!(source.record.settings.layout, LayoutSettings::Rows { .. });
@@ -137,6 +174,11 @@ fn describe_samples(
     summary.samples = Some(samples);
     summary.dropped_tokens = Some(usage.dropped_tokens);
     summary.padding = Some(1.0 - (usage.ids - stored_padding) as f64 / (samples as f64 * seq_len as f64));
+    if scan {
+        let counts = TargetCounts::of(run, number)?;
+        summary.trained_tokens = Some(counts.trained_tokens);
+        summary.untrained_samples = Some(counts.untrained_samples);
+    }
     Ok(())
 }
 

@@ -5,9 +5,10 @@ mod explain;
 mod find;
 mod inspect;
 mod plan;
+mod scan;
 mod verify;
 
-pub use explain::{DocumentSpan, Row};
+pub use explain::{DocumentSpan, MaskedSpan, Row};
 pub use find::Hit;
 pub use inspect::{SourceSummary, Summary, inspect};
 pub use plan::{Plan, PlanSource, PlanStage};

@@ -8,6 +8,7 @@
 //! until it says whether the new setting shapes the stream.
 
 mod choices;
+mod debug;
 mod ignore_index;
 pub(crate) mod limits;
 mod resolved;
@@ -25,7 +26,7 @@ use shard_reader::{Dtype, Format, Input, Io, TokenRange};
 pub(crate) use source::{DEFAULT_SOURCE_NAME, LayoutSettings, ResolvedSource, SampleSettings};
 
 /// All settings of a loader. A field that is `None` takes its default.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Settings {
     /// The data.
@@ -56,6 +57,9 @@ pub struct Settings {
     pub window_blocks: Option<u64>,
     /// Which data-parallel replica this is, from 0.
     pub rank: usize,
+    /// Whether `rank` was set. It is `None` where that is unknown, because a program may have assigned 0 to the field.
+    #[doc(hidden)]
+    pub is_rank_given: Option<bool>,
     /// How many data-parallel replicas there are. Default: 1.
     pub world_size: Option<usize>,
     /// Ends the stream before any source would begin more than this many epochs.
@@ -96,7 +100,7 @@ impl AsRef<Self> for Settings {
 
 /// One source of tokens. A field that is `None` takes its value from [`Settings::defaults`], or else its
 /// own default.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct SourceSettings {
     /// Seeds its shuffle, and identifies it at a resume. If it is the only source, the default is `data`.

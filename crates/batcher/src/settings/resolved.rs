@@ -36,6 +36,7 @@ pub(crate) struct ResolvedSettings {
     // The rest is free to change at a resume.
     pub batch_size: usize,
     pub rank: usize,
+    pub is_rank_given: Option<bool>,
     pub world_size: usize,
     pub is_world_size_given: bool,
     pub epochs: Option<u64>,
@@ -75,6 +76,7 @@ impl ResolvedSettings {
             // These say how the stream is cut into batches and delivered, and where it ends.
             batch_size: _,
             rank,
+            is_rank_given,
             world_size,
             epochs,
             max_tokens,
@@ -82,7 +84,7 @@ impl ResolvedSettings {
             ref extras,
             workers: _,
             prefetch,
-            // These only say how files are read. `open_store` uses them.
+            // These only say how files are read. `with_store` uses them.
             io: _,
             max_open_shards: _,
             cache_dir: _,
@@ -103,6 +105,7 @@ impl ResolvedSettings {
             schedule: schedule::resolve(settings, seq_len)?,
             batch_size: settings.batch_size(),
             rank,
+            is_rank_given,
             world_size: settings.world_size(),
             is_world_size_given: world_size.is_some(),
             epochs,
@@ -173,6 +176,11 @@ impl Settings {
         }
     }
 
+    /// Whether a setting needs the document boundaries inside a sample.
+    pub(crate) fn needs_boundaries(&self) -> bool {
+        self.mask_across_documents || self.extras.iter().any(|extra| extra.needs_boundaries())
+    }
+
     /// Changes these settings so that step `i` holds just the sample at position `i` of the same stream.
     #[doc(hidden)]
     pub fn use_one_sample_per_step(&mut self) {
@@ -187,13 +195,17 @@ impl Settings {
         self.world_size = Some(1);
     }
 
-    /// The open files and the cache that all sources share.
-    pub(crate) fn open_store(&self) -> Result<Store> {
+    /// Runs `open` with the open files and the cache that all sources share. It then gives the warnings, even after a
+    /// failure, which one of them may explain.
+    pub(crate) fn with_store<T>(&self, open: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
         let mut options = StoreOptions::default();
         options.io = self.io;
         options.max_open_shards = self.max_open_shards;
-        options.cache_dir = self.cache_dir.clone();
+        options.cache_dir = self.cache_dir.as_deref().map(checkpoint::paths::expand_home);
         options.cache_size = self.cache_size;
-        Ok(Store::new(&options)?)
+        let store = Store::new(&options)?;
+        let opened = open(&store);
+        store.warnings.flush();
+        opened
     }
 }

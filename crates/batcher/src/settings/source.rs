@@ -1,8 +1,11 @@
 //! Applies the defaults of one source's settings, and says which of them shape the stream.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
-use shard_reader::SourceOptions;
+use checkpoint::paths;
+use shard_reader::internal::{as_url, redact_urls};
+use shard_reader::{Input, SourceOptions};
 
 use crate::error::{Error, Result};
 use crate::settings::{Layout, LongDocuments, Settings, SourceSettings};
@@ -59,7 +62,29 @@ impl ResolvedSource {
     /// Every source of `settings`, in the config's order.
     pub fn all(settings: &Settings) -> Result<Vec<Self>> {
         check_names_and_paths(&settings.sources)?;
-        Ok(settings.sources.iter().map(|source| Self::new(source, settings)).collect())
+        let sources: Vec<_> = settings.sources.iter().map(|source| Self::new(source, settings)).collect();
+        sources.iter().try_for_each(Self::check_urls)?;
+        Ok(sources)
+    }
+
+    /// Refuses a mistyped URL. Taken for a local path, it would be shown whole, with any secrets in it.
+    fn check_urls(&self) -> Result<()> {
+        let options = &self.reader_options;
+        let data = options.path.iter().filter_map(|input| match input {
+            Input::Path(path) => Some(("path", path.as_path())),
+            _ => None,
+        });
+        let masks = options.mask.iter().map(|mask| ("mask", Path::new(mask)));
+        let is_local = |path: &Path| options.base_dir.clone().unwrap_or_default().join(path).exists();
+        let is_mistyped = |path: &Path| paths::is_like_url(path) && as_url(path).is_none() && !is_local(path);
+        let Some((setting, path)) = data.chain(masks).find(|(_, path)| is_mistyped(path)) else {
+            return Ok(());
+        };
+        let problem = format!(
+            "{:?} is neither a file nor a URL; begin a URL with its scheme and two slashes, as in s3://bucket",
+            paths::show(path)
+        );
+        Err(Error::of_source(&self.name, setting, problem))
     }
 
     fn new(source: &SourceSettings, settings: &Settings) -> Self {
@@ -92,7 +117,8 @@ impl ResolvedSource {
         options.path = path.clone();
         options.base_dir = base_dir.clone();
         options.range = range.clone();
-        options.exclude = exclude.clone();
+        // Shards are known by their paths as shown, which hold no secrets.
+        options.exclude = exclude.iter().map(|name| redact_urls(name)).collect();
         options.format = format.or(defaults.format);
         // Kept apart, because a file that states its type overrules the default but not the source's own.
         options.dtype = *dtype;

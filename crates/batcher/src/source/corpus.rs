@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
-use shard_reader::internal::{self, Boundaries, CachedArray, Documents, ListedSource, SavedSource};
-use shard_reader::{Input, Source, Store};
+use shard_reader::internal::{
+    self, Boundaries, CachedArray, Documents, FileChange, ListedSource, SavedSource, Warnings,
+};
+use shard_reader::{Input, ShardInfo, Source, Store, Warning};
 
 use crate::error::{Error, Result};
 use crate::layout::{documents_in, next_document_start};
 use crate::settings::{Layout, LongDocuments, ResolvedSource, Settings, limits};
+use crate::source::markers::{self, MarkerUse};
 use crate::source::record::{SourceRecord, find_record};
 
 /// The stored tokens of one source of a config. Opening it needs no `seq_len`.
@@ -21,15 +24,18 @@ pub struct Corpus {
     pub(super) long_documents: LongDocuments,
     /// Where every document of the source ends. Present under the layouts `documents` and `best-fit`.
     pub(super) document_ends: Option<CachedArray>,
+    /// Whether a setting needs the document boundaries inside its samples.
+    pub(super) needs_boundaries: bool,
     /// What to call its data in an error.
     pub(super) display_path: String,
+    warnings: Warnings,
 }
 
 impl Corpus {
     /// Opens every source of `settings`, in the config's order.
     pub fn open_all(settings: &impl AsRef<Settings>) -> Result<Vec<Self>> {
         let settings = settings.as_ref();
-        Self::open_all_in(settings, &settings.open_store()?, &[])
+        settings.with_store(|store| Self::open_all_in(settings, store, &[]))
     }
 
     /// The source's name.
@@ -48,6 +54,21 @@ impl Corpus {
         self.tokens.clone()
     }
 
+    /// The warnings so far, about this source and all that were opened with it.
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.warnings.given(0)
+    }
+
+    /// Fails if a file that holds any of `tokens` has changed since it was mapped.
+    #[doc(hidden)]
+    pub fn check_unchanged(&self, tokens: Range<u64>) -> Result<()> {
+        let shards = self.source.shards();
+        let first = shards.partition_point(|shard| shard.start() + shard.token_count() <= tokens.start);
+        let mut numbers = first..shards.partition_point(|shard| shard.start() < tokens.end);
+        let change = numbers.find_map(|shard| FileChange::of(&self.source, shard));
+        change.map_or(Ok(()), |change| Err(Error::Data(change.into())))
+    }
+
     /// `saved` holds the sources of the checkpoint, if this is a resume.
     pub(crate) fn open_all_in(
         settings: &Settings,
@@ -57,23 +78,40 @@ impl Corpus {
         limits::check(settings)?;
         let sources = ResolvedSource::all(settings)?;
         let listed = list_sources(&sources, store, saved)?;
-        let corpora = sources.iter().zip(listed).map(|(source, listed)| Self::new(source, listed.open()?));
+        let corpora = sources.iter().zip(listed).map(|(source, listed)| {
+            let is_resumed = find_record(saved, &source.name).is_some();
+            Self::new(source, listed.open()?, settings, is_resumed, &store.warnings)
+        });
         let corpora = corpora.collect::<Result<Vec<_>>>()?;
         check_tokenizers(&corpora)?;
-        store.warnings.flush();
         Ok(corpora)
     }
 
-    fn new(settings: &ResolvedSource, source: Source) -> Result<Self> {
+    fn new(
+        settings: &ResolvedSource,
+        source: Source,
+        run: &Settings,
+        is_resumed: bool,
+        warnings: &Warnings,
+    ) -> Result<Self> {
         let &ResolvedSource { ref reader_options, layout, stride, has_own_stride, long_documents, .. } =
             settings;
         let name = settings.name.clone();
         let layout = layout.unwrap_or(if source.row_len().is_some() { Layout::Rows } else { Layout::Packed });
         if has_own_stride && layout != Layout::Packed {
-            tracing::warn!(
-                "stride of source {name:?} has no effect, since its layout is {layout}, not packed"
+            let message = format!(
+                "stride of source {name:?} has no effect, since its layout is {layout}, not packed; remove it"
             );
+            warnings.add("stride-unused", message);
         }
+        let needs_boundaries = run.needs_boundaries();
+        let usage = MarkerUse {
+            cuts_documents: matches!(layout, Layout::Documents | Layout::BestFit),
+            needs_boundaries,
+            vocab_size: run.vocab_size,
+            is_resumed,
+        };
+        markers::check(&name, &source, reader_options, usage, warnings)?;
 
         let range = source.range();
         let mut document_ends = None;
@@ -95,7 +133,18 @@ impl Corpus {
             _ if source.shards().is_empty() => name.clone(),
             _ => source.shards()[0].to_string(),
         };
-        Ok(Self { name, source, tokens, layout, stride, long_documents, document_ends, display_path })
+        Ok(Self {
+            name,
+            source,
+            tokens,
+            layout,
+            stride,
+            long_documents,
+            document_ends,
+            needs_boundaries,
+            display_path,
+            warnings: warnings.clone(),
+        })
     }
 
     /// The number of documents that start in its range, if it has boundaries. If counting them means reading
@@ -120,12 +169,21 @@ pub(crate) fn list_sources<'a>(
 ) -> Result<Vec<ListedSource<'a>>> {
     let mut listed = Vec::new();
     for ResolvedSource { name, reader_options, .. } in sources {
-        // An excluded shard is never opened. With its old size, the reader can keep its place.
-        let record = find_record(saved, name).filter(|_| !reader_options.exclude.is_empty());
-        let shards = record.iter().flat_map(|record| record.shards.iter());
-        let shards = shards.map(|shard| (shard.name.clone(), shard.tokens)).collect();
-        let known = SavedSource { shards, applies_only_labels: false };
-        listed.push(ListedSource::new(reader_options, &known, store)?);
+        let record = find_record(saved, name);
+        let mut known = SavedSource::default();
+        if let Some(record) = record {
+            known.applies_only_labels = record.applies_only_labels;
+            if !reader_options.exclude.is_empty() {
+                // An excluded shard is never opened. With its old size, the reader can keep its place.
+                let inside = record.shards.iter().map(|shard| (shard.name.clone(), shard.tokens));
+                known.shards = inside.chain(record.shards_outside.iter().cloned()).collect();
+            }
+        }
+        let source = ListedSource::new(reader_options, &known, store)?;
+        if record.is_none() {
+            source.warn_if_range_has_moved(name);
+        }
+        listed.push(source);
     }
     internal::check_excludes(&listed)?;
     Ok(listed)
@@ -147,7 +205,10 @@ pub(super) fn required_row_len(name: &str, source: &Source) -> Result<u64> {
 }
 
 fn required_document_ends(name: &str, source: &Source, layout: Layout) -> Result<CachedArray> {
-    if let Some(excluded) = source.shards().iter().find(|shard| shard.is_excluded()) {
+    let range = source.range();
+    let is_in_range =
+        |shard: &ShardInfo| shard.start() < range.end && range.start < shard.start() + shard.token_count();
+    if let Some(excluded) = source.shards().iter().find(|shard| shard.is_excluded() && is_in_range(shard)) {
         return Err(Error::resume(format!(
             "exclude names {}, but under layout {layout} no shard of source {name:?} can be excluded \
              mid-run; restore the file, or remove the source",

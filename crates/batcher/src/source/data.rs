@@ -29,6 +29,10 @@ pub(crate) struct SourceData {
 }
 
 impl SourceData {
+    pub fn reader(&self) -> &Source {
+        &self.reader
+    }
+
     /// Whether its tokens need only be copied, with no boundaries to find and no mask to apply.
     #[inline]
     pub fn is_plain(&self) -> bool {

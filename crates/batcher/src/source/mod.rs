@@ -7,6 +7,7 @@
 
 mod corpus;
 mod data;
+mod markers;
 mod record;
 mod sampling;
 

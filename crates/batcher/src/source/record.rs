@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use shard_reader::internal::Evidence;
+
 use crate::layout::DocumentsFingerprint;
 use crate::mixture::SourceSizes;
 use crate::settings::SampleSettings;
@@ -19,6 +21,12 @@ pub(crate) struct SourceRecord {
     pub documents: Option<DocumentsFingerprint>,
     /// The shards that have tokens inside the range. Within this crate, a shard's number is its index here.
     pub shards: Arc<[ShardRecord]>,
+    /// The name and the token count of each other shard that has tokens.
+    pub shards_outside: Vec<(String, u64)>,
+    /// Whether it joined the run in the first release, which applied no default mask but `labels`.
+    pub applies_only_labels: bool,
+    /// Whether a mask is read, even one that `settings` counts as none because it looks like all ones.
+    pub reads_mask: bool,
 }
 
 /// The part of one shard that lies inside its source's range.
@@ -38,6 +46,8 @@ pub(crate) struct ShardRecord {
     pub fingerprint: u64,
     /// A hash of the mask of those tokens.
     pub mask_fingerprint: Option<u64>,
+    /// Further hashes, which only a resume compares. Checkpoint format 1 has none.
+    pub evidence: Evidence,
 }
 
 /// Looks up `name` in `records`, which must be sorted by name.

@@ -1,7 +1,7 @@
 //! Makes a [`SampledSource`], from an open corpus or from the record in a checkpoint.
 
 use shard_reader::Store;
-use shard_reader::internal::{self, Boundaries};
+use shard_reader::internal::{self, Boundaries, Identity, Wanted};
 
 use crate::error::{Error, Result};
 use crate::layout::{DocumentSamples, Documents, ResolvedLayout, StridedSamples};
@@ -12,11 +12,19 @@ use crate::source::corpus::{Corpus, no_boundaries, required_row_len};
 use crate::source::{SampledSource, ShardRecord, SourceData, SourceRecord};
 
 impl SampledSource {
-    pub fn open(corpus: Corpus, settings: &ResolvedSettings, store: &Store) -> Result<Self> {
+    /// `saved` is the source's record in the checkpoint, if it has one.
+    pub fn open(
+        corpus: Corpus,
+        settings: &ResolvedSettings,
+        store: &Store,
+        saved: Option<&SourceRecord>,
+    ) -> Result<Self> {
         let layout_settings = layout_settings(&corpus, &settings.stream)?;
         let layout = cut_into_samples(&corpus, layout_settings, &settings.stream, store)?;
         let inner_boundaries = inner_boundaries(&corpus, settings)?;
-        let (shards, excluded) = record_shards(&corpus, &layout)?;
+        let identity = internal::identify(&corpus.source, corpus.tokens(), wanted(&corpus, saved))?;
+        let (shards, excluded) = record_shards(&corpus, &layout, &identity);
+        let shards_outside = shards_outside(&corpus, &identity);
         let Corpus { name, source: reader, tokens, document_ends, .. } = corpus;
 
         let stop_token = reader.bos_id().filter(|_| reader.eos_id().is_none());
@@ -32,7 +40,7 @@ impl SampledSource {
             samples: layout.sample_count(),
             settings: SampleSettings {
                 layout: layout_settings,
-                has_mask,
+                has_mask: identity.has_mask,
                 eos_id: if let Some(Boundaries::Eos(id)) = boundaries { Some(id) } else { None },
                 bos_id: boundaries.and(stop_token),
             },
@@ -41,6 +49,9 @@ impl SampledSource {
                 ResolvedLayout::Strided(_) => None,
             },
             shards: shards.into(),
+            shards_outside,
+            applies_only_labels: saved.is_some_and(|saved| saved.applies_only_labels),
+            reads_mask: has_mask,
         };
         let data =
             SourceData { reader, base: tokens.start, excluded, inner_boundaries, stop_token, has_mask };
@@ -152,11 +163,38 @@ fn inner_boundaries(corpus: &Corpus, settings: &ResolvedSettings) -> Result<Opti
     boundaries.map(Some).ok_or_else(|| no_boundaries(&corpus.name, &needed_by))
 }
 
+/// The evidence that this run, or the comparison with its checkpoint, calls for.
+fn wanted(corpus: &Corpus, saved: Option<&SourceRecord>) -> Wanted {
+    let width = corpus.source.dtype().size() as u64;
+    let saved_shards = saved.iter().flat_map(|saved| saved.shards.iter());
+    let mut saved_tokens =
+        saved_shards.filter(|shard| shard.used_tokens == shard.tokens).map(|shard| shard.evidence.tokens);
+    Wanted {
+        // The layouts that cut documents have a fingerprint of all of them.
+        boundaries: corpus.needs_boundaries && corpus.document_ends.is_none(),
+        row_len: corpus.source.row_len().filter(|_| corpus.layout == Layout::Rows),
+        // A manifest of the first release has only checksums, which the checkpoint may have no match for.
+        unstated_samples: saved_tokens.any(|hashes| hashes.sample != 0 && hashes.encoding != width),
+    }
+}
+
+/// See [`SourceRecord::shards_outside`].
+fn shards_outside(corpus: &Corpus, identity: &Identity) -> Vec<(String, u64)> {
+    let is_inside = |number| identity.shards.binary_search_by_key(&number, |(part, _)| part.shard).is_ok();
+    let shards = corpus.source.shards().iter().enumerate();
+    let outside = shards.filter(|&(number, shard)| shard.token_count() > 0 && !is_inside(number));
+    outside.map(|(_, shard)| (shard.name().to_owned(), shard.token_count())).collect()
+}
+
 /// A record of each shard with tokens inside the range, and the numbers of the excluded ones among them.
-fn record_shards(corpus: &Corpus, layout: &ResolvedLayout) -> Result<(Vec<ShardRecord>, Vec<u64>)> {
-    let (mut records, mut excluded) = (Vec::new(), Vec::new());
+fn record_shards(
+    corpus: &Corpus,
+    layout: &ResolvedLayout,
+    identity: &Identity,
+) -> (Vec<ShardRecord>, Vec<u64>) {
+    let (mut records, mut excluded) = (Vec::with_capacity(identity.shards.len()), Vec::new());
     let (mut tokens_before, mut samples_before) = (0, 0);
-    for part in internal::fingerprints(&corpus.source, corpus.tokens())? {
+    for &(part, evidence) in &identity.shards {
         let shard = &corpus.source.shards()[part.shard];
         if shard.is_excluded() {
             excluded.push(records.len() as u64);
@@ -170,9 +208,10 @@ fn record_shards(corpus: &Corpus, layout: &ResolvedLayout) -> Result<(Vec<ShardR
             samples,
             fingerprint: part.hash,
             mask_fingerprint: part.mask_hash,
+            evidence,
         });
         tokens_before += part.tokens;
         samples_before += samples;
     }
-    Ok((records, excluded))
+    (records, excluded)
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use shard_reader::internal::fingerprint_of_ones;
+
 use crate::error::{Error, Result};
 use crate::source::{SampledSource, ShardRecord, SourceRecord};
 use crate::timeline::Period;
@@ -13,6 +15,8 @@ pub(super) fn restore_excluded_fingerprints(saved: &SourceRecord, source: &mut S
         if let Some(saved) = saved.shards.get(number as usize).filter(|saved| saved.name == shard.name) {
             shard.fingerprint = saved.fingerprint;
             shard.mask_fingerprint = saved.mask_fingerprint;
+            shard.evidence = saved.evidence;
+            source.record.settings.has_mask |= saved.mask_fingerprint.is_some();
         }
     }
 }
@@ -67,7 +71,17 @@ pub(super) fn changed_sources(
 }
 
 fn is_same_shard(a: &ShardRecord, b: &ShardRecord) -> bool {
-    a.used_tokens == b.used_tokens && a.fingerprint == b.fingerprint
+    a.used_tokens == b.used_tokens
+        && a.fingerprint == b.fingerprint
+        && !a.evidence.tokens.contradict(b.evidence.tokens)
+}
+
+/// A shard with no mask is like one whose mask is all ones. Converting a source may give it either.
+fn has_same_mask(a: &ShardRecord, b: &ShardRecord) -> bool {
+    let fingerprint = |shard: &ShardRecord| {
+        shard.mask_fingerprint.unwrap_or_else(|| fingerprint_of_ones(shard.used_tokens))
+    };
+    fingerprint(a) == fingerprint(b) && !a.evidence.mask.contradict(b.evidence.mask)
 }
 
 fn have_same_tokens(a: &[ShardRecord], b: &[ShardRecord]) -> bool {
@@ -79,9 +93,17 @@ fn data_difference(was: &SourceRecord, now: &SourceRecord) -> Option<String> {
     if let Some(difference) = shard_difference(&was.shards, &now.shards) {
         return Some(difference);
     }
-    let mut shards = was.shards.iter().zip(now.shards.iter());
-    if let Some((_, shard)) = shards.find(|(old, new)| old.mask_fingerprint != new.mask_fingerprint) {
+    let shards = || was.shards.iter().zip(now.shards.iter());
+    if let Some((_, shard)) = shards().find(|(old, new)| !has_same_mask(old, new)) {
         return Some(format!("the mask of {} has changed", shard.name));
+    }
+    if let Some((_, shard)) =
+        shards().find(|(old, new)| old.evidence.boundaries.contradict(new.evidence.boundaries))
+    {
+        return Some(format!(
+            "the documents of {} start at other offsets, so its index, eos_id or bos_id has changed",
+            shard.name
+        ));
     }
     if let Some((old, new)) = was.documents.zip(now.documents)
         && old.count != new.count

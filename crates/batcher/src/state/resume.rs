@@ -20,6 +20,8 @@ use crate::timeline::History;
 /// A valid checkpoint that is being resumed.
 pub(crate) struct Resume {
     saved: Snapshot,
+    /// The checkpoint itself, if it has an older format.
+    older: Option<Checkpoint>,
     allow_change: bool,
 }
 
@@ -27,7 +29,7 @@ impl Resume {
     pub fn new(checkpoint: &Checkpoint, allow_change: bool) -> Result<Self> {
         let saved = wire::read(checkpoint)?;
         validate::validate(&saved)?;
-        Ok(Self { saved, allow_change })
+        Ok(Self { saved, older: checkpoint.has_older_format().then(|| checkpoint.clone()), allow_change })
     }
 
     pub fn saved_settings(&self) -> &StreamSettings {
@@ -40,6 +42,11 @@ impl Resume {
 
     pub fn saved_history(&self) -> &History {
         &self.saved.history
+    }
+
+    /// See [`Run::older_checkpoint`](crate::run::Run::older_checkpoint). `history` is that of the resumed run.
+    pub fn older_checkpoint(&self, history: &History) -> Option<Checkpoint> {
+        self.older.clone().filter(|_| *history == self.saved.history)
     }
 
     /// Refuses a change to a setting of the whole run that shapes the stream.
@@ -61,14 +68,8 @@ impl Resume {
         for source in sources.iter_mut() {
             match find_record(&self.saved.sources, source.name()) {
                 Some(saved) => {
-                    let of_source = format!(" of source {:?}", saved.name);
-                    let was = NamedSettings::of_source(&saved.settings);
-                    refuse_changed_setting(
-                        &was,
-                        &NamedSettings::of_source(&source.record.settings),
-                        &of_source,
-                    )?;
                     compare_data::restore_excluded_fingerprints(saved, source);
+                    check_source_settings(saved, &source.record)?;
                     compare_data::check_same_data(saved, &source.record)?;
                 }
                 None => compare_data::check_not_renamed(&source.record, &removed)?,
@@ -95,7 +96,7 @@ impl Resume {
                 "{changes}; undo that, or resume once with allow_change (--allow-change)"
             )));
         }
-        tracing::info!(step = self.saved.history.step, "changing course: {changes}");
+        tracing::info!("from step {} on, the run changes: {changes}", self.saved.history.step);
         Ok(())
     }
 
@@ -144,6 +145,19 @@ impl Resume {
             && saved_shard.name == cursor.shard
             && saved_offset.is_none_or(|offset| offset == cursor.offset)
     }
+}
+
+fn check_source_settings(was: &SourceRecord, now: &SourceRecord) -> Result<()> {
+    let mut settings = now.settings;
+    if was.reads_mask == now.reads_mask {
+        // An optional mask may count as none, and no longer be optional once converted. The shards' hashes decide.
+        settings.has_mask = was.settings.has_mask;
+    }
+    refuse_changed_setting(
+        &NamedSettings::of_source(&was.settings),
+        &NamedSettings::of_source(&settings),
+        &format!(" of source {:?}", was.name),
+    )
 }
 
 /// Refuses the first setting that differs. In the message, `whose` follows the setting's name.

@@ -38,9 +38,10 @@ pub(super) fn validate(saved: &Snapshot) -> Result<()> {
 
 fn is_valid_source(source: &SourceRecord) -> bool {
     let shards = || source.shards.iter();
+    let outside = source.shards_outside.iter().map(|&(_, tokens)| tokens);
     COUNT.contains(&source.samples)
         && wide_sum(shards().map(|shard| shard.samples)) == source.samples.into()
-        && wide_sum(shards().map(|shard| shard.tokens)) <= MAX_POSITION.into()
+        && wide_sum(shards().map(|shard| shard.tokens).chain(outside)) <= MAX_POSITION.into()
         && shards().all(|shard| {
             shard.used_tokens > 0 && shard.offset.saturating_add(shard.used_tokens) <= shard.tokens
         })

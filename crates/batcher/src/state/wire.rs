@@ -5,6 +5,7 @@
 
 use checkpoint::Checkpoint;
 use checkpoint::state as stored;
+use shard_reader::internal::{Evidence, Hashes};
 
 use crate::error::{Error, Result};
 use crate::layout::DocumentsFingerprint;
@@ -95,7 +96,17 @@ fn read_period(change: stored::Change) -> Result<Period> {
 }
 
 fn write_source((record, position): (SourceRecord, u64)) -> stored::SourceState {
-    let SourceRecord { name, is_removed, samples, settings, documents, shards } = record;
+    let SourceRecord {
+        name,
+        is_removed,
+        samples,
+        settings,
+        documents,
+        shards,
+        shards_outside,
+        applies_only_labels,
+        reads_mask,
+    } = record;
     stored::SourceState {
         name,
         removed: is_removed,
@@ -104,12 +115,26 @@ fn write_source((record, position): (SourceRecord, u64)) -> stored::SourceState 
         settings: NamedSettings::of_source(&settings).0,
         documents: documents.map(|DocumentsFingerprint { count, hash }| stored::Documents { count, hash }),
         shards: shards.iter().cloned().map(write_shard).collect(),
+        shards_outside,
+        applies_only_labels,
+        reads_mask,
     }
 }
 
 /// Returns the source's record and its position.
 fn read_source(source: stored::SourceState) -> Result<(SourceRecord, u64)> {
-    let stored::SourceState { name, removed, position, samples, settings, documents, shards } = source;
+    let stored::SourceState {
+        name,
+        removed,
+        position,
+        samples,
+        settings,
+        documents,
+        shards,
+        shards_outside,
+        applies_only_labels,
+        reads_mask,
+    } = source;
     let settings = NamedSettings(settings);
     let record = SourceRecord {
         name,
@@ -118,17 +143,58 @@ fn read_source(source: stored::SourceState) -> Result<(SourceRecord, u64)> {
         settings: settings.to_source().ok_or_else(|| not_understood(&settings))?,
         documents: documents.map(|stored::Documents { count, hash }| DocumentsFingerprint { count, hash }),
         shards: shards.iter().cloned().map(read_shard).collect(),
+        shards_outside,
+        applies_only_labels,
+        reads_mask,
     };
     Ok((record, position))
 }
 
 fn write_shard(shard: ShardRecord) -> stored::ShardState {
-    let ShardRecord { name, tokens, offset, used_tokens: used, samples, fingerprint, mask_fingerprint } =
+    let ShardRecord { name, tokens, offset, used_tokens, samples, fingerprint, mask_fingerprint, evidence } =
         shard;
-    stored::ShardState { name, tokens, offset, used, samples, hash: fingerprint, mask_hash: mask_fingerprint }
+    let Evidence { tokens: of_tokens, mask, boundaries } = evidence;
+    let write = |Hashes { sample, checksum, encoding }| stored::Hashes { sample, checksum, encoding };
+    stored::ShardState {
+        name,
+        tokens,
+        offset,
+        used: used_tokens,
+        samples,
+        hash: fingerprint,
+        mask_hash: mask_fingerprint,
+        token_hashes: write(of_tokens),
+        mask_hashes: write(mask),
+        boundary_hashes: write(boundaries),
+    }
 }
 
 fn read_shard(shard: stored::ShardState) -> ShardRecord {
-    let stored::ShardState { name, tokens, offset, used: used_tokens, samples, hash, mask_hash } = shard;
-    ShardRecord { name, tokens, offset, used_tokens, samples, fingerprint: hash, mask_fingerprint: mask_hash }
+    let stored::ShardState {
+        name,
+        tokens,
+        offset,
+        used,
+        samples,
+        hash,
+        mask_hash,
+        token_hashes,
+        mask_hashes,
+        boundary_hashes,
+    } = shard;
+    let read = |stored::Hashes { sample, checksum, encoding }| Hashes { sample, checksum, encoding };
+    ShardRecord {
+        name,
+        tokens,
+        offset,
+        used_tokens: used,
+        samples,
+        fingerprint: hash,
+        mask_fingerprint: mask_hash,
+        evidence: Evidence {
+            tokens: read(token_hashes),
+            mask: read(mask_hashes),
+            boundaries: read(boundary_hashes),
+        },
+    }
 }

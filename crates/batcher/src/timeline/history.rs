@@ -7,7 +7,7 @@ use crate::mixture::Mix;
 /// A part of a run during which the batch size, the world size and the sources stay the same.
 ///
 /// It lasts from `step` until the next period begins.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Period {
     pub step: u64,
     /// The first position of that step.
@@ -40,7 +40,7 @@ impl Period {
 }
 
 /// Where a run stands, and how it got there.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct History {
     /// The next step to deliver.
     pub step: u64,

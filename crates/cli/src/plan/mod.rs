@@ -5,6 +5,7 @@ mod chart;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use tokenfeed::paths;
 use tokenfeed::report::Plan;
 
 use crate::output::{self, complain, count, rounded, say, table};
@@ -28,8 +29,9 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let plan = self.query.stream()?.plan()?;
         if let Some(path) = &self.svg {
-            let fix = || format!("{}: cannot write the chart; choose a writable folder", path.display());
-            std::fs::write(path, chart::draw(&plan)?).with_context(fix)?;
+            let fix = || format!("{}: cannot write the chart; choose a writable folder", paths::show(path));
+            let chart = chart::draw(&plan)?;
+            paths::local(path).and_then(|path| std::fs::write(path, chart)).with_context(fix)?;
         }
         if self.query.json {
             output::json(&plan)?;

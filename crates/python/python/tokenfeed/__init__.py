@@ -14,6 +14,7 @@ from ._dataset import Dataset, Sample
 from ._errors import (
     CheckpointError,
     DataError,
+    DataWarning,
     Error,
     NotFoundError,
     OutOfRangeError,
@@ -29,6 +30,7 @@ __all__ = [
     "BuildSummary",
     "CheckpointError",
     "DataError",
+    "DataWarning",
     "Dataset",
     "Error",
     "Loader",

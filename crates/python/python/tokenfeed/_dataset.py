@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._errors import DataError, OutOfRangeError
+from ._messages import Reporter
 from ._settings import Target, dtype_name, make_config
 
 
@@ -37,7 +38,7 @@ class Dataset:
         output_dtype: object = "int64",
         **settings: Any,
     ) -> None:
-        self._arguments = (target, settings, os.getcwd())
+        self._arguments = (target, settings, os.getcwd(), Reporter())
         self._dtype = dtype_name("output_dtype", output_dtype)
         self._as_dict = as_dict
         stream = self._open()

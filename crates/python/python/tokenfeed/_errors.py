@@ -27,3 +27,7 @@ class OutOfRangeError(Error, IndexError):
 
 class UsageError(Error, RuntimeError):
     """A loader was used after its end, after `close`, or in another process."""
+
+
+class DataWarning(UserWarning):
+    """Something about the data or the settings is probably a mistake, though the result is well defined."""

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from . import _native
 from ._errors import OutOfRangeError, SettingError, UsageError
+from ._messages import Reporter
 from ._settings import Path, Target, dtype_name, make_config
 
 State: TypeAlias = Mapping[str, Any]
@@ -73,7 +74,7 @@ class BaseLoader:
             )
         if isinstance(resume, str | os.PathLike):
             resume = _native.load_state(resume)
-        self._config = make_config(target, settings, os.getcwd())
+        self._config = make_config(target, settings, os.getcwd(), Reporter())
         self._dtype = dtype_name("output_dtype", output_dtype)
         self._stream = _native.Stream(self._config, self._dtype, resume, allow_change)
         self._cursor = _native.Cursor(self._stream)
@@ -103,7 +104,10 @@ class BaseLoader:
         self._cursor.seek(_count("step", step))
 
     def state_dict(self) -> dict[str, Any]:
-        """The state after the batches delivered so far. Any rank's state resumes every rank."""
+        """The state after the batches delivered so far. Any rank's state resumes every rank.
+
+        It raises `DataError` if a data file was overwritten, so that one of those batches may have been wrong.
+        """
         return self._stream.state_dict(self.step)
 
     def load_state_dict(self, state_dict: State, *, allow_change: bool = False) -> None:
@@ -124,7 +128,7 @@ class BaseLoader:
         return Stats(*self._cursor.stats())
 
     def explain(self, step: int) -> list[dict[str, Any]]:
-        """The `source`, `epoch`, `shard`, `offset` and `documents` of this rank's rows in any step."""
+        """The `source`, `epoch`, `shard`, `offset`, `documents` and `masked` tokens of this rank's rows in a step."""
         rows: list[dict[str, Any]] = json.loads(self._stream.explain(_count("step", step)))
         return rows
 

@@ -5,6 +5,8 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
+from ._messages import Reporter
+
 __all__ = [
     "EXTRAS",
     "Batch",
@@ -13,6 +15,8 @@ __all__ = [
     "Stream",
     "__version__",
     "build",
+    "inspect_state",
+    "is_checkpoint",
     "load_state",
     "run_command",
     "save_state",
@@ -68,6 +72,7 @@ class Config:
         overrides: str,
         parts: Sequence[tuple[NDArray[np.uint8], str, int | None] | str],
         folder: str,
+        reporter: Reporter,
     ) -> Config: ...
     def by_sample(self) -> Config: ...
     def inspect(self, scan: bool) -> str: ...
@@ -106,6 +111,8 @@ class Cursor:
     def stats(self) -> tuple[int, int, float, int, int, int]: ...
     def close(self) -> None: ...
 
+def inspect_state(state: Mapping[str, Any]) -> str: ...
+def is_checkpoint(path: str | PathLike[str]) -> bool: ...
 def load_state(path: str | PathLike[str]) -> dict[str, Any]:
     """Reads a checkpoint file, as the command and the Rust library write it, for `load_state_dict`."""
 

@@ -8,6 +8,7 @@ import json
 import math
 import operator
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._errors import NotFoundError, SettingError
+from ._messages import Reporter
 
 
 class SupportsArray(Protocol):
@@ -27,7 +29,9 @@ Target: TypeAlias = Path | SupportsArray | Sequence[Path | SupportsArray] | Sequ
 """A `.toml` config, or one source: a path, an array of tokens, or a list of paths and arrays."""
 
 
-def make_config(target: Target | None, settings: Mapping[str, Any], folder: str) -> _native.Config:
+def make_config(
+    target: Target | None, settings: Mapping[str, Any], folder: str, reporter: Reporter
+) -> _native.Config:
     """Relative paths start from `folder`. A setting of `None` counts as not given."""
     given = {key: value for key, value in settings.items() if value is not None}
     file = None
@@ -47,15 +51,24 @@ def make_config(target: Target | None, settings: Mapping[str, Any], folder: str)
         )
     encoder = _Encoder()
     overrides = json.dumps(encoder.value("", given))
-    return _native.Config(file, overrides, encoder.parts, folder)
+    return _native.Config(file, overrides, encoder.parts, folder, reporter)
 
 
-def inspect(target: Target | None = None, *, scan: bool = False, **settings: Any) -> dict[str, Any]:
-    """Counts shards, tokens, documents and samples, as `tokenfeed inspect --json` does.
+def inspect(
+    target: Target | Mapping[str, Any] | None = None, *, scan: bool = False, **settings: Any
+) -> dict[str, Any]:
+    """Describes data, a config or a checkpoint, as `tokenfeed inspect --json` does.
 
-    With `scan` it reads every token, and adds `vocab_size`.
+    For data it counts shards, tokens, documents and samples. With `scan` it reads every token, and adds
+    `vocab_size` and the targets that count. A checkpoint is given as its file or as a `state_dict`.
     """
-    summary: dict[str, Any] = json.loads(make_config(target, settings, os.getcwd()).inspect(scan))
+    if isinstance(target, str | os.PathLike) and _native.is_checkpoint(target):
+        target = _native.load_state(target)
+    if isinstance(target, Mapping):
+        report = _native.inspect_state(target)
+    else:
+        report = make_config(target, settings, os.getcwd(), Reporter()).inspect(scan)
+    summary: dict[str, Any] = json.loads(report)
     return summary
 
 
@@ -71,7 +84,7 @@ def dtype_name(key: str, dtype: object) -> str:
 
 
 def _is_config(path: str) -> bool:
-    return path.lower().endswith(".toml") and "://" not in path
+    return path.lower().endswith(".toml") and not re.search(r"://|^\s*\w+:/", path)
 
 
 def _is_utf8(text: str) -> bool:

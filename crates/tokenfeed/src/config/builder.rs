@@ -63,6 +63,13 @@ impl ConfigBuilder {
         self
     }
 
+    /// Sets [`Settings::rank`].
+    pub fn rank(mut self, rank: usize) -> Self {
+        self.settings.rank = rank;
+        self.settings.is_rank_given = Some(true);
+        self
+    }
+
     /// Sets [`Settings::extras`].
     pub fn extras(mut self, extras: impl IntoIterator<Item = Extra>) -> Self {
         self.settings.extras = extras.into_iter().collect();
@@ -96,7 +103,7 @@ impl ConfigBuilder {
 
     setters! {
         seq_len: usize, batch_size: usize, seed: u64, order: Order, shuffle_shards: bool, partitions: u64,
-        run_length: u64, block_size: u64, window_blocks: u64, rank: usize, world_size: usize, epochs: u64,
+        run_length: u64, block_size: u64, window_blocks: u64, world_size: usize, epochs: u64,
         max_tokens: u64, tail: Tail, pad_id: u64, ignore_index: i64, vocab_size: u64,
         mask_across_documents: bool, workers: usize, prefetch: usize, io: Io, max_open_shards: usize,
         cache_size: u64;

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use checkpoint::durable::folder_of;
+use checkpoint::paths;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::table;
@@ -13,13 +14,24 @@ use crate::{Error, Result, Settings};
 const MAX_BYTES: u64 = 16 << 20;
 
 pub(super) fn load(path: &Path) -> Result<Settings> {
-    let refuse = |problem: String| Error::Config { path: path.display().to_string(), problem };
+    let refuse = |problem: String| Error::Config { path: paths::show(path), problem };
+    let path = &paths::local(path).map_err(|cause| refuse(format!("cannot read the config: {cause}")))?;
     let text = read_text(path).map_err(refuse)?;
-    let table =
-        text.parse().map_err(|cause: toml::de::Error| refuse(cause.to_string().trim_end().to_owned()))?;
+    let table = text.parse().map_err(|cause| refuse(describe_syntax_error(&cause, &text)))?;
     // It is made absolute in case the program changes its working directory before it opens the data.
     let folder = std::path::absolute(folder_of(path)).unwrap_or_else(|_| folder_of(path).to_owned());
     table::to_settings(table, Some(&folder)).map_err(|cause| refuse(cause.to_string()))
+}
+
+/// The parser's message quotes the wrong line. In a broken line nobody can tell where a URL's secrets end, so for
+/// one with a URL we give only its number.
+fn describe_syntax_error(error: &toml::de::Error, text: &str) -> String {
+    let message = error.to_string();
+    let Some(span) = error.span().filter(|_| message.contains(":/")) else {
+        return message.trim_end().to_owned();
+    };
+    let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+    format!("TOML parse error at line {line}: {}", error.message())
 }
 
 /// Reads UTF-8, or UTF-16 with a byte order mark as PowerShell writes it, with any kind of line ending.

@@ -109,7 +109,11 @@ pub(super) fn find(name: &str) -> Option<Key> {
 
 /// Sets a key of the whole run, and says whether `key` is one.
 pub(super) fn set_on_run(settings: &mut Settings, key: &str, value: &Value) -> Result<bool> {
-    set(RUN, settings, key, value)
+    let is_of_run = set(RUN, settings, key, value)?;
+    if key == "rank" {
+        settings.is_rank_given = Some(true);
+    }
+    Ok(is_of_run)
 }
 
 /// Sets the default for every source, and says whether `key` can have one.

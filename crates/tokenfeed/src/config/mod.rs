@@ -55,6 +55,12 @@ impl Config {
         overrides::apply(&mut self.0, key, &value)
     }
 
+    /// For a front end that sets everything through keys. It then follows that `rank` is unset unless one named it.
+    #[doc(hidden)]
+    pub fn assume_set_by_keys(&mut self) {
+        self.is_rank_given.get_or_insert(false);
+    }
+
     /// Overrides several keys from any serde map, each as [`set`](Self::set) does. If the map has
     /// `source` or `phase`, that list is replaced first.
     pub fn update<'de>(&mut self, overrides: impl Deserializer<'de>) -> Result<()> {

@@ -47,17 +47,35 @@ fn make_paths_absolute(source: &mut SourceSettings, key: &str) {
 }
 
 fn absolute(path: &Path) -> PathBuf {
-    let is_url = path.to_string_lossy().contains("://");
-    std::path::absolute(path).ok().filter(|_| !is_url).unwrap_or_else(|| path.to_owned())
+    // The reader expands a leading `~`.
+    let is_relative = !checkpoint::paths::is_like_url(path) && !path.starts_with("~");
+    std::path::absolute(path).ok().filter(|_| is_relative).unwrap_or_else(|| path.to_owned())
 }
 
-/// Splits a flag's value at commas, but not at those inside a glob's braces or an existing file's name.
+/// Splits a flag's value at commas, but not at those inside a glob's braces, an existing file's name, or a URL's
+/// password or query.
 pub(super) fn split_list(text: &str) -> Value {
     let is_file = Path::new(text).exists();
     let mut open_braces = 0;
-    let items = text.split(|letter| {
+    let pieces = text.split(|letter| {
         open_braces += i32::from(letter == '{') - i32::from(letter == '}');
         letter == ',' && open_braces == 0 && !is_file
     });
-    Value::Array(items.map(str::trim).filter(|item| !item.is_empty()).map(Value::from).collect())
+    let mut items: Vec<String> = Vec::new();
+    for piece in pieces {
+        match items.last_mut() {
+            Some(url) if continues_url(url, piece) => *url += &format!(",{piece}"),
+            _ => items.push(piece.to_owned()),
+        }
+    }
+    Value::Array(
+        items.iter().map(|item| item.trim()).filter(|item| !item.is_empty()).map(Value::from).collect(),
+    )
+}
+
+/// Whether `piece` is the rest of the query or of the password of `url`, and not the list's next item.
+fn continues_url(url: &str, piece: &str) -> bool {
+    let Some((_, rest)) = url.split_once("://").filter(|_| !piece.contains("://")) else { return false };
+    let is_query = rest.contains('?') && piece.contains(['&', '=']) && !Path::new(piece).exists();
+    is_query || (rest.contains(':') && !rest.contains(['/', '@']))
 }

@@ -24,7 +24,10 @@ pub(super) fn to_settings(mut table: Table, folder: Option<&Path>) -> Result<Set
             None => keys::unknown_at_top_level(key),
         });
     }
-    if let (Some(folder), Some(cache_dir)) = (folder, &mut settings.cache_dir) {
+    // A URL is left as it is, to be refused.
+    if let (Some(folder), Some(cache_dir)) = (folder, &mut settings.cache_dir)
+        && !checkpoint::paths::is_like_url(cache_dir)
+    {
         *cache_dir = folder.join(&*cache_dir);
     }
     Ok(settings)

@@ -112,16 +112,13 @@ fn bytes_with_unit(text: &str) -> Option<u64> {
     (0.0..1e19).contains(&bytes).then_some(bytes as u64)
 }
 
-/// A leading `~/` stands for the home folder.
+/// A leading `~` stands for the home folder.
 pub(super) fn path(value: &Value) -> Parsed<PathBuf> {
     let text = text(value)?;
     if text.is_empty() {
         return Err(expected("a path", value));
     }
-    Ok(match (text.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => text.into(),
-    })
+    Ok(checkpoint::paths::expand_home(text.as_ref()))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 """The loader, with tensors and a process group."""
 
 import contextlib
+import threading
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -51,23 +52,31 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
         self._transfer = Transfer(device, pin_memory)
         # Batches that have been taken from the workers to be copied, and are not yet delivered.
         self._ahead: deque[_Staged] = deque()
+        # The next step to deliver, if batches are copied. It is read without the lock, as by a signal handler.
+        self._step = self._cursor.step
+        # Held while the cursor and the two above are out of step. A signal handler may take it again.
+        self._lock = threading.RLock()
 
     @property
     def step(self) -> int:
         """The next step to deliver. A batch that is only copied ahead does not count."""
-        return self._cursor.step - len(self._ahead)
+        cursor_step = self._cursor.step
+        return self._step if self._transfer.is_needed else cursor_step
 
     def seek(self, step: int) -> None:
-        super().seek(step)
-        self._ahead.clear()
+        with self._locked():
+            super().seek(step)
+            self._restart()
 
     def load_state_dict(self, state_dict: State, *, allow_change: bool = False) -> None:
-        super().load_state_dict(state_dict, allow_change=allow_change)
-        self._ahead.clear()
+        with self._locked():
+            super().load_state_dict(state_dict, allow_change=allow_change)
+            self._restart()
 
     def close(self) -> None:
         super().close()
-        self._ahead.clear()
+        # Not `clear`, because another thread may be in the middle of a step.
+        self._ahead = deque()
 
     def batch(self, step: int) -> Batch:
         """This rank's batch of any step, made on the calling thread. The loader does not move."""
@@ -97,24 +106,34 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
     def __next__(self) -> Batch:
         if not self._transfer.is_needed:
             return Batch(next(self._cursor))
-        self._cursor.check()
-        current = self._stage(0)
-        if self._transfer.leaves_host and self.step + 1 != self.steps:
-            # Start copying the next batch. If that step has failed, the cursor raises again when it is due.
-            with contextlib.suppress(Error):
-                self._stage(1)
-        batch = self._transfer.finish(*current)
-        self._ahead.popleft()
+        with self._locked():
+            ahead = self._ahead
+            current = self._stage(ahead, 0)
+            if self._transfer.leaves_host and self._step + 1 != self.steps:
+                # Start copying the next batch. If that step has failed, the cursor raises again when it is due.
+                with contextlib.suppress(Error):
+                    self._stage(ahead, 1)
+            batch = self._transfer.finish(*current)
+            ahead.popleft()
+            self._step = batch.step + 1
         return batch
 
-    def _stage(self, index: int) -> tuple[Batch, torch.cuda.Event | None]:
+    def _locked(self) -> contextlib.AbstractContextManager[bool]:
+        # This fails in a forked child, where the lock may be held for ever.
+        self._cursor.check()
+        return self._lock
+
+    def _restart(self) -> None:
+        self._ahead, self._step = deque(), self._cursor.step
+
+    def _stage(self, ahead: deque["_Staged"], index: int) -> tuple[Batch, torch.cuda.Event | None]:
         """Makes sure that the copy of the batch `index` steps ahead has started, and returns it.
 
         The batch is queued before its copy starts, so it is not lost if the device is out of memory.
         """
-        if len(self._ahead) == index:
-            self._ahead.append(_Staged(Batch(next(self._cursor))))
-        staged = self._ahead[index]
+        if len(ahead) == index:
+            ahead.append(_Staged(Batch(next(self._cursor))))
+        staged = ahead[index]
         if staged.copy is None:
             staged.copy = self._transfer.start(staged.batch)
         return staged.copy
