@@ -1,6 +1,6 @@
 //! Decodes a checkpoint, and resumes from it.
 //!
-//! An input is one byte that picks a config, two patches, and a payload. The payload is patched and given
+//! An input is one byte that picks a config and a format, two patches, and a payload. The payload is patched and given
 //! a valid header and checksum, so that the fuzzer gets past those checks.
 
 use tokenfeed::{Checkpoint, Config, Layout, Loader, Order, Phase, SourceSettings, Stream, Tail, Tokens};
@@ -14,6 +14,9 @@ use crate::{Target, folder};
 const PATCH: usize = 10;
 /// The bytes of the magic number and the version.
 const HEADER: usize = 12;
+/// The bit of the first byte that picks format 1.
+const FORMAT_1: u8 = 0x80;
+const FORMAT_1_SEED: &[u8] = include_bytes!("../../tests/golden/format-1.ckpt");
 const CHECKSUM: usize = 8;
 /// In bincode, this byte says that a `u64` follows.
 const U64_MARKER: u8 = 253;
@@ -51,11 +54,29 @@ fn configs() -> Vec<Config> {
     all.map(|config| config.build()).into()
 }
 
+/// The config that resumes [`FORMAT_1_SEED`].
+fn format_1_config() -> Config {
+    let mut config = Config::builder().seq_len(4).batch_size(3).seed(7).workers(0);
+    for (name, first, weight) in [("web", 0, 0.7), ("code", 10_000, 0.5), ("math", 20_000, 0.1)] {
+        let mut source = SourceSettings::default();
+        let edges = [0, 700, 703, 1500, 1800, 2401u16];
+        source.path =
+            edges.windows(2).map(|edge| Vec::from_iter(first + edge[0]..first + edge[1]).into()).collect();
+        (source.name, source.weight) = (Some(name.into()), Some(weight));
+        config = config.source(source);
+    }
+    config.phase(Phase::new(50, [("web", 1.0), ("code", 0.0), ("math", 2.0)])).build()
+}
+
+fn seed(number: u8, bytes: &[u8]) -> Vec<u8> {
+    [&[number], &[0xff; 2 * PATCH][..], &bytes[HEADER..bytes.len() - CHECKSUM]].concat()
+}
+
 pub fn target() -> Target {
-    let (configs, mut seeds) = (configs(), Vec::new());
+    let (configs, mut seeds) = (configs(), vec![seed(FORMAT_1, FORMAT_1_SEED)]);
+    let format_1_config = format_1_config();
     let mut add = |number: u8, stream: &Stream, step| {
-        let bytes = stream.checkpoint(step).unwrap().to_bytes();
-        seeds.push([&[number], &[0xff; 2 * PATCH][..], &bytes[HEADER..bytes.len() - CHECKSUM]].concat());
+        seeds.push(seed(number, &stream.checkpoint(step).unwrap().to_bytes()));
     };
     let mut earlier: Option<Stream> = None;
     for (number, config) in (0..).zip(&configs) {
@@ -83,7 +104,11 @@ pub fn target() -> Target {
         let _ = Checkpoint::from_bytes(&[&Checkpoint::MAGIC[..], payload].concat());
         let _ = serde_json::from_slice::<Checkpoint>(payload);
 
-        let mut bytes = [&header, payload].concat();
+        let (header, config) = match number & FORMAT_1 {
+            0 => (&header[..], &configs[*number as usize % configs.len()]),
+            _ => (&FORMAT_1_SEED[..HEADER], &format_1_config),
+        };
+        let mut bytes = [header, payload].concat();
         for [low, high, value @ ..] in patches.as_chunks::<PATCH>().0 {
             let at = HEADER + usize::from(u16::from_le_bytes([*low, *high]));
             if at < bytes.len() {
@@ -93,7 +118,7 @@ pub fn target() -> Target {
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         Checkpoint::from_bytes(&bytes).is_ok_and(|saved| {
             check_round_trips(&saved);
-            resume(&configs[*number as usize % configs.len()], &saved)
+            resume(config, &saved)
         })
     };
     Target { seeds, run: Box::new(run) }

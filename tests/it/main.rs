@@ -1,9 +1,11 @@
 //! Tests of the whole loader, through the public API.
 
 mod bad_input;
+mod changed_files;
 mod changes;
 mod defaults;
 mod errors;
+mod fingerprints;
 mod formats;
 mod golden;
 mod model;
@@ -13,4 +15,5 @@ mod resume;
 mod shuffle;
 mod stream;
 mod support;
+mod warnings;
 mod workers;

@@ -53,3 +53,21 @@ pub fn to_replace(path: &Path) -> io::Result<PathBuf> {
     }
     Err(io::Error::other("its symbolic links form a loop"))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn saving_follows_links_to_a_file_that_need_not_exist() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name| folder.path().join(name);
+        symlink("later/run", path("first")).unwrap();
+        symlink(path("first"), path("second")).unwrap();
+        symlink("loop", path("loop")).unwrap();
+        assert_eq!(to_replace(&path("second")).unwrap(), path("later/run"));
+        assert!(to_replace(&path("loop")).is_err() && to_replace(folder.path()).is_err());
+    }
+}

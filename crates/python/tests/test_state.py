@@ -1,7 +1,8 @@
 import json
+from pathlib import Path
 
 import pytest
-from support import SMALL, take
+from support import SMALL, command, take
 
 import tokenfeed
 from tokenfeed import Loader
@@ -88,3 +89,22 @@ def test_resume_gets_past_a_shard_that_no_longer_opens(data):
     (data / "shard_1.npy").write_bytes(b"\x93NUMPY")
     loader = Loader(data, **SMALL, order="sequential", exclude="shard_1.npy", resume=state, allow_change=True)
     assert loader.batch(7).ids[:, 0].tolist() == [280, 0, 0, 310]
+
+
+def test_the_states_of_the_first_release_continue_their_streams():
+    release = Path(__file__).parents[3] / "tests/fixtures/65c3eda"
+    for line in (release / "python/states.jsonl").read_text().splitlines():
+        run = json.loads(line)
+        loader = tokenfeed.Loader(release / run["target"], **run["settings"])
+        loader.load_state_dict(run["state"])
+        assert loader.stream_id == run["stream_id"]
+        assert [[ids, targets] for _, ids, targets in take(loader, 3)] == run["batches"]
+
+
+def test_inspect_takes_a_checkpoint_as_a_file_or_a_state(mixture, tmp_path):
+    loader = tokenfeed.Loader(mixture)
+    take(loader, 3)
+    tokenfeed.save_state(loader.state_dict(), tmp_path / "saved")
+    expected = json.loads(command("inspect", tmp_path / "saved", "--json"))
+    assert expected["step"] == 3
+    assert tokenfeed.inspect(tmp_path / "saved") == tokenfeed.inspect(loader.state_dict()) == expected

@@ -1,4 +1,6 @@
 import io
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -137,3 +139,17 @@ def test_a_data_loader_over_a_dataset_gives_the_loader_s_batches(data, start, wo
     batches = DataLoader(Dataset(data, **SMALL), 4, num_workers=workers, multiprocessing_context=start)
     for batch, expected in zip(batches, Loader(data, **SMALL, epochs=1), strict=True):
         assert torch.equal(batch.ids, expected.ids) and torch.equal(batch.targets, expected.targets)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_threads_that_share_a_loader_get_every_batch_once(data, device):
+    loader = Loader(data, **SMALL, epochs=40, device=device)
+    iterator, interval = iter(loader), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            taken = list(pool.map(steps, [iterator] * 4))
+    finally:
+        sys.setswitchinterval(interval)
+    assert sorted(step for own in taken for step in own) == list(range(1000))
+    assert loader.state_dict()["step"] == 1000

@@ -46,8 +46,22 @@ def test_gpt2_has_the_same_loss_on_a_packed_batch_as_on_its_documents(tmp_path):
 
     packed = model(input_ids=batch.ids, position_ids=batch.position_ids, labels=batch.labels, use_cache=False)
     by_targets = torch.nn.functional.cross_entropy(packed.logits.flatten(0, 1), batch.targets.flatten())
+    inputs = {"input_ids": batch.ids, "position_ids": batch.position_ids, "labels": batch.labels}
+    flat = model(**{name: tensor.view(1, -1) for name, tensor in inputs.items()}, use_cache=False)
     leaky = model(input_ids=batch.ids, labels=batch.labels, use_cache=False)
     print(f"one by one {total / count:.6f}, packed {packed.loss:.6f}, without position_ids {leaky.loss:.6f}")
     assert packed.loss.item() == pytest.approx(total / count, rel=1e-5)
     assert by_targets.item() == pytest.approx(total / count, rel=1e-5)
+    assert flat.loss.item() == pytest.approx(total / count, rel=1e-5)
     assert leaky.loss.item() != pytest.approx(total / count, rel=1e-3)
+
+
+def test_flash_attention_finds_the_documents_only_in_a_batch_of_one_row(tokens):
+    from transformers import modeling_flash_attention_utils as flash
+
+    extras = ["position_ids", "cu_seqlens"]
+    batch = next(tokenfeed.torch.Loader(tokens % 7, eos_id=0, seq_len=16, batch_size=2, extras=extras))
+    flat = batch.position_ids.view(1, -1)
+    assert flash._is_packed_sequence(flat, 1) and not flash._is_packed_sequence(batch.position_ids, 2)
+    (starts, _), _ = flash.prepare_fa_kwargs_from_position_ids(flat)
+    assert starts.tolist() == batch.cu_seqlens.tolist()

@@ -26,7 +26,7 @@ fn run(args: &Args) -> Result<(), BoxError> {
     let model = Gpt::new(args, &device)?;
     let optimizer = AdamW::new(model.weights())?;
 
-    let loader = if args.state.try_exists()? {
+    let loader = if args.state.is_symlink() || args.state.try_exists()? {
         let (tensors, checkpoint) = tokenfeed_candle::load(&args.state, &device)?;
         let loader = Loader::resume(&training, &checkpoint)?;
         optimizer.restore(&tensors).map_err(|cause| format!("{}: {cause}", args.state.display()))?;

@@ -76,3 +76,27 @@ fn a_file_that_is_cut_short_or_holds_only_weights_is_refused() {
     fs::write(&path, fs::read(&path).unwrap().split_last().unwrap().1).unwrap();
     assert!(error().contains("run: cannot load"), "{}", error());
 }
+
+#[test]
+fn a_file_of_the_first_release_loads_and_continues_its_stream() {
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/65c3eda");
+    let (tensors, checkpoint) = load(format!("{fixtures}/candle/run.safetensors"), &Device::Cpu).unwrap();
+    assert_eq!(tensors["weight"].to_vec1::<f32>().unwrap(), [0.5, -2.0]);
+    let config =
+        Config::builder().path(format!("{fixtures}/data/documents")).seq_len(4).batch_size(2).seed(7);
+    let stream = Stream::resume(&config.build(), &checkpoint).unwrap();
+    let batch = stream.batch(stream.start_step()).unwrap();
+    assert_eq!((batch.step(), batch.ids_slice()), (5, &[3201, 3202, 3203, 3204, 3126, 3127, 3128, 3129][..]));
+}
+
+#[test]
+fn a_state_past_a_step_that_read_an_overwritten_file_is_not_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let (data, path) = (folder.path().join("tokens.bin"), folder.path().join("run"));
+    fs::write(&data, Vec::from_iter(0..99)).unwrap();
+    let config = Config::builder().path(&data).dtype(tokenfeed::Dtype::U8).seq_len(4).build();
+    let batch = Stream::open(&config).unwrap().batch(0).unwrap();
+    fs::write(&data, [0; 100]).unwrap();
+    let message = save(&path, &HashMap::new(), &batch.checkpoint()).unwrap_err().to_string();
+    assert!(message.contains("tokens.bin") && !path.exists(), "{message}");
+}

@@ -2,5 +2,8 @@
 
 mod commands;
 mod crash;
+mod mistakes;
 mod questions;
+mod saving;
 mod support;
+mod trained;
