@@ -5,6 +5,8 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
+from ._messages import Reporter
+
 __all__ = [
     "EXTRAS",
     "Batch",
@@ -15,6 +17,8 @@ __all__ = [
     "build",
     "combine_masks",
     "default_masks",
+    "inspect_state",
+    "is_checkpoint",
     "load_state",
     "run_command",
     "save_state",
@@ -70,6 +74,7 @@ class Config:
         overrides: str,
         parts: Sequence[tuple[NDArray[np.uint8], str, int | None] | str],
         folder: str,
+        reporter: Reporter,
     ) -> Config: ...
     def by_sample(self) -> Config: ...
     def inspect(self, scan: bool) -> str: ...
@@ -108,6 +113,8 @@ class Cursor:
     def stats(self) -> tuple[int, int, float, int, int, int]: ...
     def close(self) -> None: ...
 
+def inspect_state(state: Mapping[str, Any]) -> str: ...
+def is_checkpoint(path: str | PathLike[str]) -> bool: ...
 def load_state(path: str | PathLike[str]) -> dict[str, Any]:
     """Reads a checkpoint file, as the command and the Rust library write it, for `load_state_dict`."""
 
