@@ -81,3 +81,12 @@ def test_offline_means_no_request(hub, variable):
     requests.clear()
     build(cli.run, **{variable: "YES"})
     assert not requests
+
+
+def test_a_warning_about_the_cached_copy_is_in_the_summary(hub, tmp_path):
+    cli, _ = hub
+    build(cli.run, HF_HOME="~/x")
+    (tmp_path / "home/x/hub/models--o--m/snapshots" / COMMIT / "tokenizer_config.json").unlink()
+    offline = {"HF_HOME": "~/x", "HF_HUB_OFFLINE": "1"}
+    summary = cli.run("build", "in.jsonl", "--json", out="second", tokenizer="o/m", eos_id=2, env=offline)
+    assert [warning["kind"] for warning in json.loads(summary)["warnings"]] == ["tokenizer-files-missing"]

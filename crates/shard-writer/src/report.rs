@@ -66,7 +66,8 @@ impl Events<'_> {
         self.give(new)
     }
 
-    fn give(&mut self, warnings: Vec<Warning>) -> Result<()> {
+    /// Passes on warnings that have already been `tracing` events.
+    pub fn give(&mut self, warnings: Vec<Warning>) -> Result<()> {
         self.given.extend_from_slice(&warnings);
         warnings.into_iter().try_for_each(|warning| self.send(Event::Warning(warning)))
     }

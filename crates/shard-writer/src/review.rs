@@ -18,6 +18,7 @@ pub(crate) fn tokenizer_files(
     events: &mut Events<'_>,
 ) -> Result<()> {
     let (name, spelling) = (tokenizer.name(), options.spelling);
+    events.give(tokenizer.download_warnings().to_vec())?;
     if let (Some(doubt), None, Some(&id)) =
         (tokenizer.doubt_about_end(), options.eos_id, recipe.after.first())
     {

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use shard_reader::internal::{TokenizerId, without_bom};
+use shard_reader::internal::{TokenizerId, Warnings, without_bom};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::doubts::doubts;
@@ -23,7 +23,8 @@ pub(super) const MAX_FILE_BYTES: u64 = 256 << 20;
 
 /// With `as_first_release`, it matches added tokens as that release did. See [`Added::is_corrected`].
 pub(super) fn load(spec: &str, as_first_release: bool) -> Result<Loaded, String> {
-    let path = locate(spec)?;
+    let download_warnings = Warnings::default();
+    let path = locate(spec, &download_warnings)?;
     let mut config = read_json(&path)?;
     if !config["model"].is_object() {
         return Err(format!("{} has no `model`, so it is not a tokenizer.json", path.display()));
@@ -69,12 +70,14 @@ pub(super) fn load(spec: &str, as_first_release: bool) -> Result<Loaded, String>
         eos_id: roles.end,
         doubt_about_end: roles.doubt_about_end,
         doubts,
+        download_warnings: download_warnings.given(0),
         wants_special_tokens_as_text: settings.flag("split_special_tokens") == Some(true),
         engine: Some(engine),
     })
 }
 
-fn locate(spec: &str) -> Result<PathBuf, String> {
+#[cfg_attr(not(feature = "hub"), allow(unused_variables))]
+fn locate(spec: &str, warnings: &Warnings) -> Result<PathBuf, String> {
     let path = expand_home(Path::new(spec));
     if path.is_dir() {
         return Ok(path.join("tokenizer.json"));
@@ -84,7 +87,7 @@ fn locate(spec: &str) -> Result<PathBuf, String> {
     }
     #[cfg(feature = "hub")]
     if let Some(model) = super::hub::Model::named(spec) {
-        return model.fetch(&super::hub::Hub::from_env());
+        return model.fetch(&super::hub::Hub::from_env(warnings.clone()));
     }
     Err("there is no such file; give `bytes`, a tokenizer.json or a Hugging Face name such as \
          openai-community/gpt2"

@@ -20,6 +20,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
+use shard_reader::Warning;
 use shard_reader::internal::TokenizerId;
 
 use crate::error::{Error, Result};
@@ -46,6 +47,7 @@ struct Loaded {
     eos_id: Option<u32>,
     doubt_about_end: Option<String>,
     doubts: Vec<String>,
+    download_warnings: Vec<Warning>,
     wants_special_tokens_as_text: bool,
     /// `None` for bytes.
     #[cfg(feature = "tokenizers")]
@@ -74,6 +76,7 @@ impl Tokenizer {
             eos_id: Some(BYTES_EOS),
             doubt_about_end: None,
             doubts: Vec::new(),
+            download_warnings: Vec::new(),
             wants_special_tokens_as_text: false,
             #[cfg(feature = "tokenizers")]
             engine: None,
@@ -166,6 +169,11 @@ impl Tokenizer {
     /// Why its ids may not be those that the model expects.
     pub(crate) fn doubts(&self) -> &[String] {
         &self.loaded.doubts
+    }
+
+    /// The warnings that were given while it was fetched from the hub.
+    pub(crate) fn download_warnings(&self) -> &[Warning] {
+        &self.loaded.download_warnings
     }
 
     /// Whether its settings have `split_special_tokens`.

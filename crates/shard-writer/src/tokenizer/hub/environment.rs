@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use shard_reader::internal::{expand_home, user_cache_home};
+use shard_reader::internal::{Warnings, expand_home, user_cache_home};
 
 use super::Hub;
 use super::client::Client;
 
 impl Hub {
-    pub fn from_env() -> Self {
+    pub fn from_env(warnings: Warnings) -> Self {
         let path = |name| variable(name).map(|path| expand_home(expand_variables(&path).as_ref()));
         let default_home = || user_cache_home().unwrap_or_else(env::temp_dir).join("huggingface");
         let home: PathBuf = path("HF_HOME").unwrap_or_else(default_home);
@@ -25,7 +25,7 @@ impl Hub {
             client: Client::new(&endpoint, token.as_deref()),
             cache: path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).unwrap_or(home.join("hub")),
             offline_by: offline.map(|(name, _)| name),
-            warnings: Default::default(),
+            warnings,
         }
     }
 }
