@@ -62,8 +62,12 @@ pub fn is_json_lines(head: &[u8]) -> bool {
     let Some(first) = lines.next() else { return false };
     let inside = first.trim_ascii_start().strip_prefix(b"{");
     let begins_with_key = inside.is_some_and(|inside| inside.trim_ascii_start().starts_with(b"\""));
+    let second = lines.next();
+    // `split -b` and `tail -c` leave only the end of the first record.
+    let is_end_of_record = first.trim_ascii_end().ends_with(b"}")
+        && second.is_some_and(|line| keys(line).is_ok_and(|keys| !keys.is_empty()));
     // A first line that does not parse may be damaged, or may go on past the end of the head.
-    is_object(first) || begins_with_key && lines.next().map_or(first.len() >= 512, is_object)
+    is_object(first) || is_end_of_record || begins_with_key && second.map_or(first.len() >= 512, is_object)
 }
 
 /// Whether the first bytes of a file are those of a JSON array of objects, rather than of prose.

@@ -16,7 +16,7 @@ pub struct Warning {
 }
 
 impl Warning {
-    /// A short, stable name for what is wrong, such as `missing-shards`. The manual lists them.
+    /// A short, stable name for what is wrong, such as `missing-files`. The manual lists them.
     pub fn kind(&self) -> &'static str {
         self.kind
     }
