@@ -58,3 +58,28 @@ fn every_toml_block_is_a_valid_config() {
     }
     assert!(checked > 0);
 }
+
+/// The text of every Rust file in and below `folder`, up to its unit tests.
+fn sources(folder: &Path) -> Vec<String> {
+    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let read = |path: PathBuf| match path.extension() {
+        None if path.is_dir() => sources(&path),
+        Some(extension) if extension == "rs" => {
+            vec![fs::read_to_string(path).unwrap().split("mod tests {").next().unwrap().to_owned()]
+        }
+        _ => Vec::new(),
+    };
+    paths.flat_map(read).collect()
+}
+
+#[test]
+fn every_kind_of_warning_is_listed() {
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let page = fs::read_to_string(repository.join("docs/warnings.md")).unwrap();
+    let code = sources(&repository.join("crates")).concat();
+    let calls =
+        ["warnings.add(", ".warn(", ".give_once("].into_iter().flat_map(|call| code.split(call).skip(1));
+    let kinds = calls.filter_map(|rest| Some(rest.trim_start().strip_prefix('"')?.split_once('"')?.0));
+    let (listed, missing): (Vec<_>, Vec<_>) = kinds.partition(|kind| page.contains(&format!("`{kind}`")));
+    assert!(!listed.is_empty() && missing.is_empty(), "not in docs/warnings.md: {missing:?}");
+}
