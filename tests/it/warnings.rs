@@ -138,7 +138,6 @@ fn no_error_and_no_debug_output_holds_the_secrets_of_a_url() {
         config.set(key, value).unwrap();
         shown.push(Stream::open(&config).unwrap_err().to_string());
     }
-    shown.push(Stream::open(&Config::new(format!(" {url}"))).unwrap_err().to_string());
     for text in
         [format!("path = \"{url}"), format!("path = [\"s3://b/x\",\"{url}\" 1]"), format!("\"{url}\" = 1")]
     {

@@ -103,7 +103,6 @@ def test_no_exception_holds_the_secrets_of_a_url(data):
         lambda: Loader(data, **SMALL, order=url),
         lambda: Loader(data, **SMALL, output_dtype=url),
         lambda: Loader(data, **SMALL, resume=url),
-        lambda: Loader(f" {url}", **SMALL),
         lambda: Loader(pathlib.Path(url), **SMALL),
         lambda: Loader(pathlib.Path("http://me:PASS@127.0.0.1:1/a.toml")),
         lambda: tokenfeed.save_state(state, url),

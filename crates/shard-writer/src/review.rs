@@ -106,7 +106,7 @@ pub(crate) fn default_masks(recipe: &Recipe, spelling: Spelling, events: &mut Ev
         return Ok(());
     }
     events.note(format!(
-        "training only on the tokens that {masks} marks; {} changes that",
+        "training only on the tokens marked in {masks}; {} changes that",
         spelling.name("mask")
     ))
 }

@@ -179,11 +179,7 @@ pub(crate) fn list_sources<'a>(
                 known.shards = inside.chain(record.shards_outside.iter().cloned()).collect();
             }
         }
-        let source = ListedSource::new(reader_options, &known, store)?;
-        if record.is_none() {
-            source.warn_if_range_has_moved(name);
-        }
-        listed.push(source);
+        listed.push(ListedSource::new(reader_options, &known, store)?);
     }
     internal::check_excludes(&listed)?;
     Ok(listed)

@@ -31,7 +31,7 @@ impl Reporter {
     pub fn show(&mut self, event: Event) {
         match event {
             Event::Progress(progress) => self.update(progress),
-            Event::Note(note) => self.line(&note),
+            Event::Note(note) => self.line(&format!("note: {note}")),
             Event::Skipped(record) => {
                 self.skipped += 1;
                 if self.skipped <= SHOWN_RECORDS {

@@ -1,5 +1,8 @@
 //! Settings that cannot be meant, and how warnings, notices and secrets reach stderr.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener};
+
 use crate::support::Sandbox;
 
 const DUMP: &str = "dump data --dtype u16 --seq-len 4 --steps 1";
@@ -87,11 +90,24 @@ fn verify_and_explain_notice_another_tokenizer() {
     says(explain("./words.json"), 0, &[]);
 }
 
+/// Starts a web server on loopback that answers every request with 403.
+fn refusing_server() -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            _ = client.write_all(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
+        }
+    });
+    address
+}
+
 #[test]
 fn no_output_holds_the_secrets_of_a_url() {
     let sandbox = Sandbox::new();
     sandbox.write("bad.toml", "[[source]]\npath = \"http://me:PASS@127.0.0.1:1/a.npy?sig=SECRET\n");
-    // None of these opens the URL.
+    let server = refusing_server();
     let data = "data --dtype u16 --seq-len 4 --epochs 1";
     for (status, arguments) in [
         (1, format!("cat {data} --exclude $U")),
@@ -101,7 +117,7 @@ fn no_output_holds_the_secrets_of_a_url() {
         (1, format!("find {data} --offset 0 --shard $U")),
         (1, "cat \" $U\"".into()),
         (1, "cat bad.toml".into()),
-        (1, "cat http://me:PASS@127.0.0.1:1/a.toml".into()),
+        (1, format!("cat http://me:PASS@{server}/a.toml")),
         (2, format!("cat {data} --seed $U")),
         (2, format!("cat {data} $U")),
         (2, "$U".into()),
@@ -112,7 +128,7 @@ fn no_output_holds_the_secrets_of_a_url() {
     ] {
         for log in ["", "debug"] {
             let script = format!(
-                "U='http://me:PASS@127.0.0.1:1/a.npy?sig=SECRET'; RUST_LOG={log} \"$0\" {arguments} 2>&1"
+                "U='http://me:PASS@{server}/a.npy?sig=SECRET'; RUST_LOG={log} \"$0\" {arguments} 2>&1"
             );
             let output = sandbox.shell(&script);
             let text = String::from_utf8_lossy(&output.stdout);

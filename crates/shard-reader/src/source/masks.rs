@@ -98,7 +98,7 @@ pub(super) fn report(source: &Source, context: &Context<'_>) {
     };
     let (path, applied) = (&source.shards[first], source.default_masks().without(DefaultMasks::LABELS));
     if !applied.is_empty() && source.has_mask {
-        tracing::info!("{path}: training only on the tokens that {applied} marks; set mask to change that");
+        tracing::info!("{path}: training only on the tokens marked in {applied}; set mask to change that");
     } else if context.applies_only_labels && context.options.mask.is_empty() {
         // Masks that cannot be read are no reason to stop a run that does not use them.
         if let Ok(Some(ignored)) = ignored_masks(source, first, context) {

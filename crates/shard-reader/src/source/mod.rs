@@ -9,7 +9,6 @@ mod documents;
 mod exclude;
 mod identity;
 mod join;
-mod left_out;
 mod masks;
 mod open;
 mod scan;
