@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::builder::{BooleanBuilder, ListBuilder};
-use arrow_array::types::{Int8Type, Int32Type, Int64Type, UInt16Type};
+use arrow_array::types::{Float32Type, Int8Type, Int32Type, Int64Type, UInt16Type};
 use arrow_array::{
     ArrayRef, DictionaryArray, FixedSizeListArray, LargeListArray, ListArray, NullArray, RecordBatch,
     StringArray, StringViewArray, StructArray,
@@ -64,6 +64,9 @@ pub fn all() -> Vec<Seed> {
     documents(3).iter().for_each(|ids| flags.append_value(ids.iter().map(|id| Some(id % 2 == 0))));
     let flagged = encode(&[ids(), ("keep", Arc::new(flags.finish()))], false, None);
 
+    let ones = lists::<f32>().map(|row| row.map(|row| vec![Some(1.0); row.len()]));
+    let floats: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(ones));
+
     let lz4 = Some(CompressionType::LZ4_FRAME);
     let files = [
         padded(4),
@@ -73,6 +76,7 @@ pub fn all() -> Vec<Seed> {
         encode(&rows, false, None),
         encode(&rows, false, lz4),
         encode(&others, false, None),
+        encode(&[ids(), ("loss_mask", floats)], false, None),
     ];
     let mut all: Vec<Seed> = files.map(|file| named([("s.arrow", file)]).into()).into();
     let state = r#"{"_data_files": [{"filename": "s.arrow"}]}"#;

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::types::Int32Type;
-use arrow_array::{ArrayRef, ListArray, RecordBatch};
+use arrow_array::types::{Float32Type, Float64Type, Int32Type};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, ListArray, RecordBatch};
 use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 use tokenfeed::build::{BuildOptions, Builder};
@@ -105,8 +105,14 @@ impl Data {
                 bytes(&shard.iter().flat_map(|record| record[column].clone()).collect::<Vec<_>>())
             };
             let lists = |(column, &name): (usize, &&'static str)| {
-                let rows = shard.iter().map(|record| Some(record[column].iter().copied().map(Some)));
-                (name, Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(rows)) as ArrayRef)
+                let rows = shard.iter().map(|record| &*record[column]);
+                // PyTorch's masks are often floats.
+                let lists = match name {
+                    "loss_mask" => list_array::<Float32Type>(rows, |value| value as f32),
+                    "completion_mask" => list_array::<Float64Type>(rows, f64::from),
+                    _ => list_array::<Int32Type>(rows, |value| value),
+                };
+                (name, lists)
             };
             let (extension, content) = match kind {
                 MASK_FILES => {
@@ -128,6 +134,14 @@ impl Data {
             fs::write(folder.join(format!("s{number}.{extension}")), content).unwrap();
         }
     }
+}
+
+fn list_array<'a, T: ArrowPrimitiveType>(
+    rows: impl Iterator<Item = &'a [i32]>,
+    convert: fn(i32) -> T::Native,
+) -> ArrayRef {
+    let rows = rows.map(|row| Some(row.iter().map(move |&value| Some(convert(value)))));
+    Arc::new(ListArray::from_iter_primitive::<T, _, _>(rows))
 }
 
 const MASK_FILES: usize = 0;
@@ -204,4 +218,21 @@ fn random_masked_records_give_the_same_targets_everywhere_and_what_verify_passes
         }
     }
     assert!(passed_damage > 10 && refused_damage > 10, "{passed_damage} passed, {refused_damage} refused");
+}
+
+#[test]
+fn a_mask_of_weights_is_refused_with_the_value() {
+    let ids = list_array::<Int32Type>([&[5, 6, 7][..]].into_iter(), |value| value);
+    let weights = list_array::<Float32Type>([&[0, 1, 2][..]].into_iter(), |value| value as f32 / 2.0);
+    let table = RecordBatch::try_from_iter([("input_ids", ids), ("loss_mask", weights)]).unwrap();
+    for encoding in 0..tables::ENCODINGS {
+        let folder = tempfile::tempdir().unwrap();
+        let (format, _, content) = tables::encode(&table, encoding);
+        let path = folder.path().join(format!("weighted.{format}"));
+        fs::write(&path, content).unwrap();
+        let config = Config::builder().cache_dir(folder.path()).path(&*path).seq_len(2);
+        let message = targets(config.clone()).unwrap_err().to_string();
+        assert!(message.contains("weighted.") && message.contains("0.5"), "{message}");
+        assert_eq!(targets(config.mask("none")).unwrap(), [[6, 7]]);
+    }
 }

@@ -1,12 +1,12 @@
 //! Arrow IPC streams and files. Only their metadata is parsed: the tokens are addressed where they lie,
-//! unless the buffers are compressed or the mask is packed into bits.
+//! unless the buffers are compressed or the mask holds bits or floats.
 
 use std::io::Read;
 use std::sync::Arc;
 
 use arrow_ipc::CompressionType;
 
-use super::arrow_layout::{Batch, Ipc, List, Span};
+use super::arrow_layout::{Batch, Ipc, Items, List, Span};
 use super::decode::{self, Lists, Sink, check_fits};
 use super::stream;
 use super::{Context, WantedColumns, columns};
@@ -62,7 +62,7 @@ pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> R
     let names: Vec<_> = fields.iter().map(|(name, holds, ..)| (&**name, *holds)).collect();
     let chosen = columns::choose(file, &names, context)?;
     let list = |column: usize| fields[column].2;
-    let Some((ids, dtype)) = list(chosen.ids).and_then(|ids| Some((ids, ids.dtype?))) else {
+    let Some((ids, dtype)) = list(chosen.ids).and_then(|ids| Some((ids, ids.dtype()?))) else {
         return Err(Error::unusable(
             file,
             format!("column {:?} holds flags, not ids; set column", names[chosen.ids].0),
@@ -96,7 +96,7 @@ impl Table<'_> {
     /// For each batch, the [`Buffers`] of each column to read. Or else [`MUST_DECODE`].
     fn layout(&self) -> Result<Vec<u64>> {
         let mut layout = Vec::new();
-        let mut in_place = self.lists_to_read().all(|list| list.dtype.is_some());
+        let mut in_place = self.lists_to_read().all(|list| list.dtype().is_some());
         self.ipc.for_each_batch(|batch| {
             in_place &= batch.compression.is_none();
             if !in_place {
@@ -131,7 +131,7 @@ impl Table<'_> {
         let values_fit = |(list, column): (List, &Vec<Buffers>)| {
             let runs = column.iter().map(|batch| (batch.values, batch.values_at));
             column.iter().zip(ids).all(|(batch, ids)| batch.values == ids.values)
-                && list.dtype.is_some_and(|dtype| records_fit(runs, dtype.width(), size))
+                && list.dtype().is_some_and(|dtype| records_fit(runs, dtype.width(), size))
         };
         let ends = ids.iter().map(|batch| (batch.rows, batch.ends_at));
         self.lists_to_read().zip(&columns).all(values_fit)
@@ -140,7 +140,7 @@ impl Table<'_> {
 
     fn locate(&self, batch: &Batch<'_>, list: List) -> Result<Buffers> {
         let (offsets, values) = batch.buffers(list)?;
-        let (step, width) = (list.offsets.width(), list.dtype.map_or(1, Dtype::width));
+        let (step, width) = (list.offsets.width(), list.dtype().map_or(1, Dtype::width));
         let offset = |row: u64| {
             let mut value = [0];
             list.offsets.widen(&self.file.bytes_at(offsets.start + row * step, step)?, &mut value);
@@ -187,7 +187,7 @@ impl Table<'_> {
             DocumentIndex::derived(ends, rows, Rule::Batches(OffsetTable::new(OffsetTable::table(shifts))))
         });
         let masks = self.masks.iter().zip(&columns[1..]).filter_map(|(&(mask, kind), batches)| {
-            Some(MaskColumn { values: column(batches, values, mask.dtype?).0, kind })
+            Some(MaskColumn { values: column(batches, values, mask.dtype()?).0, kind })
         });
         let (tokens, count) = column(ids, values, self.dtype);
         let mask = Mask::of(masks.collect());
@@ -208,23 +208,30 @@ impl Table<'_> {
         let (offsets, values) = batch.buffers(list)?;
         let rows = batch.rows as usize;
         if let Some(row_len) = list.row_len.map(|len| len as usize) {
-            let values = self.values(batch, values, list.dtype, rows.saturating_mul(row_len))?;
+            let values = self.values(batch, values, list.items, rows.saturating_mul(row_len))?;
             return Ok(Lists { ends: (1..=rows).map(|row| row * row_len).collect(), values });
         }
-        let offsets =
-            if rows == 0 { vec![0] } else { self.values(batch, offsets, Some(list.offsets), rows + 1)? };
+        let offsets = if rows == 0 {
+            vec![0]
+        } else {
+            self.values(batch, offsets, Items::Integers(list.offsets), rows + 1)?
+        };
         let offsets: Vec<usize> = offsets.into_iter().map(|offset| offset as usize).collect();
         if !offsets.is_sorted() {
             return Err(self.short_buffer());
         }
-        let mut values = self.values(batch, values, list.dtype, offsets[rows])?;
+        let mut values = self.values(batch, values, list.items, offsets[rows])?;
         values.drain(..offsets[0]);
         Ok(Lists { ends: offsets[1..].iter().map(|end| end - offsets[0]).collect(), values })
     }
 
-    /// The first `count` values of a buffer. With no `dtype` they are bits.
-    fn values(&self, batch: &Batch<'_>, span: Span, dtype: Option<Dtype>, count: usize) -> Result<Vec<i64>> {
-        let size = dtype.map_or(count.div_ceil(8), |dtype| count.saturating_mul(dtype.size()));
+    /// The first `count` values of a buffer.
+    fn values(&self, batch: &Batch<'_>, span: Span, items: Items, count: usize) -> Result<Vec<i64>> {
+        let size = match items {
+            Items::Integers(dtype) => count.saturating_mul(dtype.size()),
+            Items::Floats(width) => count.saturating_mul(width),
+            Items::Bits => count.div_ceil(8),
+        };
         let bytes = self.buffer(batch, span, size as u64)?;
         let bytes = bytes.get(..size).ok_or_else(|| self.short_buffer())?;
         let mut values = Vec::new();
@@ -234,13 +241,14 @@ impl Table<'_> {
                 format!("a record batch of {count} values does not fit in memory; write smaller batches"),
             )
         })?;
-        match dtype {
-            Some(dtype) => {
+        match items {
+            Items::Integers(dtype) => {
                 check_fits(self.file, dtype, bytes)?;
                 values.resize(count, 0);
                 dtype.widen(bytes, &mut values);
             }
-            None => values.extend((0..count).map(|bit| i64::from(bytes[bit / 8] >> (bit % 8) & 1))),
+            Items::Floats(width) => values = columns::float_mask(self.file, width, bytes)?,
+            Items::Bits => values.extend((0..count).map(|bit| i64::from(bytes[bit / 8] >> (bit % 8) & 1))),
         }
         Ok(values)
     }

@@ -1,6 +1,8 @@
 //! Where the messages, batches and buffers of an Arrow IPC file lie.
 
-use arrow_ipc::{CompressionType, Endianness, Field, MessageHeader, RecordBatch, Schema, Type, UnionMode};
+use arrow_ipc::{
+    CompressionType, Endianness, Field, MessageHeader, Precision, RecordBatch, Schema, Type, UnionMode,
+};
 
 use super::columns::{self, Holds};
 use super::{integer_at, read_integer};
@@ -59,12 +61,21 @@ impl Cursor {
     }
 }
 
-/// A column that holds lists of integers or of flags.
+/// How the values in a column's lists are stored.
+#[derive(Clone, Copy)]
+pub(super) enum Items {
+    Integers(Dtype),
+    /// Flags, packed into bits.
+    Bits,
+    /// Floats of this many bytes.
+    Floats(usize),
+}
+
+/// A column that holds lists of numbers or of flags.
 #[derive(Clone, Copy)]
 pub(super) struct List {
     before: Cursor,
-    /// `None` for flags packed into bits.
-    pub dtype: Option<Dtype>,
+    pub items: Items,
     pub offsets: Dtype,
     pub row_len: Option<u64>,
 }
@@ -85,11 +96,20 @@ impl List {
             .iter()
             .next()
             .filter(|item| item.dictionary().or(field.dictionary()).is_none())?;
-        let dtype = match item.type_as_int() {
-            Some(integer) => Some(Dtype::of(integer.bitWidth() as u64 / 8, integer.is_signed())?),
-            None => item.type_as_bool().map(|_| None)?,
+        let items = match (item.type_as_int(), item.type_as_floating_point().map(|float| float.precision())) {
+            (Some(integer), _) => {
+                Items::Integers(Dtype::of(integer.bitWidth() as u64 / 8, integer.is_signed())?)
+            }
+            (_, Some(Precision::SINGLE)) => Items::Floats(4),
+            (_, Some(Precision::DOUBLE)) => Items::Floats(8),
+            _ => item.type_as_bool().map(|_| Items::Bits)?,
         };
-        Some(Self { before, dtype, offsets, row_len })
+        Some(Self { before, items, offsets, row_len })
+    }
+
+    /// The type of its values, if they are integers and so can be read where they lie.
+    pub fn dtype(self) -> Option<Dtype> {
+        if let Items::Integers(dtype) = self.items { Some(dtype) } else { None }
     }
 }
 
@@ -135,7 +155,10 @@ fn describe_fields<'a>(
     for field in fields {
         let name: String = prefix.chars().chain(field.name().unwrap_or_default().chars()).take(256).collect();
         let list = List::of(field, cursor);
-        let holds = Holds::new(field.children().is_some_and(|items| !items.is_empty()), list.is_some());
+        let holds = match list {
+            Some(List { items: Items::Floats(_), .. }) => Holds::Floats,
+            _ => Holds::new(field.children().is_some_and(|items| !items.is_empty()), list.is_some()),
+        };
         if field.type_type() == Type::Struct_ && field.dictionary().is_none() {
             let inside = Cursor { nodes: cursor.nodes + 1, buffers: cursor.buffers + 1, ..cursor };
             describe_fields(field.children().into_iter().flatten(), &format!("{name}."), inside, all)?;

@@ -15,6 +15,9 @@ const SHOWN: usize = 20;
 pub(super) enum Holds {
     /// A list of integers or of flags.
     Integers,
+    /// A list of 32-bit or 64-bit floats, which can be a mask but not the ids.
+    #[cfg_attr(not(any(feature = "arrow", feature = "parquet")), allow(dead_code))]
+    Floats,
     /// A list of something else.
     List,
     /// One value. As `labels`, that is a class and not a mask.
@@ -108,6 +111,8 @@ pub(super) fn choose(path: impl Display, columns: &[(&str, Holds)], context: &Co
 /// The error says what is wrong and what to set.
 pub(super) fn choose_wanted(columns: &[(&str, Holds)], wanted: WantedColumns<'_>) -> Result<Chosen, String> {
     let position = |name: &str| columns.iter().position(|column| *column == (name, Holds::Integers));
+    let mask_position =
+        |name: &str| position(name).or(columns.iter().position(|column| *column == (name, Holds::Floats)));
     let refuse = |problem: String, setting: &str| {
         let names = |usable: bool| {
             let names = columns.iter().filter(|column| (column.1 == Holds::Integers) == usable).take(SHOWN);
@@ -126,15 +131,18 @@ pub(super) fn choose_wanted(columns: &[(&str, Holds)], wanted: WantedColumns<'_>
 
     let candidates = match wanted.mask {
         WantedMask::Named(name) => {
-            position(name).ok_or_else(|| lacks(name, "mask"))?;
+            mask_position(name).ok_or_else(|| lacks(name, "mask"))?;
             let kind = if name == "labels" { MaskKind::Labels } else { MaskKind::NAMED };
             vec![(DefaultMasks::default(), name, kind)]
         }
         WantedMask::Default(defaults) => defaults.iter().collect(),
         WantedMask::Off => Vec::new(),
     };
-    if let Some((_, name, _)) = candidates.iter().find(|(_, name, _)| columns.contains(&(name, Holds::List)))
-    {
+    // Floats in `labels` are the scores of classes.
+    let is_unusable = |name: &str| {
+        columns.contains(&(name, Holds::List)) || name == "labels" && columns.contains(&(name, Holds::Floats))
+    };
+    if let Some((_, name, _)) = candidates.iter().find(|(_, name, _)| is_unusable(name)) {
         return Err(format!(
             "its column {name:?} holds lists, but not of integers; correct it, or set mask = \"none\""
         ));
@@ -155,7 +163,7 @@ pub(super) fn choose_wanted(columns: &[(&str, Holds)], wanted: WantedColumns<'_>
     for (default, name, kind) in candidates {
         // The masks that a tokenizer writes belong to `input_ids`, and may not fit another column of ids.
         let fits = columns[ids].0 == IDS || position(IDS).is_none() || !default.are_optional();
-        if let Some(at) = position(name).filter(|&at| at != ids && fits) {
+        if let Some(at) = mask_position(name).filter(|&at| at != ids && fits) {
             chosen.masks.push((at, kind));
             chosen.default_masks = chosen.default_masks.with(default);
         }
@@ -168,6 +176,26 @@ pub(super) fn uneven(mask: usize, ids: usize) -> String {
     format!(
         "has {mask} mask values for {ids} ids; a mask needs one for each, so correct it or set mask = \"none\""
     )
+}
+
+/// A mask's value that is stored as a float, as PyTorch's often are. A weight such as 0.5 gives `None`.
+pub(super) fn whole_number(value: f64) -> Option<i64> {
+    (value.fract() == 0.0).then_some(value as i64)
+}
+
+/// The values of a mask that is stored as little-endian floats of `width` 4 or 8.
+#[cfg(any(feature = "arrow", feature = "parquet"))]
+pub(super) fn float_mask(path: impl Display, width: usize, bytes: &[u8]) -> Result<Vec<i64>> {
+    let whole = |value: f64| {
+        whole_number(value).ok_or_else(|| {
+            let fix = "a token is either trained on or not, so correct it or set mask = \"none\"";
+            Error::unusable(&path, format!("its mask has the value {value}; {fix}"))
+        })
+    };
+    match width {
+        4 => bytes.as_chunks().0.iter().map(|&value| whole(f32::from_le_bytes(value).into())).collect(),
+        _ => bytes.as_chunks().0.iter().map(|&value| whole(f64::from_le_bytes(value))).collect(),
+    }
 }
 
 #[cfg(any(feature = "arrow", feature = "parquet"))]

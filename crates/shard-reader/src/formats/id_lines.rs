@@ -203,7 +203,7 @@ struct Flag(i64);
 impl<'de> Deserialize<'de> for Flag {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = serde_json::Value::deserialize(deserializer)?;
-        let whole = value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i64);
+        let whole = value.as_f64().and_then(columns::whole_number);
         let flag = value.as_i64().or(value.as_bool().map(i64::from)).or(whole);
         flag.map(Self).ok_or_else(|| de::Error::custom("a mask value is not a whole number"))
     }

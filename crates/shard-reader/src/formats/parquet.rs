@@ -104,11 +104,12 @@ pub(super) fn describe(file: OpenFile, context: &Context<'_>) -> Result<ShardSpe
     let all_names = fields.iter().map(|field| &**field.name()).chain(nested);
     let (names, paths): (Vec<_>, Vec<_>) =
         all_names.filter_map(|name| Some((name, ColumnPath::find(fields, name)?))).unzip();
-    let holds = |column: &DataType| {
-        Holds::new(
+    let holds = |column: &DataType| match list(column) {
+        Some((DataType::Float32 | DataType::Float64, _)) => Holds::Floats,
+        list => Holds::new(
             column.is_nested(),
-            list(column).is_some_and(|(item, _)| item.is_integer() || *item == DataType::Boolean),
-        )
+            list.is_some_and(|(item, _)| item.is_integer() || *item == DataType::Boolean),
+        ),
     };
     let names: Vec<_> = names.into_iter().zip(paths.iter().map(|path| holds(&path.data_type))).collect();
     let chosen = columns::choose(file, &names, context)?;
@@ -185,16 +186,19 @@ fn lists(file: &OpenFile, column: &dyn Array) -> Option<Result<Lists>> {
     if column.null_count() + items.null_count() > 0 {
         return None;
     }
-    let mut values = vec![0; items.len()];
+    let ends = offsets[1..].iter().map(|end| end - offsets[0]).collect();
     if let Some(flags) = items.as_boolean_opt() {
-        values.iter_mut().zip(flags.values()).for_each(|(value, flag)| *value = flag.into());
-    } else {
-        let (dtype, data) = (integer(items.data_type())?, items.to_data());
-        let bytes = &data.buffers()[0][data.offset() * dtype.size()..][..values.len() * dtype.size()];
-        if let Err(error) = check_fits(file, dtype, bytes) {
-            return Some(Err(error));
-        }
-        dtype.widen(bytes, &mut values);
+        return Some(Ok(Lists { ends, values: flags.values().iter().map(i64::from).collect() }));
     }
-    Some(Ok(Lists { ends: offsets[1..].iter().map(|end| end - offsets[0]).collect(), values }))
+    let (width, data) = (items.data_type().primitive_width()?, items.to_data());
+    let bytes = &data.buffers()[0][data.offset() * width..][..items.len() * width];
+    let values = match integer(items.data_type()) {
+        None => columns::float_mask(file, width, bytes),
+        Some(dtype) => check_fits(file, dtype, bytes).map(|()| {
+            let mut values = vec![0; items.len()];
+            dtype.widen(bytes, &mut values);
+            values
+        }),
+    };
+    Some(values.map(|values| Lists { ends, values }))
 }
