@@ -44,7 +44,7 @@ def test_a_warning_has_its_own_category_points_at_the_caller_and_comes_once(data
 
 def test_a_warning_comes_even_if_opening_then_fails(data):
     for opener in [Loader, Dataset, tokenfeed.inspect]:
-        with pytest.warns(DataWarning, match="has moved"), pytest.raises(tokenfeed.SettingError, match="rows"):
+        with pytest.warns(DataWarning, match="moved"), pytest.raises(tokenfeed.SettingError, match="rows"):
             opener(data, **SMALL, range="..90%", exclude="shard_1.npy", layout="rows")
 
 
@@ -65,7 +65,8 @@ def test_a_launcher_s_process_needs_its_rank_and_world_size(data, monkeypatch):
         Loader(data, **SMALL)
     with pytest.raises(tokenfeed.SettingError, match="rank"):
         Loader(data, **SMALL, world_size=2)
-    assert take(Loader(data, **SMALL, world_size=4, rank=0), 1) == take(Loader(data, **SMALL, world_size=1), 1)
+    first = take(Loader(data, **SMALL, world_size=4, rank=0), 1)
+    assert first == take(Loader(data, **SMALL, world_size=1), 1)
     assert len(Dataset(data, **SMALL)) == 100
 
 
@@ -79,7 +80,7 @@ def test_no_state_lies_past_a_wrong_step_and_a_warning_of_a_running_loader_arriv
         with pytest.raises(tokenfeed.DataError, match=r"shard_0\.npy"):
             owner.state_dict()
     assert state["step"] == 1
-    with pytest.warns(DataWarning, match="no checkpoint lies past step 1"), pytest.raises(tokenfeed.DataError):
+    with pytest.warns(DataWarning, match="lies past step 1"), pytest.raises(tokenfeed.DataError):
         next(loader)
 
 

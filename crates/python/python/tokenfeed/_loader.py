@@ -106,7 +106,7 @@ class BaseLoader:
     def state_dict(self) -> dict[str, Any]:
         """The state after the batches delivered so far. Any rank's state resumes every rank.
 
-        It raises `DataError` if a data file was overwritten, so that one of those batches may have been wrong.
+        It raises `DataError` if a data file was overwritten, so that one of those batches may be wrong.
         """
         return self._stream.state_dict(self.step)
 
@@ -128,7 +128,7 @@ class BaseLoader:
         return Stats(*self._cursor.stats())
 
     def explain(self, step: int) -> list[dict[str, Any]]:
-        """The `source`, `epoch`, `shard`, `offset`, `documents` and `masked` tokens of this rank's rows in a step."""
+        """For each row of a step, its `source`, `epoch`, `shard`, `offset`, `documents` and `masked`."""
         rows: list[dict[str, Any]] = json.loads(self._stream.explain(_count("step", step)))
         return rows
 

@@ -52,7 +52,7 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
         self._transfer = Transfer(device, pin_memory)
         # Batches that have been taken from the workers to be copied, and are not yet delivered.
         self._ahead: deque[_Staged] = deque()
-        # The next step to deliver, if batches are copied. It is read without the lock, as by a signal handler.
+        # The next step to deliver, if batches are copied. A signal handler may read it without the lock.
         self._step = self._cursor.step
         # Held while the cursor and the two above are out of step. A signal handler may take it again.
         self._lock = threading.RLock()
@@ -110,7 +110,7 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
             ahead = self._ahead
             current = self._stage(ahead, 0)
             if self._transfer.leaves_host and self._step + 1 != self.steps:
-                # Start copying the next batch. If that step has failed, the cursor raises again when it is due.
+                # Start copying the next batch. If it has failed, the cursor raises again when it is due.
                 with contextlib.suppress(Error):
                     self._stage(ahead, 1)
             batch = self._transfer.finish(*current)
