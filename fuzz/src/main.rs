@@ -17,6 +17,7 @@ mod mutate;
 mod process;
 mod shard_seeds;
 mod shards;
+mod tokenizer;
 mod urls;
 
 use std::path::Path;
@@ -48,6 +49,7 @@ fn target(name: &str) -> Target {
         "cache" => cache::target(),
         "globs" => globs::target(),
         "urls" => urls::target(),
+        "tokenizer" => tokenizer::target(),
         _ => panic!("there is no target {name:?}"),
     }
 }
