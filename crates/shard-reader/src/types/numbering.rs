@@ -85,13 +85,12 @@ fn expected(example: Numbered<'_>, present: &BTreeSet<u64>) -> std::ops::Range<u
         return if first > 0 && last >= total { 1..total + 1 } else { 0..total.max(last) };
     }
     let count = present.len() as u64;
-    let is_padded = example.digits.len() > 1 && example.digits.starts_with('0');
+    let is_padded = example.digits.len() > 2 && example.digits.starts_with('0');
     // Numbers such as 000, 100 and 200 are offsets.
     let has_even_steps = count > 2
         && (0..).zip(present).all(|(at, &number)| (number - first) * (count - 1) == at * (last - first));
-    let most_missing =
-        if is_padded && example.digits.len() > 2 && !has_even_steps { 4 * count } else { count / 2 };
-    // Years and dates are far from 1, and not padded with zeros.
+    let most_missing = if is_padded && !has_even_steps { 4 * count } else { count / 2 };
+    // Only a padded series may start far from 1. Years are not padded, and days and months have two digits.
     let starts = [first.min(1)].into_iter().chain(is_padded.then_some(first));
     starts
         .map(|start| start..last)
@@ -121,6 +120,8 @@ mod tests {
             ("val_000000.bin train_000001.bin train_000002.bin", ""),
             ("2019.txt 2020.txt 2022.txt", ""),
             ("CC-2023-06.txt CC-2023-14.txt CC-2023-23.txt", ""),
+            ("2024-01-05.txt 2024-01-07.txt", ""),
+            ("part-00.txt part-01.txt part-03.txt", "part-02.txt"),
             ("at_000.bin at_004.bin at_008.bin", ""),
             ("s1.bin s2.bin s4.bin s8.bin", ""),
             ("0a.bin 1b.bin 3c.bin", ""),
