@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokenfeed::{Config, Error, Extra, Loader};
+use tokenfeed::pool::{Pool, Producer, Worker};
+use tokenfeed::{BoxError, Config, Error, Extra, Loader};
 
 use crate::support::{Random, refused, rows, small, take, with};
 
@@ -59,6 +60,78 @@ fn an_error_or_a_panic_arrives_at_its_step_and_holds_the_checkpoint_there() {
         loader.seek(8).unwrap();
         assert_eq!(take(&mut loader, 1), rows(&loader.stream().batch(8).unwrap()));
     }
+}
+
+/// A producer that is quick enough for threads to share out their workers, but for a stall now and then.
+struct Quick {
+    /// The item at which it fails.
+    last: u64,
+}
+
+impl Producer for Quick {
+    type Item = u64;
+    /// The item that this worker has to fill next, once it has filled one, and its stride.
+    type State = (Option<u64>, u64);
+
+    fn new_item(&self) -> u64 {
+        0
+    }
+
+    fn new_state(&self, worker: &Worker) -> Self::State {
+        (None, worker.stride())
+    }
+
+    fn fill(&self, index: u64, item: &mut u64, (next, stride): &mut Self::State) -> Result<(), BoxError> {
+        assert_eq!(next.replace(index + *stride).unwrap_or(index), index, "a worker skipped an item");
+        if index % 5003 == 5002 {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        *item = 3 * index;
+        if index >= self.last { Err("too far".into()) } else { Ok(()) }
+    }
+}
+
+#[test]
+fn items_and_errors_keep_their_order_whichever_thread_fills_them() {
+    let cores = std::thread::available_parallelism().unwrap().get();
+    for (workers, prefetch, waits) in
+        [(cores, 1, false), (cores + 1, 4, false), (8 * cores, 2, false), (3 * cores, 2, true)]
+    {
+        let mut pool = Pool::new(Quick { last: 30_000 }, 7..u64::MAX, workers.min(1024), prefetch).unwrap();
+        for first in [7, 20_000] {
+            pool.seek(first).unwrap();
+            for index in first..30_000 {
+                while waits && !pool.wait(Duration::from_millis(3)) {}
+                assert_eq!(*pool.next().unwrap().unwrap(), 3 * index);
+                // However many threads sleep, a consumer that pauses finds full queues.
+                while index == 25_000 && pool.queued() < workers.min(1024) * prefetch {
+                    std::thread::yield_now();
+                }
+            }
+            refused(pool.next().unwrap(), &["step 30000", "too far"]);
+        }
+    }
+}
+
+#[test]
+fn a_timed_wait_returns_while_a_fill_hangs() {
+    let (release, hang) = std::sync::mpsc::channel::<()>();
+    let hang = std::sync::Mutex::new(hang);
+    let loader = Loader::open(&config(16)).unwrap().with_transform(move |batch| {
+        if batch.step() == 2000 {
+            hang.lock().unwrap().recv()?;
+        }
+        Ok(())
+    });
+    let mut loader = loader.unwrap();
+    while loader.step() < 2000 {
+        if loader.wait(Duration::from_millis(1)) {
+            loader.next().unwrap().unwrap();
+        }
+    }
+    assert!(!loader.wait(Duration::from_millis(20)));
+    release.send(()).unwrap();
+    assert_eq!(loader.next().unwrap().unwrap().step(), 2000);
 }
 
 #[test]
@@ -123,7 +196,7 @@ fn skipping_fills_nothing_in_between() {
 }
 
 #[test]
-fn a_transform_runs_on_the_workers_and_the_labels_follow_it() {
+fn a_transform_starts_on_the_workers_and_the_labels_follow_it() {
     let mut config = config(2);
     config.extras = vec![Extra::Labels, Extra::LossMask];
     let loader = Loader::open(&config).unwrap().with_transform(|batch| {

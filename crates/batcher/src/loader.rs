@@ -142,6 +142,8 @@ impl<T: Element> Loader<T> {
     /// Makes the workers run `transform` on every batch from the next one on, after any earlier transform.
     /// `loss_mask` and `labels` are computed afterwards, from the targets as the transform leaves them.
     ///
+    /// It may run on any of their threads, or on the thread that calls `next`.
+    ///
     /// For an exact resume, the transform must depend only on the batch. Give it again after each resume.
     pub fn with_transform(
         mut self,

@@ -20,8 +20,7 @@
 //!   on the cache or on the calling thread.
 //! - Tokens are lent as they are stored, in any [`Dtype`](crate::Dtype). They are not checked, so they may be
 //!   [`PADDING`], negative, or past the vocabulary.
-//! - Once a file is mapped, and while all files fit `max_open_shards`, reading it takes no lock and allocates
-//!   nothing.
+//! - Once a file is mapped, it stays mapped, and reading it takes no lock and allocates nothing.
 //! - Hints (`address`, `advise`, `is_cold`) never fail, and never change what is read.
 //!
 //! The caller, in return, gives each thread a [`Scratch`] of its own, checks the tokens, and does not read an

@@ -1,131 +1,115 @@
-//! Finds where the documents of a row begin and end.
+//! Finds where documents begin and end in a span that has been copied, and corrects the targets there.
 
 use std::ops::Range;
 
-use shard_reader::internal::{Boundaries, Scratch};
+use shard_reader::internal::{PADDING, Piece, Scratch};
 
 use crate::element::Element;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fill::cpu::Cpu;
+use crate::fill::plan::Read;
 use crate::fill::rules::TokenRules;
-use crate::layout::Span;
+use crate::fill::stored::find_runs;
+use crate::layout::SpanEnd;
 use crate::source::SourceData;
 
-/// The documents of the row that is being copied, which are collected one span at a time.
-#[derive(Default)]
-pub(super) struct RowDocuments {
-    /// The slots of each document in the row so far. Slots in none of these ranges are padding.
-    pub documents: Vec<Range<usize>>,
-    /// The ranges of the current span that are not stored padding, counted from the start of the span.
-    pub unpadded: Vec<Range<usize>>,
-    /// The slots of the current span whose id ends one document, and whose target begins the next.
-    pub crossings: Vec<usize>,
-    indexed_starts: Vec<u64>,
+/// A span as it is stored. Boundaries are looked for in these tokens, because a mask may have hidden the target that
+/// marks one.
+#[derive(Clone, Copy)]
+pub(super) struct StoredSpan<'a> {
+    pub data: &'a SourceData,
+    pub read: &'a Read,
+    pub tokens: Piece<'a>,
+    pub may_hold_padding: bool,
 }
 
-impl RowDocuments {
+/// The documents of the batch that is being copied, which are collected one span at a time.
+#[derive(Default)]
+pub(super) struct BatchDocuments {
+    /// Whether an extra needs `slots`.
+    pub are_wanted: bool,
+    /// The slots of each document so far, in the flattened batch. Slots in none of these ranges are padding.
+    pub slots: Vec<Range<usize>>,
+    /// The tokens of the current span that begin a document, but for its first.
+    starts: Vec<u64>,
+    runs: Vec<Range<usize>>,
+}
+
+impl BatchDocuments {
+    /// Whether the spans of `data` need [`add`](Self::add).
     #[inline]
-    pub fn start_row(&mut self) {
-        self.documents.clear();
+    pub fn matter_for(&self, data: &SourceData) -> bool {
+        self.are_wanted || data.inner_boundaries.is_some() || data.stop_token.is_some()
     }
 
-    #[inline]
-    pub fn start_span(&mut self) {
-        self.unpadded.clear();
-        self.crossings.clear();
-    }
-
-    /// Finds the `crossings` of a span whose ids and targets have just been copied, if any setting needs
-    /// them.
-    #[inline]
-    pub fn find<T: Element>(
+    /// Adds the documents of `span`, and corrects its part of the batch's `targets`.
+    pub fn add<T: Element>(
         &mut self,
         cpu: Cpu,
         rules: &TokenRules<T>,
-        data: &SourceData,
-        span: &Span,
-        (ids, targets): (&[T], &[T]),
+        span: StoredSpan<'_>,
+        targets: &mut [T],
         scratch: &mut Scratch,
     ) -> Result<()> {
-        // End and start tokens are looked for in the row itself, so that `packed` needs no index.
-        match data.inner_boundaries {
-            None => {}
-            Some(boundaries @ (Boundaries::Eos(id) | Boundaries::Bos(id))) => {
-                if let Some(marker) = rules.special_token(id) {
-                    self.find_markers(cpu, boundaries, marker, ids, targets);
+        let StoredSpan { data, read, .. } = span;
+        let targets = &mut targets[read.slot..][..read.span.ids];
+        self.find_starts(cpu, span, scratch)?;
+        if rules.mask_across_documents {
+            let stop_token = data.stop_token.and_then(|id| rules.special_token(id));
+            for &start in &self.starts {
+                let target = &mut targets[start as usize - 1];
+                if Some(*target) != stop_token {
+                    *target = rules.ignore_index;
                 }
             }
-            Some(Boundaries::Index) => {
-                // The target of slot `i` is the token `span.start + 1 + i`.
-                data.indexed_starts(span.start + 1..span.tokens().end, &mut self.indexed_starts, scratch)?;
-                self.crossings.extend(self.indexed_starts.iter().map(|&slot| slot as usize));
-            }
+        }
+        let ends_with_padding = self.add_slots(cpu, span);
+        if let Some(stop_token) = data.stop_token
+            && read.span.end == SpanEnd::DocumentEnd
+            && !ends_with_padding
+        {
+            targets[read.span.ids - 1] = rules.special_token(stop_token).ok_or_else(|| {
+                let problem = format!("is {stop_token}, outside vocab_size or the output type; correct it");
+                Error::setting("bos_id", problem)
+            })?;
         }
         Ok(())
     }
 
-    fn find_markers<T: Element>(
-        &mut self,
-        cpu: Cpu,
-        boundaries: Boundaries,
-        marker: T,
-        ids: &[T],
-        targets: &[T],
-    ) {
-        // Only a slot whose id is the end token, or whose target is the start token, can be a crossing.
-        let searched = if matches!(boundaries, Boundaries::Eos(_)) { ids } else { targets };
-        for slots in &self.unpadded {
-            find_all(cpu, &searched[slots.clone()], marker, |i| {
-                let slot = slots.start + i;
-                if boundaries.starts_document(ids[slot].into(), targets[slot].into()) {
-                    self.crossings.push(slot);
-                }
-            });
-        }
+    /// End and start tokens are looked for in the span itself, so that `packed` needs no index.
+    fn find_starts(&mut self, cpu: Cpu, span: StoredSpan<'_>, scratch: &mut Scratch) -> Result<()> {
+        let len = span.read.span.token_count();
+        self.starts.clear();
+        let Some(boundaries) = span.data.inner_boundaries else { return Ok(()) };
+        let Some(marker) = boundaries.marker() else {
+            return span.data.starts_after(span.read.place, len, &mut self.starts, scratch);
+        };
+        find_runs(cpu, span.tokens, marker, &mut self.runs);
+        let starts = self.runs.iter().flat_map(|run| boundaries.starts_of_markers(run.clone()));
+        self.starts.extend(starts.filter(|start| (1..len).contains(start)).map(|start| start as u64));
+        Ok(())
     }
 
-    /// Cuts the current span at its crossings, and adds the parts to `documents`. The span starts at index
-    /// `row_offset` of the row.
-    #[inline]
-    pub fn add_documents(&mut self, row_offset: usize) {
-        let mut document_starts = self.crossings.iter().map(|slot| slot + 1).peekable();
-        for slots in &self.unpadded {
-            let mut start = slots.start;
-            while let Some(next_start) = document_starts.next_if(|&next_start| next_start < slots.end) {
-                if next_start > start {
-                    self.documents.push(row_offset + start..row_offset + next_start);
-                    start = next_start;
-                }
-            }
-            self.documents.push(row_offset + start..row_offset + slots.end);
+    /// Cuts the span at its starts and around its padding, and adds the parts to `slots`. Says whether its last id
+    /// is padding.
+    fn add_slots(&mut self, cpu: Cpu, span: StoredSpan<'_>) -> bool {
+        let (first_slot, ids) = (span.read.slot, span.read.span.ids);
+        self.runs.clear();
+        if span.may_hold_padding {
+            find_runs(cpu, span.tokens, PADDING, &mut self.runs);
         }
+        let mut starts = self.starts.iter().map(|&start| start as usize).peekable();
+        let mut from = 0;
+        for padding in self.runs.iter().chain([&(ids..ids)]) {
+            while from < padding.start {
+                let end = starts.next_if(|&start| start < padding.start).unwrap_or(padding.start);
+                if end > from {
+                    self.slots.push(first_slot + from..first_slot + end);
+                    from = end;
+                }
+            }
+            from = padding.end;
+        }
+        self.runs.iter().any(|padding| padding.contains(&(ids - 1)))
     }
-}
-
-/// Calls `found` with the index of every `wanted` in `values`, in order. It is fastest when they are rare.
-#[inline]
-fn find_all<T: Element>(cpu: Cpu, values: &[T], wanted: T, mut found: impl FnMut(usize)) {
-    const CHUNK: usize = u64::BITS as usize;
-    cpu.run(
-        #[inline(always)]
-        || {
-            let (chunks, rest) = values.as_chunks::<CHUNK>();
-            for (i, chunk) in chunks.iter().enumerate() {
-                // One bit for each value. This loop is vectorised, and the bits say where the matches are.
-                let mut matches = 0u64;
-                for (bit, &value) in chunk.iter().enumerate() {
-                    matches |= u64::from(value == wanted) << bit;
-                }
-                while matches != 0 {
-                    found(i * CHUNK + matches.trailing_zeros() as usize);
-                    matches &= matches - 1;
-                }
-            }
-            for (i, &value) in rest.iter().enumerate() {
-                if value == wanted {
-                    found(chunks.len() * CHUNK + i);
-                }
-            }
-        },
-    );
 }

@@ -12,44 +12,42 @@ use crate::settings::Extra;
 /// The segment id of padding.
 const PADDING: u64 = 0;
 
-/// Forgets the segments of the batch that these buffers held before.
-pub(super) fn start_batch<T>(extras: &mut Extras<T>) {
+/// Computes the extras that depend on where documents lie, for a batch of `slots` in rows of `seq_len`.
+///
+/// `documents` holds the slots of each document in order, in the flattened batch.
+pub(super) fn derive_from_documents<T: Element>(
+    cpu: Cpu,
+    extras: &mut Extras<T>,
+    slots: usize,
+    seq_len: usize,
+    documents: &[Range<usize>],
+) {
     extras.max_seqlen = 0;
     if let Some(cu_seqlens) = extras.i32s_mut(Extra::CuSeqlens) {
         cu_seqlens.clear();
         cu_seqlens.push(0);
     }
-}
-
-/// Adds the segments of the next row, which has the slots `row` of the flattened batch.
-///
-/// `documents` holds the slots of its documents in order, counted from the start of the row.
-pub(super) fn add_row<T: Element>(
-    cpu: Cpu,
-    extras: &mut Extras<T>,
-    row: Range<usize>,
-    documents: &[Range<usize>],
-) {
     cpu.run(
         #[inline(always)]
         || {
-            let mut done = row.start;
-            for (segment_id, document) in (1..).zip(documents) {
-                let slots = row.start + document.start..row.start + document.end;
-                add_segment(extras, done..slots.start, PADDING);
-                done = slots.end;
-                add_segment(extras, slots, segment_id);
+            let mut documents = documents.iter().peekable();
+            for row_start in (0..slots).step_by(seq_len) {
+                let (mut done, row_end, mut segment_id) = (row_start, row_start + seq_len, 0);
+                while done < row_end {
+                    let next_start = documents.peek().map_or(row_end, |next| next.start.min(row_end));
+                    let document = documents.next_if(|_| next_start == done);
+                    segment_id += u64::from(document.is_some());
+                    let (end, id) = document.map_or((next_start, PADDING), |slots| (slots.end, segment_id));
+                    add_segment(extras, done..end, id);
+                    done = end;
+                }
             }
-            add_segment(extras, done..row.end, PADDING);
         },
     );
 }
 
 #[inline(always)]
 fn add_segment<T: Element>(extras: &mut Extras<T>, slots: Range<usize>, segment_id: u64) {
-    if slots.is_empty() {
-        return;
-    }
     extras.max_seqlen = extras.max_seqlen.max(slots.len());
     if let Some(position_ids) = extras.elements_mut(Extra::PositionIds) {
         // Write up to the next cache line first, so that no vector store in the rest straddles two lines.

@@ -3,44 +3,39 @@
 //! 1. `plan` works out where the spans of each row lie, without reading any.
 //! 2. `read_ahead` asks the OS or the object store for tokens that are not in memory yet, and `prefetch`
 //!    asks the CPU for those that are.
-//! 3. `plain` copies many ordinary pretraining rows in one call. Any other row goes through `span`, which
-//!    also handles stored padding and masks, and has `boundaries` find its documents. Both use the copy loop
-//!    in `kernel`, which `cpu` compiles for each vector width.
+//! 3. `copier` brings each span's tokens and mask to the copy loop in `kernel`, which `cpu` compiles for each
+//!    vector width. `boundaries` then finds the span's documents, by searching its `stored` tokens.
 //! 4. `extras` computes the other arrays.
 //!
 //! Once its vectors have grown to size, a [`Filler`] allocates nothing.
 
 mod boundaries;
+mod copier;
 mod cpu;
 mod extras;
 mod kernel;
-mod plain;
 mod plan;
 mod prefetch;
 mod read_ahead;
 mod rules;
-mod span;
+mod stored;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use copier::{Copier, Output};
 use plan::{Plan, Planner};
 use prefetch::Prefetcher;
 use read_ahead::ReadAhead;
 pub(crate) use read_ahead::WorkerStep;
 pub(crate) use rules::TokenRules;
 use shard_reader::internal::Scratch;
-use span::SpanCopier;
 
 use crate::batch::{Buffers, Extras, NO_SOURCE};
 use crate::element::Element;
 use crate::error::Result;
 use crate::run::Run;
-
-/// Reads are handled in groups of this many. A group's memory pages are prefetched together, and its plain
-/// rows are copied in one call.
-const GROUP: usize = 32;
 
 /// What one thread keeps from one batch to the next. It saves work, and never changes a result.
 pub(crate) struct Filler<T> {
@@ -48,11 +43,8 @@ pub(crate) struct Filler<T> {
     plan: Plan,
     /// The plan of this worker's next step. It is made early, so that its first rows can be prefetched.
     next_plan: Plan,
-    copier: SpanCopier<T>,
+    copier: Copier<T>,
     read_ahead: ReadAhead,
-    /// Turned off for good once the plain path has met stored padding. Data that has some usually has it in
-    /// most rows, and each of them would be copied twice.
-    tries_plain: bool,
 }
 
 impl<T: Element> Filler<T> {
@@ -62,9 +54,8 @@ impl<T: Element> Filler<T> {
             planner: Planner::default(),
             plan: Plan::default(),
             next_plan: Plan::default(),
-            copier: SpanCopier::new(rules, cancel.map(Scratch::with_cancel).unwrap_or_default()),
+            copier: Copier::new(rules, cancel.map(Scratch::with_cancel).unwrap_or_default()),
             read_ahead: ReadAhead::default(),
-            tries_plain: true,
         }
     }
 
@@ -129,62 +120,18 @@ impl<T: Element> Filler<T> {
         ids: &mut [T],
         targets: &mut [T],
     ) -> Result<()> {
-        self.plan.positions = 0..0;
-        plan::find_reads(run, samples.map(|sample| (source, sample)), &mut self.plan.reads);
+        self.planner.plan_samples(run, source, samples, &mut self.plan);
         self.copy(run, ids, targets, &mut Extras::none())
     }
 
     /// Carries out the current plan.
     fn copy(&mut self, run: &Run, ids: &mut [T], targets: &mut [T], extras: &mut Extras<T>) -> Result<()> {
-        let seq_len = run.seq_len();
-        let reads = &self.plan.reads;
-        let copier = &mut self.copier;
-        let prefetcher = Prefetcher::new(reads, &self.next_plan.reads, seq_len, ids.as_ptr().addr());
-        let needs_boundaries = extras.need_boundaries;
-        extras::start_batch(extras);
-
-        let rows = ids.len() / seq_len;
-        let mut row = 0;
-        let mut next_read = 0;
-        let mut group_end = 0;
-        while row < rows {
-            if next_read >= group_end {
-                group_end = reads.len().min(next_read + GROUP);
-                prefetcher.prefetch_pages(next_read..group_end);
-            }
-            let (ids, targets) = (&mut ids[row * seq_len..], &mut targets[row * seq_len..]);
-
-            if !needs_boundaries && self.tries_plain {
-                let group = &reads[next_read..group_end];
-                let address_to_prefetch = |i| prefetcher.address_during(next_read + i);
-                match plain::copy_rows(copier, run, group, row, address_to_prefetch, ids, targets) {
-                    Some(0) => {}
-                    Some(copied) => {
-                        row += copied;
-                        next_read += copied;
-                        continue;
-                    }
-                    None => self.tries_plain = false,
-                }
-            }
-
-            let mut filled = 0;
-            copier.boundaries.start_row();
-            while let Some(read) = reads.get(next_read).filter(|read| read.row as usize == row) {
-                let slots = filled..filled + read.span.ids;
-                let (ids, targets) = (&mut ids[slots.clone()], &mut targets[slots.clone()]);
-                let data = run.data(read.source);
-                copier.copy(data, read, filled, ids, targets, prefetcher.address_during(next_read))?;
-                filled = slots.end;
-                next_read += 1;
-            }
-            ids[filled..seq_len].fill(copier.rules.pad_id);
-            targets[filled..seq_len].fill(copier.rules.ignore_index);
-            if needs_boundaries {
-                let slots = row * seq_len..(row + 1) * seq_len;
-                extras::add_row(copier.cpu, extras, slots, &copier.boundaries.documents);
-            }
-            row += 1;
+        let (reads, slots, copier) = (&self.plan.reads, ids.len(), &mut self.copier);
+        let prefetcher = Prefetcher::new(reads, &self.next_plan.reads, ids.as_ptr().addr());
+        copier.documents.are_wanted = extras.need_boundaries;
+        copier.copy(run, reads, &mut Output { ids, targets, prefetcher })?;
+        if extras.need_boundaries {
+            extras::derive_from_documents(copier.cpu, extras, slots, run.seq_len(), &copier.documents.slots);
         }
         Ok(())
     }

@@ -4,24 +4,24 @@ use std::ops::Range;
 
 use shard_reader::internal::Place;
 
-use crate::layout::Span;
+use crate::layout::{Sample, Span, find_documents};
 use crate::mixture::Pick;
 use crate::order::{Epoch, Network};
 use crate::run::Run;
+use crate::source::Hints;
 
 /// One span to copy, with where it comes from and which row it goes to.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Read {
     pub span: Span,
     pub row: u32,
+    /// Where its first id goes, in the flattened batch.
+    pub slot: usize,
     /// The source's number.
     pub source: u32,
     /// The shard of its first token, and the offset there.
     pub place: Place,
-    /// The memory address of its first token, for prefetching. It is 0 if that is not mapped.
-    pub address: usize,
-    /// The size of its stored tokens, for prefetching.
-    pub bytes: usize,
+    pub hints: Hints,
 }
 
 /// The reads that make up the rows at some consecutive positions.
@@ -40,7 +40,7 @@ pub(super) struct Planner {
     /// By source number.
     epochs: Vec<Option<Epoch>>,
     /// The sample of each row of the plan that is being made.
-    samples: Vec<u64>,
+    samples: Vec<Sample>,
 }
 
 impl Planner {
@@ -65,18 +65,47 @@ impl Planner {
         self.samples.clear();
         for picks in plan.picks.chunks(4) {
             if let Some(samples) = self.four_samples(picks) {
-                self.samples.extend(samples);
+                self.samples.extend(samples.map(Sample::new));
                 continue;
             }
             for &pick in picks {
                 let sample = self.epoch_of(run, pick).sample(pick.position);
-                self.samples.push(sample);
+                self.samples.push(Sample::new(sample));
             }
         }
 
-        // The source's layout gives the sample its spans.
-        let sources = plan.picks.iter().map(|pick| pick.source);
-        find_reads(run, sources.zip(self.samples.iter().copied()), &mut plan.reads);
+        self.find_reads(run, plan);
+    }
+
+    /// Overwrites `plan` with one that has a row for each of `samples` of source number `source`.
+    pub fn plan_samples(&mut self, run: &Run, source: u32, samples: Range<u64>, plan: &mut Plan) {
+        self.samples.clear();
+        self.samples.extend(samples.map(Sample::new));
+        plan.positions = 0..0;
+        plan.picks.clear();
+        plan.picks.resize(self.samples.len(), Pick { source, position: 0 });
+        self.find_reads(run, plan);
+    }
+
+    /// Has the layout of each row's source give its sample some spans.
+    fn find_reads(&mut self, run: &Run, plan: &mut Plan) {
+        let source_of = |row: usize| &run.sources[plan.picks[row].source as usize];
+        find_documents(|row| source_of(row).live_layout(), &mut self.samples);
+        plan.reads.clear();
+        for (row, &sample) in self.samples.iter().enumerate() {
+            let (source, mut slot) = (source_of(row), row * run.seq_len());
+            let (data, number) = (source.live_data(), plan.picks[row].source);
+            source.live_layout().for_each_span_of(sample, |span| {
+                if !source.overlaps_shards(&data.excluded, &span.tokens()) {
+                    let (place, hints) = (data.locate(span.start), Hints::default());
+                    plan.reads.push(Read { span, row: row as u32, slot, source: number, place, hints });
+                    slot += span.ids;
+                }
+            });
+        }
+        for read in &mut plan.reads {
+            read.hints = run.data(read.source).hints(read.place, read.span.token_count());
+        }
     }
 
     /// The samples of four picks at once, which is quicker. This works in the usual case of the `global`
@@ -89,25 +118,5 @@ impl Planner {
         };
         let lookups = [lookup(0)?, lookup(1)?, lookup(2)?, lookup(3)?];
         Some(Network::get_four(lookups.map(|(network, _)| network), lookups.map(|(_, index)| index)))
-    }
-}
-
-/// Overwrites `reads` with those of `rows`, each of which is a source's number and one of its samples.
-#[inline]
-pub(super) fn find_reads(run: &Run, rows: impl Iterator<Item = (u32, u64)>, reads: &mut Vec<Read>) {
-    reads.clear();
-    for (row, (number, sample)) in (0..).zip(rows) {
-        let source = &run.sources[number as usize];
-        let data = source.live_data();
-        source.live_layout().for_each_span(sample, |span| {
-            if !source.overlaps_shards(&data.excluded, &span.tokens()) {
-                let place = data.locate(span.start);
-                let bytes = span.token_count() * data.dtype().size();
-                reads.push(Read { span, row, source: number, place, address: 0, bytes });
-            }
-        });
-    }
-    for read in reads {
-        read.address = run.data(read.source).address(read.place);
     }
 }

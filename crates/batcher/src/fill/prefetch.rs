@@ -1,62 +1,104 @@
-//! Chooses the memory that the CPU should fetch while a row is being copied.
+//! Asks the CPU for tokens a little before they are copied.
 //!
-//! Shuffled rows lie at random addresses, which the CPU cannot predict. So while the copy loop handles one
-//! read, it prefetches a read that comes a little later.
+//! Shuffled spans lie at random addresses, which the CPU cannot predict. So a cursor runs through the same spans as
+//! the copy loop, about a thousand tokens ahead of it, and goes on into the worker's next step. It moves by as many
+//! bytes as the loop copies. Spreading the requests out like this is faster than prefetching a whole span at once.
 
-use std::ops::Range;
-
-use crate::fill::cpu::prefetch;
+use crate::fill::cpu::{CACHE_LINE, prefetch};
 use crate::fill::plan::Read;
 
-/// How far ahead to prefetch: far enough to hide a cache miss, and near enough that the data stays cached.
+/// Far enough to hide a cache miss, and near enough that the data stays cached.
 const TOKENS_AHEAD: usize = 1024;
-const MAX_READS_AHEAD: usize = 8;
 const PAGE: usize = 4096;
+/// The cursor passes this many bytes more than each span has, since a span seldom starts or ends on a cache line.
+const SLACK: usize = 2 * CACHE_LINE;
 
+#[derive(Clone, Copy)]
 pub(super) struct Prefetcher<'a> {
-    reads: &'a [Read],
-    /// The reads of the worker's next step, which follow `reads`.
-    next_reads: &'a [Read],
-    reads_ahead: usize,
+    tokens: usize,
+    flags: usize,
+    /// The address at which the cursor leaves its read.
+    end: usize,
+    /// How many bytes it still has to move for the part that is being copied.
+    owed: isize,
+    /// The reads that it has not reached, of this step and of the next.
+    later: [&'a [Read]; 2],
     idle_address: usize,
 }
 
 impl<'a> Prefetcher<'a> {
-    /// The copy loop always prefetches something. When there is nothing useful, it gets `idle_address`, which
+    /// The cursor always prefetches something. When there is nothing useful, it starts from `idle_address`, which
     /// should be memory that is in use anyway: prefetching an unmapped address still costs a TLB miss.
-    #[inline]
-    pub fn new(reads: &'a [Read], next_reads: &'a [Read], seq_len: usize, idle_address: usize) -> Self {
-        let reads_ahead = TOKENS_AHEAD.div_ceil(seq_len).min(MAX_READS_AHEAD);
-        Self { reads, next_reads, reads_ahead, idle_address }
+    pub fn new(reads: &'a [Read], next_reads: &'a [Read], idle_address: usize) -> Self {
+        let mut cursor =
+            Self { tokens: 0, flags: 0, end: 0, owed: 0, later: [reads, next_reads], idle_address };
+        // The step before has prefetched what is skipped here.
+        let width = reads.first().map_or(1, |read| (read.hints.bytes / read.span.token_count()).max(1));
+        let mut skip = TOKENS_AHEAD * width;
+        while skip > 0 {
+            cursor.enter_next_read();
+            let bytes = skip.min(cursor.end - cursor.tokens);
+            (cursor.tokens, cursor.flags, skip) =
+                (cursor.tokens + bytes, cursor.flags + bytes / width, skip - bytes);
+        }
+        cursor
     }
 
-    /// The read to prefetch during read number `current`, if there is one and it is mapped.
     #[inline(always)]
-    fn read_during(&self, current: usize) -> Option<&'a Read> {
-        let later = current + self.reads_ahead;
-        let read = self.reads.get(later).or_else(|| self.next_reads.get(later - self.reads.len()));
-        read.filter(|read| read.address != 0)
+    fn enter_next_read(&mut self) {
+        if self.later[0].is_empty() {
+            self.later = [self.later[1], &[]];
+        }
+        let hints = self.later[0].split_off_first().map(|read| read.hints).unwrap_or_default();
+        self.tokens = if hints.tokens == 0 { self.idle_address } else { hints.tokens };
+        self.flags = if hints.flags == 0 { self.idle_address } else { hints.flags };
+        self.end = self.tokens + hints.bytes + SLACK;
     }
 
-    /// The address that the copy loop should prefetch from during read number `current`.
+    /// The copy loop calls this before a part of that many bytes, and [`end_part`](Self::end_part) after it.
     #[inline(always)]
-    pub fn address_during(&self, current: usize) -> usize {
-        self.read_during(current).map_or(self.idle_address, |read| read.address)
+    pub fn start_part(&mut self, bytes: usize) {
+        self.owed += (bytes + SLACK) as isize;
     }
 
-    /// Prefetches every memory page that will be prefetched from during the reads `group`.
+    /// Moves on by `count` tokens of `width` bytes, and with `FLAGS` by their mask too.
+    #[inline(always)]
+    pub fn advance<const FLAGS: bool>(&mut self, count: usize, width: usize) {
+        if self.tokens >= self.end {
+            self.enter_next_read();
+        }
+        for offset in (0..count * width).step_by(CACHE_LINE) {
+            prefetch(self.tokens + offset);
+        }
+        if FLAGS {
+            prefetch(self.flags);
+            self.flags += count;
+        }
+        self.tokens += count * width;
+        self.owed -= (count * width) as isize;
+    }
+
+    #[inline(always)]
+    pub fn end_part<const FLAGS: bool>(&mut self, width: usize) {
+        while self.owed > 0 {
+            self.advance::<FLAGS>(CACHE_LINE / width, width);
+        }
+    }
+
+    /// Prefetches every memory page of the next `count` reads that the cursor will enter.
     ///
-    /// A random row misses the TLB, and a single prefetch that does so stalls the copy for a third of its
-    /// time. Prefetching the pages of many rows together lets those misses overlap.
-    #[inline(always)]
-    pub fn prefetch_pages(&self, group: Range<usize>) {
-        let reads = group.filter_map(|current| self.read_during(current));
-        // First pages first. The page table entries of a row's later pages are usually in the same cache
-        // line.
-        reads.clone().for_each(|read| prefetch(read.address));
-        for read in reads {
-            (1..=read.bytes / PAGE).for_each(|page| prefetch(read.address + page * PAGE - 1));
-            prefetch(read.address + read.bytes - 1);
+    /// A random span misses the TLB, and a single prefetch that does so stalls the copy for a third of its
+    /// time. Prefetching the pages of many spans together lets those misses overlap.
+    pub fn prefetch_pages(&self, count: usize) {
+        let all = self.later[0].iter().chain(self.later[1]).take(count).map(|read| read.hints);
+        let mapped = all.filter(|hints| hints.tokens != 0);
+        // First pages first. The page table entries of a span's later pages are usually in the same cache line.
+        for hints in mapped.clone() {
+            [hints.tokens, hints.flags, hints.ends].into_iter().filter(|&at| at != 0).for_each(prefetch);
+        }
+        for hints in mapped {
+            (1..=hints.bytes / PAGE).for_each(|page| prefetch(hints.tokens + page * PAGE - 1));
+            prefetch(hints.tokens + hints.bytes - 1);
         }
     }
 }

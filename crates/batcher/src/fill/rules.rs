@@ -27,6 +27,17 @@ impl<T: Element> TokenRules<T> {
         })
     }
 
+    #[cfg(test)]
+    pub(super) fn for_test(pad_id: T, ignore_index: T) -> Self {
+        Self {
+            pad_id,
+            ignore_index,
+            token_limit: T::TOKEN_LIMIT,
+            mask_across_documents: false,
+            vocab_size: None,
+        }
+    }
+
     /// A special token such as `eos_id` as a `T`, or `None` if no valid token can equal it.
     pub(super) fn special_token(&self, id: u64) -> Option<T> {
         (id < self.token_limit).then(|| T::wrap(id))

@@ -53,6 +53,38 @@ fn distance(entry: u64) -> usize {
     entry as usize & MAX_DISTANCE
 }
 
+/// A sample's number in its source, and the document in which it starts once that has been found.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub(super) number: u64,
+    document: usize,
+}
+
+impl Sample {
+    #[inline]
+    pub fn new(number: u64) -> Self {
+        Self { number, document: 0 }
+    }
+}
+
+/// Gives each sample the last document in its own `entries` that has no more samples before it than its number.
+///
+/// Each search tries the bits of the document's number from the highest down, which needs no branch.
+pub(super) fn search_together(entries: &[&[u64]], samples: &mut [Sample]) {
+    let Some(highest_bit) = entries.iter().map(|entries| entries.len()).max().and_then(usize::checked_ilog2)
+    else {
+        return;
+    };
+    for bit in (0..=highest_bit).rev() {
+        for (entries, sample) in entries.iter().zip(&mut *samples) {
+            let Some(last) = entries.len().checked_sub(1) else { continue };
+            let tried = last.min(sample.document + (1 << bit));
+            let is_not_past = samples_before(entries[tried]) <= sample.number;
+            sample.document = std::hint::select_unpredictable(is_not_past, tried, sample.document);
+        }
+    }
+}
+
 /// The samples of a source under the layout `documents` or `best-fit`.
 #[derive(Debug)]
 pub(crate) struct DocumentSamples {
@@ -83,10 +115,12 @@ impl DocumentSamples {
         Ok(Self { documents, index })
     }
 
+    #[inline]
     fn samples_before_document(&self, document: usize) -> u64 {
         samples_before(self.index[document])
     }
 
+    #[inline]
     fn next_in_row(&self, document: usize) -> Option<usize> {
         let distance = distance(self.index[document]);
         (distance > 0).then_some(document + distance)
@@ -96,10 +130,16 @@ impl DocumentSamples {
         self.samples_before_document(self.documents.count())
     }
 
-    pub fn for_each_span(&self, sample: u64, mut visit: impl FnMut(Span)) {
-        let entries = &self.index[..self.documents.count()];
-        let mut document = entries.partition_point(|&entry| samples_before(entry) <= sample) - 1;
-        let first = self.documents.span(document, sample - self.samples_before_document(document));
+    /// The index's entry for each document.
+    #[inline]
+    pub(super) fn entries(&self) -> &[u64] {
+        &self.index[..self.documents.count()]
+    }
+
+    #[inline]
+    pub(super) fn for_each_span(&self, sample: Sample, mut visit: impl FnMut(Span)) {
+        let mut document = sample.document;
+        let first = self.documents.span(document, sample.number - self.samples_before_document(document));
         visit(first);
         if first.ids as u64 == self.documents.seq_len {
             // This is a full piece. The document's distance belongs to its remainder, in another sample.
@@ -225,6 +265,7 @@ fn is_valid(documents: &Documents, index: &[u64]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::layout::ResolvedLayout;
     use crate::settings::LongDocuments;
 
     fn example() -> Documents {
@@ -238,10 +279,11 @@ mod tests {
             index[..6].iter().map(|&entry| (samples_before(entry), distance(entry))).collect();
         assert_eq!(entries, [(0, 1), (1, 0), (2, 0), (2, 2), (3, 0), (4, 0)]);
 
-        let samples = DocumentSamples { documents: example(), index: index.into() };
+        let samples =
+            ResolvedLayout::Documents(DocumentSamples { documents: example(), index: index.into() });
         let mut spans = Vec::new();
         samples.for_each_span(2, |span| spans.push(span.tokens()));
-        assert_eq!((samples.count(), spans), (6, vec![8..10, 22..24]));
+        assert_eq!((samples.sample_count(), spans), (6, vec![8..10, 22..24]));
     }
 
     #[test]

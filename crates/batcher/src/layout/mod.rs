@@ -15,7 +15,7 @@ mod strided;
 use std::ops::Range;
 
 pub(crate) use documents::{Documents, DocumentsFingerprint, documents_in, next_document_start};
-pub(crate) use index::DocumentSamples;
+pub(crate) use index::{DocumentSamples, Sample};
 pub(crate) use span::{Span, SpanEnd};
 pub(crate) use strided::StridedSamples;
 
@@ -37,6 +37,24 @@ pub(crate) struct Usage {
     pub dropped_tokens: u64,
 }
 
+/// Finds the document in which each of `samples` starts, where its layout is made of documents. `layout_of` gives the
+/// layout of the sample at an index.
+///
+/// The binary searches take their steps in turn, so that their cache misses overlap.
+#[inline]
+pub(crate) fn find_documents<'a>(layout_of: impl Fn(usize) -> &'a ResolvedLayout, samples: &mut [Sample]) {
+    const TOGETHER: usize = 32;
+    for (first, samples) in (0..).step_by(TOGETHER).zip(samples.chunks_mut(TOGETHER)) {
+        let mut entries = [&[][..]; TOGETHER];
+        for (at, entries) in entries[..samples.len()].iter_mut().enumerate() {
+            if let ResolvedLayout::Documents(layout) = layout_of(first + at) {
+                *entries = layout.entries();
+            }
+        }
+        index::search_together(&entries[..samples.len()], samples);
+    }
+}
+
 impl ResolvedLayout {
     pub fn sample_count(&self) -> u64 {
         match self {
@@ -47,9 +65,17 @@ impl ResolvedLayout {
 
     /// Calls `visit` with each span of `sample`, in order. There is at least one.
     #[inline]
-    pub fn for_each_span(&self, sample: u64, mut visit: impl FnMut(Span)) {
+    pub fn for_each_span(&self, sample: u64, visit: impl FnMut(Span)) {
+        let mut samples = [Sample::new(sample)];
+        find_documents(|_| self, &mut samples);
+        self.for_each_span_of(samples[0], visit);
+    }
+
+    /// The same for a sample that [`find_documents`] has had.
+    #[inline]
+    pub fn for_each_span_of(&self, sample: Sample, mut visit: impl FnMut(Span)) {
         match self {
-            Self::Strided(samples) => visit(samples.span(sample)),
+            Self::Strided(samples) => visit(samples.span(sample.number)),
             Self::Documents(samples) => samples.for_each_span(sample, visit),
         }
     }

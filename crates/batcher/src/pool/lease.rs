@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
-use crossbeam_channel::Sender;
+use crate::pool::spares::SpareStack;
 
 /// A delivered item. Dropping it returns the item to its worker for reuse.
 ///
@@ -11,13 +12,13 @@ use crossbeam_channel::Sender;
 pub struct Lease<I> {
     /// `None` only while the lease is being dropped.
     item: Option<Box<I>>,
-    /// The channel of spare items of the worker that filled it.
-    recycler: Option<Sender<Box<I>>>,
+    /// The spare items of the thread that filled it.
+    recycler: Option<Arc<SpareStack<I>>>,
     index: u64,
 }
 
 impl<I> Lease<I> {
-    pub(super) fn new(item: Box<I>, index: u64, recycler: Sender<Box<I>>) -> Self {
+    pub(super) fn new(item: Box<I>, index: u64, recycler: Arc<SpareStack<I>>) -> Self {
         Self { item: Some(item), recycler: Some(recycler), index }
     }
 
@@ -54,8 +55,7 @@ impl<I> DerefMut for Lease<I> {
 impl<I> Drop for Lease<I> {
     fn drop(&mut self) {
         if let (Some(item), Some(recycler)) = (self.item.take(), &self.recycler) {
-            // If the worker has enough spares, or is gone, the item is freed.
-            let _ = recycler.try_send(item);
+            recycler.push(item);
         }
     }
 }

@@ -3,6 +3,10 @@
 //! Worker `w` of `W` fills the items with `k mod W = w`, and sends them through its own bounded channel.
 //! The consumer takes from the channels in turn, so timing never changes what is delivered.
 //!
+//! Each worker has a thread, but is not tied to it. When there are too few cores and items pass very quickly, some
+//! threads sleep, and the others and the thread that calls `next` do their work. A worker still fills one item at a
+//! time, in order and with its own state.
+//!
 //! If an item depends only on `k`, then [`Pool::index`] is the whole state. To resume, save that number and
 //! start a new pool there.
 //!
@@ -30,8 +34,11 @@
 //! ```
 
 mod lease;
+mod pace;
 mod producer;
+mod schedule;
 mod shuffle;
+mod spares;
 mod waiter;
 mod workers;
 
@@ -133,7 +140,7 @@ impl<P: Producer> Pool<P> {
         self.workers.as_ref().map_or(0, Workers::queued)
     }
 
-    /// The total time that the consumer has waited for items. With no workers, that is the time spent
+    /// The total time that the consumer has waited for items. That includes any time that it spent
     /// filling them.
     pub fn waited(&self) -> Duration {
         self.waited
@@ -148,7 +155,7 @@ impl<P: Producer> Iterator for Pool<P> {
         let index = self.items.start;
         // Reading the clock has a cost, so it is read only if this call is going to wait.
         let started = (self.threads == 0 || !workers.is_ready(index)).then(Instant::now);
-        let result = workers.take(&self.producer, index);
+        let result = workers.take(index);
         self.waited += started.map_or(Duration::ZERO, |started| started.elapsed());
         match result {
             Ok(_) => self.items.start += 1,

@@ -232,7 +232,6 @@ fn document_starts_inside(data: &SourceData, span: &Span, ids: &[i64]) -> Result
         ));
     }
     let mut starts = Vec::new();
-    let after_first = span.start + 1..span.start + ids.len() as u64;
-    data.indexed_starts(after_first, &mut starts, &mut Scratch::default())?;
-    Ok(Some(starts.into_iter().map(|start| 1 + start as usize).collect()))
+    data.starts_after(data.locate(span.start), ids.len(), &mut starts, &mut Scratch::default())?;
+    Ok(Some(starts.into_iter().map(|start| start as usize).collect()))
 }

@@ -28,6 +28,17 @@ pub(crate) struct SourceData {
     pub has_mask: bool,
 }
 
+/// The memory addresses that copying a span will read. Each is 0 if it is not known, and is only good for prefetching.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Hints {
+    pub tokens: usize,
+    /// The size of the stored tokens.
+    pub bytes: usize,
+    pub flags: usize,
+    /// Where the search for its documents begins in the shard's index.
+    pub ends: usize,
+}
+
 impl SourceData {
     pub fn reader(&self) -> &Source {
         &self.reader
@@ -45,28 +56,46 @@ impl SourceData {
         self.reader.dtype()
     }
 
-    /// Finds the shard of `token`. The result saves that search in the three methods below.
+    /// Finds the shard of `token`. The result saves that search in the methods below.
     #[inline]
     pub fn locate(&self, token: u64) -> Place {
         self.access().place(self.base + token)
     }
 
-    /// The memory address of a token, for prefetching only. It is 0 if the token is not mapped.
+    /// Where the CPU should prefetch before `len` tokens from `place` are copied.
     #[inline]
-    pub fn address(&self, place: Place) -> usize {
-        self.access().address(place)
+    pub fn hints(&self, place: Place, len: usize) -> Hints {
+        let (tokens, bytes) = match self.mapped(place, len) {
+            Some(piece) => (piece.bytes.as_ptr().addr(), piece.bytes.len()),
+            None => (self.access().address(place), len * self.dtype().size()),
+        };
+        let flags = self.has_mask.then(|| self.mapped_flags(place, len)).flatten();
+        let index = (self.inner_boundaries == Some(Boundaries::Index)).then(|| self.documents()).flatten();
+        Hints {
+            tokens,
+            bytes,
+            flags: flags.map_or(0, |flags| flags.as_ptr().addr()),
+            ends: index.map_or(0, |index| index.address(place)),
+        }
+    }
+
+    /// The stored bytes of `len` tokens, if they lie back to back in one mapped file.
+    #[inline(always)]
+    pub fn mapped(&self, place: Place, len: usize) -> Option<Piece<'_>> {
+        self.access().mapped(place, len)
+    }
+
+    /// The mask of `len` tokens, if it is mapped and has a byte for each. Only zeros and ones are sure to be flags.
+    #[inline(always)]
+    pub fn mapped_flags(&self, place: Place, len: usize) -> Option<&[u8]> {
+        self.access().mapped_flags(place, len)
     }
 
     /// The stored type and bytes of `len` tokens, if they lie in one shard that is mapped or in memory. A
     /// format that stores tokens in records gives one slice for each record.
     #[inline(always)]
-    pub fn mapped_bytes<'a>(
-        &'a self,
-        place: Place,
-        len: usize,
-        scratch: &'a Scratch,
-    ) -> Option<(Dtype, impl Iterator<Item = &'a [u8]>)> {
-        self.access().in_place(place, len, scratch)
+    pub fn in_place(&self, place: Place, len: usize) -> Option<(Dtype, impl Iterator<Item = &[u8]>)> {
+        self.access().in_place(place, len)
     }
 
     /// Calls `visit` with consecutive pieces of stored bytes that make up `len` tokens, wherever they lie.
@@ -97,22 +126,17 @@ impl SourceData {
         self.documents().map(Documents::boundaries)
     }
 
-    /// Overwrites `starts` with the document starts inside `tokens`, counted from `tokens.start`. The source
-    /// must have an index of its documents.
+    /// Overwrites `starts` with the document starts among `len` tokens from `place`, counted from there, but for one at
+    /// the first token. The source must have an index of its documents.
     #[inline]
-    pub fn indexed_starts(
+    pub fn starts_after(
         &self,
-        tokens: Range<u64>,
+        place: Place,
+        len: usize,
         starts: &mut Vec<u64>,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let tokens = self.in_whole_source(tokens);
-        starts.clear();
-        if let Some(documents) = self.documents() {
-            documents.indexed_starts(tokens.clone(), starts, scratch)?;
-        }
-        starts.iter_mut().for_each(|start| *start -= tokens.start);
-        Ok(())
+        self.documents().map_or(Ok(()), |documents| Ok(documents.starts_after(place, len, starts, scratch)?))
     }
 
     /// The tokens in the whole source, inside the range or not.

@@ -15,7 +15,7 @@ use std::ops::Range;
 
 pub use corpus::Corpus;
 pub(crate) use corpus::{implied_seq_len, list_sources};
-pub(crate) use data::SourceData;
+pub(crate) use data::{Hints, SourceData};
 pub(crate) use record::{ShardRecord, SourceRecord, find_record, sizes};
 
 use crate::layout::ResolvedLayout;

@@ -20,14 +20,10 @@ use records::{Cursor, Records};
 pub use scratch::Scratch;
 use scratch::as_bytes;
 
+use crate::os::MappedSlice;
 use crate::remote;
 use crate::storage::{DataFile, Handle, OpenFile, SourceFiles};
 use crate::types::{Dtype, Result, Shard, SharedBytes, Tokens};
-
-/// A map does not notice when its file is changed. The loader looks for that by the clock, but at full speed that
-/// leaves time for millions of reads. So each thread also checks the file that it is reading once in this many. The
-/// number is prime, so that no regular pattern of reads keeps one file from ever being checked.
-const READS_PER_CHECK: u32 = 16_381;
 
 /// Consecutive little-endian tokens, not necessarily aligned.
 #[derive(Clone, Copy, Debug)]
@@ -124,38 +120,32 @@ impl Column {
         )
     }
 
-    /// Where the integer at `at` is in memory now, or 0. It is only good as a prefetch hint.
+    /// Where the integer at `at` is in memory, or 0. It is only good as a prefetch hint.
     #[inline]
     pub fn address(&self, at: u64) -> usize {
-        let base = match &self.backing {
-            Backing::File(file) => file.address(),
-            Backing::Memory(bytes) => (**bytes).as_ref().as_ptr().addr(),
-            Backing::Custom(_) | Backing::Hole(_) => 0,
-        };
-        if base == 0 { 0 } else { base + self.locate(at).offset as usize }
+        self.lock_free_bytes().map_or(0, |bytes| bytes.as_ptr().addr() + self.locate(at).offset as usize)
     }
 
-    /// All the bytes of its file or buffer, if they can be read with no lock and no check of the file is due.
+    /// All the bytes of its file or buffer, if they can be read with no lock.
     #[inline]
-    fn lock_free_bytes(&self, reads: u32) -> Option<&[u8]> {
+    fn lock_free_bytes(&self) -> Option<&[u8]> {
         match &self.backing {
-            Backing::File(file) if reads < READS_PER_CHECK => file.mapped_bytes(),
+            Backing::File(file) => Some(file.map()?.bytes()),
             Backing::Memory(bytes) => Some((**bytes).as_ref()),
-            _ => None,
+            Backing::Custom(_) | Backing::Hole(_) => None,
         }
+    }
+
+    /// The bytes of its first `count` integers, if they lie back to back in a file that is mapped.
+    pub fn mapped_slice(&self, count: u64) -> Option<MappedSlice> {
+        let map = self.file().filter(|_| self.records.is_none())?.map()?;
+        MappedSlice::new(map, self.offset as usize..(self.offset + count * self.dtype.width()) as usize)
     }
 
     /// The bytes of `len` integers from `at` on, record by record, if they can be read with no lock.
     #[inline(always)]
-    pub fn in_place<'a>(
-        &'a self,
-        at: u64,
-        len: usize,
-        scratch: &'a Scratch,
-    ) -> Option<impl Iterator<Item = &'a [u8]>> {
-        let reads = scratch.reads.get().wrapping_add(1);
-        let bytes = self.lock_free_bytes(reads)?;
-        scratch.reads.set(reads);
+    pub fn in_place(&self, at: u64, len: usize) -> Option<impl Iterator<Item = &[u8]>> {
+        let bytes = self.lock_free_bytes()?;
         Some(self.extents_from(self.locate(at), len as u64).map(|extent| &bytes[extent]))
     }
 
@@ -169,8 +159,7 @@ impl Column {
         scratch: &mut Scratch,
         f: &mut impl FnMut(Piece<'_>),
     ) -> Result<()> {
-        scratch.reads.update(|reads| reads.wrapping_add(1));
-        let Some(bytes) = self.lock_free_bytes(scratch.reads.get()) else {
+        let Some(bytes) = self.lock_free_bytes() else {
             return self.visit_pinned(files, at, len, scratch, f);
         };
         let cursor = self.locate(at);
@@ -195,7 +184,7 @@ impl Column {
         joined
     }
 
-    /// The slow path of [`visit`](Self::visit): it opens or checks the file, or reads into the buffer.
+    /// The slow path of [`visit`](Self::visit): it opens the file, or reads into the buffer.
     #[inline(never)]
     fn visit_pinned(
         &self,
@@ -206,8 +195,6 @@ impl Column {
         f: &mut dyn FnMut(Piece<'_>),
     ) -> Result<()> {
         let dtype = self.dtype;
-        let check_is_due = scratch.reads.get() >= READS_PER_CHECK;
-        scratch.reads.update(|reads| reads % READS_PER_CHECK);
         let Some(file) = self.file() else {
             let tokens = bytemuck::cast_slice_mut(as_bytes(&mut scratch.buffer, len * 8));
             self.reader()?.read(at, tokens)?;
@@ -217,18 +204,15 @@ impl Column {
         if file.location().is_url() {
             let (size, cancel) = (len * dtype.size(), scratch.cancel.clone());
             let bytes = as_bytes(&mut scratch.buffer, size);
-            remote::cancelled_by(cancel, || match &*files.pin(file)? {
+            remote::cancelled_by(cancel, || match &files.pin(file)? {
                 Handle::Descriptor(opened) => self.gather(opened, at, bytes),
                 Handle::Map(_) => unreachable!("an object cannot be mapped"),
             })?;
             f(Piece { bytes, dtype });
             return Ok(());
         }
-        match &*files.pin(file)? {
+        match &files.pin(file)? {
             Handle::Map(map) => {
-                if check_is_due {
-                    file.open()?;
-                }
                 self.extents(at, len as u64)
                     .for_each(|extent| f(Piece { bytes: &map.bytes()[extent], dtype }));
             }
@@ -283,7 +267,7 @@ impl Column {
             return true;
         }
         let offset = self.locate(at).offset;
-        files.pin(file).is_ok_and(|handle| match &*handle {
+        files.pin(file).is_ok_and(|handle| match &handle {
             Handle::Map(map) => {
                 map.is_cold(offset).unwrap_or_else(|| file.open().is_ok_and(|file| file.is_cold(offset)))
             }
@@ -296,7 +280,7 @@ impl Column {
         let Some(file) = self.file() else { return };
         // Opening an object would wait for the network.
         let Ok(handle) = (!file.location().is_url()).then(|| files.pin(file)).transpose() else { return };
-        let advise = |extent: Range<usize>| match handle.as_deref() {
+        let advise = |extent: Range<usize>| match &handle {
             Some(Handle::Map(map)) => map.advise(extent.start as u64, extent.len() as u64),
             Some(Handle::Descriptor(opened)) => opened.advise(extent.start as u64, extent.len() as u64),
             None => file.location().advise_url(extent.start as u64, extent.len() as u64),

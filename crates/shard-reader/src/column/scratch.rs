@@ -1,6 +1,5 @@
 //! The buffers that one reading thread reuses, so that reading allocates nothing.
 
-use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,8 +10,6 @@ use crate::types::{Error, Result};
 /// One thread's reusable buffers.
 #[derive(Default)]
 pub struct Scratch {
-    /// Reads since this thread last checked that a mapped file is unchanged.
-    pub(super) reads: Cell<u32>,
     /// Holds tokens that cannot be lent from where they lie.
     pub(super) buffer: Vec<i64>,
     pub(super) cancel: Option<Arc<AtomicBool>>,

@@ -3,11 +3,32 @@
 
 use std::fs::{File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
 use memmap2::{Advice, Mmap, MmapOptions};
 
 use super::files::advice_pieces;
+
+/// How many [`Mapping`]s the whole process holds.
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+/// How many maps Linux allows a process by default.
+const USUAL_SYSTEM_LIMIT: usize = 65_530;
+
+/// The most files that all loaders of a process should map. It is half of what the system allows, because every
+/// thread, library and large allocation of the trainer needs a map too.
+pub(crate) fn map_limit() -> usize {
+    static SYSTEM_LIMIT: LazyLock<Option<usize>> =
+        LazyLock::new(|| std::fs::read_to_string("/proc/sys/vm/max_map_count").ok()?.trim().parse().ok());
+    SYSTEM_LIMIT.unwrap_or(USUAL_SYSTEM_LIMIT) / 2
+}
+
+/// Whether the process holds fewer maps than [`map_limit`].
+pub(crate) fn has_room_for_a_map() -> bool {
+    COUNT.load(Relaxed) < map_limit()
+}
 
 /// A read-only map of a whole file. It holds no descriptor.
 pub(crate) struct Mapping {
@@ -22,6 +43,7 @@ impl Mapping {
         // SAFETY: the map is read-only, and every view borrows from `Mapping`. We assume, and cannot
         // enforce, that nobody rewrites or truncates the file meanwhile; `Source::open` says so.
         let map = unsafe { MmapOptions::new().len(len).map(file) }?;
+        COUNT.fetch_add(1, Relaxed);
         let user = rustix::process::geteuid();
         Ok(Self { map, residency_is_visible: user.is_root() || user.as_raw() == metadata.uid() })
     }
@@ -48,5 +70,33 @@ impl Mapping {
         let status =
             unsafe { libc::mincore(std::ptr::from_ref(page).cast_mut().cast(), 1, (&raw mut flags).cast()) };
         (status == 0 && self.residency_is_visible).then_some(flags & 1 == 0)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        COUNT.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Some bytes of a map, which it keeps mapped. Reaching them follows no other pointer.
+pub(crate) struct MappedSlice {
+    /// Valid only as long as `_map`, so it is never handed out with this lifetime.
+    bytes: &'static [u8],
+    _map: Arc<Mapping>,
+}
+
+impl MappedSlice {
+    /// `None` if the map is too short.
+    pub fn new(map: &Arc<Mapping>, range: Range<usize>) -> Option<Self> {
+        let bytes = std::ptr::from_ref(map.bytes().get(range)?);
+        // SAFETY: the bytes stay mapped at this address until the last clone of `map` is dropped. One is kept
+        // beside them, and `bytes` lends them for no longer than `self` lives.
+        Some(Self { bytes: unsafe { &*bytes }, _map: Arc::clone(map) })
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes
     }
 }

@@ -11,6 +11,6 @@ pub use cache_folder::{expand_home, user_cache_home};
 pub(crate) use files::{
     advise, descriptor_limit, is_fuse, is_remote, open_without_blocking, read_would_wait,
 };
-pub(crate) use mapping::Mapping;
+pub(crate) use mapping::{MappedSlice, Mapping, has_room_for_a_map, map_limit};
 pub(crate) use progress::{Progress, percent};
 pub(crate) use threads::{parallel_map, try_parallel_extend};

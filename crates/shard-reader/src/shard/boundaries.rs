@@ -1,5 +1,7 @@
 //! How a source shows where its documents begin and end.
 
+use std::ops::Range;
+
 /// Where a source's document boundaries come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Boundaries {
@@ -19,6 +21,13 @@ impl Boundaries {
             Self::Index => None,
             Self::Eos(id) | Self::Bos(id) => Some(i64::try_from(id).unwrap_or(i64::MAX)),
         }
+    }
+
+    /// The same rule as [`starts_document`](Self::starts_document), for a whole run of marker tokens: the tokens at
+    /// which it starts a document.
+    #[inline]
+    pub fn starts_of_markers(self, run: Range<usize>) -> Range<usize> {
+        if matches!(self, Self::Eos(_)) { run.end..run.end + 1 } else { run }
     }
 
     /// Whether a new document starts at `token`, when `previous` comes before it. Always false for an index,

@@ -210,10 +210,6 @@ impl DocumentIndex {
     }
 
     /// Calls `f` with each end inside `wanted`.
-    ///
-    /// This is an interpolation search. Ends grow almost linearly with the document number, so guessing in
-    /// proportion finds the first one in two or three reads. Every fourth step bisects instead, which bounds
-    /// the search whatever the lengths are.
     pub fn within(
         &self,
         files: &SourceFiles,
@@ -221,41 +217,61 @@ impl DocumentIndex {
         tokens: u64,
         wanted: Range<u64>,
         scratch: &mut Scratch,
-        mut f: impl FnMut(u64),
+        f: impl FnMut(u64),
     ) -> Result<()> {
-        let documents = self.documents()?;
-        // The first wanted end lies between the documents `low` and `high`. `below` is the end just before
-        // `low`, and `above` the end at `high`.
-        let (mut low, mut below, mut high, mut above) = (0, 0, documents, tokens);
-        let mut buffer = [0; WINDOW as usize];
-        for step in 1u64.. {
-            let slack = (high - low).saturating_sub(WINDOW / 2);
-            let share = wanted.start.saturating_sub(below) as f64 / (above - below).max(1) as f64;
-            let guess = (((high - low) as f64 * share) as u64).saturating_sub(WINDOW / 2);
-            let at = low + if step % 4 == 0 { slack / 2 } else { guess.min(slack) };
-            let ends = &mut buffer[..WINDOW.min(documents - at) as usize];
-            self.read(at, ends, tokens, &mut |column, at, out| column.read(files, at, out, scratch))?;
-            let ends: &[u64] = bytemuck::cast_slice(ends);
-            let (Some(&first), Some(&last)) = (ends.first(), ends.last()) else { break };
-            if !ends.is_sorted() || first < below || first > above || last > tokens {
-                return Err(out_of_order(path, at));
-            }
-            if first >= wanted.start && at > low {
-                (high, above) = (at, first);
-                continue;
-            }
-            ends.iter().filter(|end| wanted.contains(end)).for_each(|&end| f(end));
-            (low, below) = (at + ends.len() as u64, last);
-            if last >= wanted.end || low == documents {
-                break;
-            }
-            if last >= wanted.start || low >= high {
-                // The first is found: from here on, each step reads the next window.
-                (high, above) = (low, tokens);
-            } else if last > above {
-                return Err(out_of_order(path, at));
-            }
-        }
-        Ok(())
+        let read = |at, ends: &mut [i64]| {
+            self.read(at, ends, tokens, &mut |column, at, out| column.read(files, at, out, scratch))
+        };
+        search_ends(path, self.documents()?, tokens, wanted, read, f)
     }
+}
+
+/// Calls `f` with each end inside `wanted`, in a shard of `documents` and `tokens`. `read` fills its buffer with the
+/// ends from a document on.
+///
+/// This is an interpolation search. Ends grow almost linearly with the document number, so guessing in
+/// proportion finds the first one in two or three reads. Every fourth step bisects instead, which bounds
+/// the search whatever the lengths are.
+#[inline]
+pub(crate) fn search_ends(
+    path: impl Display,
+    documents: u64,
+    tokens: u64,
+    wanted: Range<u64>,
+    mut read: impl FnMut(u64, &mut [i64]) -> Result<()>,
+    mut f: impl FnMut(u64),
+) -> Result<()> {
+    // The first wanted end lies between the documents `low` and `high`. `below` is the end just before
+    // `low`, and `above` the end at `high`.
+    let (mut low, mut below, mut high, mut above) = (0, 0, documents, tokens);
+    let mut buffer = [0; WINDOW as usize];
+    for step in 1u64.. {
+        let slack = (high - low).saturating_sub(WINDOW / 2);
+        let share = wanted.start.saturating_sub(below) as f64 / (above - below).max(1) as f64;
+        let guess = (((high - low) as f64 * share) as u64).saturating_sub(WINDOW / 2);
+        let at = low + if step % 4 == 0 { slack / 2 } else { guess.min(slack) };
+        let ends = &mut buffer[..WINDOW.min(documents - at) as usize];
+        read(at, ends)?;
+        let ends: &[u64] = bytemuck::cast_slice(ends);
+        let (Some(&first), Some(&last)) = (ends.first(), ends.last()) else { break };
+        if !ends.is_sorted() || first < below || first > above || last > tokens {
+            return Err(out_of_order(path, at));
+        }
+        if first >= wanted.start && at > low {
+            (high, above) = (at, first);
+            continue;
+        }
+        ends.iter().filter(|end| wanted.contains(end)).for_each(|&end| f(end));
+        (low, below) = (at + ends.len() as u64, last);
+        if last >= wanted.end || low == documents {
+            break;
+        }
+        if last >= wanted.start || low >= high {
+            // The first is found: from here on, each step reads the next window.
+            (high, above) = (low, tokens);
+        } else if last > above {
+            return Err(out_of_order(path, at));
+        }
+    }
+    Ok(())
 }

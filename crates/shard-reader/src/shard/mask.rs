@@ -154,6 +154,11 @@ impl Mask {
 }
 
 impl MaskColumn {
+    /// Whether each value is one byte, and is a flag if it is 0 or 1.
+    pub fn has_byte_flags(&self) -> bool {
+        self.kind.takes_flags() && self.values.dtype.size() == 1
+    }
+
     /// Reads the start of a named mask for `count` `tokens`, until it shows its form. That is usually at once.
     pub fn decide_kind(&mut self, tokens: &Column, count: u64) -> Result<()> {
         if self.kind != MaskKind::NAMED {

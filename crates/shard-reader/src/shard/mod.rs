@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use boundaries::Boundaries;
 pub use default_masks::DefaultMasks;
-pub(crate) use document_index::{DocumentIndex, Rule, are_document_ends};
+pub(crate) use document_index::{DocumentIndex, Rule, are_document_ends, search_ends};
 pub use evidence::{Evidence, Hashes};
 pub use fingerprint::{FINGERPRINTED_WHOLE, fingerprint_of_bytes, fingerprint_of_ones};
 pub(crate) use fingerprint::{MASKS_NOTHING, fingerprint, wide_fingerprint, wide_mask_fingerprint};

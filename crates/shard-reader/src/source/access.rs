@@ -41,34 +41,45 @@ impl<'a> TokenAccess<'a> {
         Place { shard: run.value as usize, offset: token - run.start }
     }
 
-    /// The address of that token if it is mapped now or in memory, else 0. Good only as a prefetch hint.
+    /// The address of that token if it is mapped or in memory, else 0. Good only as a prefetch hint.
     #[inline]
     pub fn address(self, place: Place) -> usize {
         let spec = self.source.specs.get(place.shard).filter(|spec| place.offset < spec.count);
         spec.map_or(0, |spec| spec.tokens.address(place.offset))
     }
 
+    /// The `len` tokens from `place`, if they lie back to back in one mapped file. This is the quickest way to
+    /// them.
+    #[inline(always)]
+    pub fn mapped(self, place: Place, len: usize) -> Option<Piece<'a>> {
+        let (bytes, dtype) = (self.source.mapped_tokens(place.shard)?, self.source.mapped.dtype);
+        let bytes = bytes.get(place.offset as usize * dtype.size()..)?.get(..len * dtype.size())?;
+        Some(Piece { bytes, dtype })
+    }
+
+    /// The mask of `len` tokens from `place`, if it lies in one mapped file and has a byte for each token. The bytes are
+    /// not checked: if any is above 1, only [`read_mask`](Self::read_mask) can tell what they mean.
+    #[inline(always)]
+    pub fn mapped_flags(self, place: Place, len: usize) -> Option<&'a [u8]> {
+        self.source.mapped_flags(place.shard)?.get(place.offset as usize..)?.get(..len)
+    }
+
     /// The type and the bytes of `len` tokens from `place`, record by record, if they lie in one shard that
     /// is in memory or mapped. Otherwise they have to be [visited](Self::visit).
     #[inline(always)]
-    pub fn in_place(
-        self,
-        place: Place,
-        len: usize,
-        scratch: &'a Scratch,
-    ) -> Option<(Dtype, impl Iterator<Item = &'a [u8]>)> {
+    pub fn in_place(self, place: Place, len: usize) -> Option<(Dtype, impl Iterator<Item = &'a [u8]>)> {
         let spec = self
             .source
             .specs
             .get(place.shard)
             .filter(|spec| len > 0 && place.offset + len as u64 <= spec.count)?;
-        Some((spec.tokens.dtype, spec.tokens.in_place(place.offset, len, scratch)?))
+        Some((spec.tokens.dtype, spec.tokens.in_place(place.offset, len)?))
     }
 
     /// Calls `f` with consecutive pieces that cover `len` tokens from `place`, across shards and records.
     ///
-    /// Contiguous tokens come as one piece, and an excluded shard is an error. While all the files of the store
-    /// fit `max_open_shards`, reading a mapped one takes no lock and allocates nothing.
+    /// Contiguous tokens come as one piece, and an excluded shard is an error. Reading a mapped file takes no lock
+    /// and allocates nothing.
     #[inline]
     pub fn visit(
         self,
@@ -130,7 +141,7 @@ impl<'a> TokenAccess<'a> {
         out: &mut [u8],
         scratch: &mut Scratch,
     ) -> Result<bool> {
-        if !column.kind.takes_flags() || column.values.dtype.size() != 1 {
+        if !column.has_byte_flags() {
             return Ok(false);
         }
         let (mut done, mut all_bits) = (0, 0);

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Source;
+use super::{Place, Source};
 use crate::column::Scratch;
 use crate::os::{self, Progress, percent};
-use crate::shard::{Boundaries, are_document_ends};
+use crate::shard::{Boundaries, are_document_ends, search_ends};
 use crate::storage::CachedArray;
 use crate::types::{PADDING, Result};
 
@@ -78,6 +78,49 @@ impl<'a> Documents<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Overwrites `out` with the starts that the index has among `len` tokens from `place`, but for one at the first
+    /// token. They count from that token.
+    #[inline]
+    pub fn starts_after(
+        self,
+        place: Place,
+        len: usize,
+        out: &mut Vec<u64>,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let (shard, wanted) = (&self.source.shards[place.shard], place.offset + 1..place.offset + len as u64);
+        out.clear();
+        let Some((ends, tokens)) = self.mapped_index(place).filter(|&(_, tokens)| wanted.end <= tokens)
+        else {
+            self.indexed_starts(shard.start + wanted.start..shard.start + wanted.end, out, scratch)?;
+            out.iter_mut().for_each(|start| *start -= shard.start + place.offset);
+            return Ok(());
+        };
+        let read = |at, out: &mut [i64]| {
+            out.iter_mut().zip(&ends[at as usize..]).for_each(|(out, &end)| *out = i64::from_le_bytes(end));
+            Ok(())
+        };
+        search_ends(shard, ends.len() as u64, tokens, wanted, read, |end| out.push(end - place.offset))?;
+        out.dedup();
+        Ok(())
+    }
+
+    /// The address where [`starts_after`](Self::starts_after) begins to search, or 0. Good only as a prefetch hint.
+    #[inline]
+    pub fn address(self, place: Place) -> usize {
+        self.mapped_index(place).map_or(0, |(ends, tokens)| {
+            ends.as_ptr().addr() + 8 * (ends.len() as f64 * place.offset as f64 / tokens as f64) as usize
+        })
+    }
+
+    /// The ends of the documents in the shard of `place` and the number of its tokens, if both files are mapped.
+    #[inline(always)]
+    fn mapped_index(self, place: Place) -> Option<(&'a [[u8; 8]], u64)> {
+        let (source, shard) = (self.source, place.shard);
+        let ends = source.mapped_ends(shard)?;
+        Some((ends, (source.mapped_tokens(shard)?.len() >> source.mapped.dtype.size().ilog2()) as u64))
     }
 
     /// The document starts inside `tokens`, whether from an index or from marker tokens. `tokens` must lie in

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::mapped::MappedArrays;
 use super::{ShardInfo, Source};
 use crate::column::OffsetTable;
 use crate::formats::DatasetInfo;
@@ -60,6 +61,7 @@ impl Source {
             shard_table: OffsetTable::new(OffsetTable::table(
                 shards.iter().map(|shard| shard.count).zip(0..),
             )),
+            mapped: MappedArrays::new(&specs),
             files: store.open_files.register(filled().map(|(_, spec)| spec.file_count()).sum()),
             store: store.clone(),
             count,

@@ -9,6 +9,7 @@ mod documents;
 mod exclude;
 mod identity;
 mod join;
+mod mapped;
 mod masks;
 mod open;
 mod scan;
@@ -88,6 +89,7 @@ pub struct Source {
     shards: Vec<ShardInfo>,
     /// Finds the shard that holds a token.
     shard_table: OffsetTable,
+    mapped: mapped::MappedArrays,
     files: SourceFiles,
     store: Store,
     count: u64,

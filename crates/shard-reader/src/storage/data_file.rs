@@ -1,7 +1,7 @@
 //! A file that a source reads from for as long as it lives, and that must not change meanwhile.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -12,20 +12,12 @@ use crate::types::{Error, Result};
 
 type Check = Box<dyn Fn(&OpenFile) -> Result<()> + Send + Sync>;
 
-/// An open [`DataFile`].
-pub(crate) enum Handle {
-    Map(Mapping),
-    Descriptor(Box<OpenFile>),
-}
-
 /// A file that tokens, masks or indexes are read from. It is opened on first use, by `SourceFiles::pin`.
 pub(crate) struct DataFile {
-    /// The map, if it stays until this is dropped.
-    pub(super) permanent: OnceLock<Handle>,
-    /// The map or descriptor, if it may be closed to make room for another.
-    pub(super) evictable: Mutex<Option<Arc<Handle>>>,
-    /// Where either kind of map starts, or 0.
-    pub(super) address: AtomicUsize,
+    /// The map, which stays until this is dropped.
+    pub(super) map: OnceLock<Arc<Mapping>>,
+    /// The descriptor of a file that is not mapped. It may be closed to make room for another.
+    pub(super) descriptor: Mutex<Option<Arc<OpenFile>>>,
     /// The clock of `OpenFiles` when this was last pinned.
     pub(super) last_used: AtomicU64,
     /// Its path, once it has been mapped. With this at hand, checking it allocates nothing.
@@ -41,9 +33,8 @@ impl DataFile {
     /// A file that must have `size` bytes and pass `first_check` when it is first opened. Touches no disk.
     pub fn unopened(location: Location, size: u64, first_check: Option<Check>) -> Arc<Self> {
         Arc::new(Self {
-            permanent: OnceLock::new(),
-            evictable: Mutex::new(None),
-            address: AtomicUsize::new(0),
+            map: OnceLock::new(),
+            descriptor: Mutex::new(None),
             last_used: AtomicU64::new(0),
             mapped_path: OnceLock::new(),
             location,
@@ -86,7 +77,7 @@ impl DataFile {
         }
     }
 
-    /// How a file that has ever been mapped has changed, and whether it was written to rather than deleted or
+    /// How a mapped file has changed, and whether it was written to rather than deleted or
     /// replaced. A file that is not mapped is checked by every read instead.
     pub fn change_under_map(&self) -> Option<(&'static str, bool)> {
         let (path, &before) = self.mapped_path.get().zip(self.identity.get())?;
@@ -102,26 +93,14 @@ impl DataFile {
         &self.location
     }
 
-    /// Where the file is mapped now, or 0. It may be unmapped at any moment, so this is only
-    /// good as a prefetch hint.
+    /// Its map, if it has one. This takes no lock and writes nothing.
     #[inline]
-    pub fn address(&self) -> usize {
-        self.address.load(Relaxed)
+    pub fn map(&self) -> Option<&Arc<Mapping>> {
+        self.map.get()
     }
 
-    /// The whole file, if it is mapped permanently. This takes no lock and writes nothing.
-    #[inline]
-    pub fn mapped_bytes(&self) -> Option<&[u8]> {
-        match self.permanent.get()? {
-            Handle::Map(map) => Some(map.bytes()),
-            Handle::Descriptor(_) => None,
-        }
-    }
-
-    /// Takes the evictable handle away. The file closes once the readers that hold it have finished.
-    pub(super) fn evict(&self) -> Option<Arc<Handle>> {
-        let mut handle = self.evictable.lock();
-        self.address.store(0, Relaxed);
-        handle.take()
+    /// Takes its descriptor away. The file closes once the readers that hold it have finished.
+    pub(super) fn evict(&self) -> Option<Arc<OpenFile>> {
+        self.descriptor.lock().take()
     }
 }

@@ -19,9 +19,9 @@ mod store;
 
 pub(crate) use cache::{Cache, CacheWriter, cache_key};
 pub use cached_array::CachedArray;
-pub(crate) use data_file::{DataFile, Handle};
+pub(crate) use data_file::DataFile;
 pub(crate) use location::{Folder, Location};
 pub(crate) use neighbours::Neighbours;
 pub(crate) use open_file::{FileIdentity, OpenFile};
-pub(crate) use open_files::{OpenFiles, SourceFiles};
+pub(crate) use open_files::{Handle, OpenFiles, SourceFiles};
 pub use store::{Store, StoreOptions};

@@ -1,38 +1,34 @@
 //! Keeps the maps and descriptors of a loader's sources within `max_open_shards`.
 //!
-//! Each source decides once, at its first read, whether all the files of the store fit the bound. A loader
-//! opens all its sources before it reads any, so they all decide alike.
-//!
-//! - If the files fit, a map is *permanent*: it stays until its source is dropped, so reading it takes no lock.
-//! - If not, every handle is *evictable*. A reader pins the file that it uses, and the file used least
-//!   recently is closed to make room for another.
-//!
-//! Descriptors are always evictable, because they must also stay within a quarter of the process's limit.
+//! A file is mapped when it is first read, if there is room. A map stays until its source is dropped, so reading it
+//! takes no lock. The other files are read through descriptors, of which the one used least recently is closed to make
+//! room for another. That is several times faster than unmapping one file to map the next.
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{DataFile, Handle};
-use crate::os;
+use super::{DataFile, OpenFile};
+use crate::os::{self, Mapping};
 use crate::types::{Error, Io, Result};
 
 /// How long to wait for the readers of an evicted file. Only a reader that is itself waiting for us takes
 /// longer, and then exceeding the bound for a moment is better than a deadlock.
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Evictable files, oldest first. The key is when a file was last known to be used, with its address to
+/// If not all files fit the bound, this many places in it are kept for descriptors, or half of a smaller bound.
+const KEPT_FOR_DESCRIPTORS: usize = 256;
+
+/// Files with a descriptor, oldest first. The key is when a file was last known to be used, with its address to
 /// break ties. The value is the file and the id of its source.
 type Queue = BTreeMap<(u64, usize), (Arc<DataFile>, u64)>;
 
 #[derive(Default)]
 struct State {
-    permanent_maps: usize,
-    evictable_maps: Queue,
+    maps: usize,
     descriptors: Queue,
     /// Files that are being opened or closed right now.
     in_transit: usize,
@@ -42,14 +38,7 @@ struct State {
 
 impl State {
     fn open_count(&self) -> usize {
-        self.permanent_maps + self.evictable_maps.len() + self.descriptors.len() + self.in_transit
-    }
-
-    /// Removes the evictable file that was used least recently, whether a map or a descriptor.
-    fn pop_victim(&mut self) -> Option<Arc<DataFile>> {
-        let oldest = |queue: &Queue| queue.first_key_value().map_or(u64::MAX, |((used, _), _)| *used);
-        let is_map = oldest(&self.evictable_maps) <= oldest(&self.descriptors);
-        pop_least_recent(if is_map { &mut self.evictable_maps } else { &mut self.descriptors })
+        self.maps + self.descriptors.len() + self.in_transit
     }
 }
 
@@ -72,7 +61,7 @@ fn close(file: &DataFile) {
     let Some(handle) = file.evict() else { return };
     let start = Instant::now();
     while Arc::strong_count(&handle) > 1 && start.elapsed() < EVICTION_TIMEOUT {
-        // A copy from memory is over in microseconds, but a read may wait for a disk.
+        // A read from the page cache is over in microseconds, but another may wait for a disk.
         match start.elapsed() {
             waited if waited < Duration::from_micros(100) => std::thread::yield_now(),
             waited => std::thread::sleep(waited / 4),
@@ -111,26 +100,32 @@ impl OpenFiles {
             shared: self.clone(),
             id: self.clock.fetch_add(1, Relaxed),
             file_count,
-            all_fit: OnceLock::new(),
-            permanent_maps: AtomicUsize::new(0),
+            maps: AtomicUsize::new(0),
         }
     }
 
-    /// Makes room for one more file, and counts that file as in transit.
-    fn reserve(&self) {
+    fn may_map(&self, state: &State) -> bool {
+        let all_fit = state.registered <= self.max_open;
+        let kept = if all_fit { 0 } else { KEPT_FOR_DESCRIPTORS.min(self.max_open.div_ceil(2)) };
+        self.io != Io::Read && state.maps < self.max_open - kept && os::has_room_for_a_map()
+    }
+
+    /// Makes room for one more file, and counts that file as in transit. Says whether it may be mapped.
+    fn reserve(&self) -> bool {
         loop {
             let mut state = self.state.lock();
-            // A source that is added after others have begun to read may find the bound filled with their
-            // permanent maps. It then gets one file beyond the bound.
-            let limit = self.max_open.max(state.permanent_maps + 1);
-            if state.open_count() < limit {
+            let may_map = self.may_map(&state);
+            // A source that is added after others have begun to read may find the bound filled with their maps. It
+            // then gets one file beyond the bound.
+            if state.open_count() < self.max_open.max(state.maps + 1) {
                 state.in_transit += 1;
-                return;
+                return may_map;
             }
-            if let Some(victim) = state.pop_victim() {
+            if let Some(victim) = pop_least_recent(&mut state.descriptors) {
                 state.in_transit += 1;
                 drop(state);
-                return close(&victim);
+                close(&victim);
+                return may_map;
             }
             // Every place is taken by a file in transit.
             drop(state);
@@ -138,107 +133,81 @@ impl OpenFiles {
         }
     }
 
-    /// Maps the file or opens a descriptor, as `io` says.
-    fn open(&self, file: &DataFile) -> Result<Handle> {
-        let opened = file.open()?;
-        let should_map = match self.io {
-            Io::Auto => !opened.is_remote(),
-            Io::Mmap => !file.location().is_url(),
-            Io::Read => false,
-        };
-        if should_map {
-            match opened.map() {
-                Ok(map) => {
-                    file.mapped_path.get_or_init(|| file.location().path());
-                    return Ok(Handle::Map(map));
-                }
-                Err(cause) if self.io == Io::Mmap => {
-                    let problem = format!("cannot be mapped: {cause}; set io = \"auto\"");
-                    return Err(Error::unusable(&opened, problem));
-                }
-                Err(cause) => tracing::debug!(path = %opened, %cause, "reading a file that cannot be mapped"),
+    /// `None` if the file has to be read instead.
+    fn try_to_map(&self, opened: &OpenFile) -> Result<Option<Mapping>> {
+        match opened.map() {
+            Err(cause) if self.io == Io::Mmap => {
+                Err(Error::unusable(opened, format!("cannot be mapped: {cause}; set io = \"auto\"")))
             }
-        }
-        Ok(Handle::Descriptor(Box::new(opened)))
-    }
-}
-
-/// An open file that stays open for as long as this is held.
-pub(crate) enum Pinned<'a> {
-    Permanent(&'a Handle),
-    Evictable(Arc<Handle>),
-}
-
-impl Deref for Pinned<'_> {
-    type Target = Handle;
-
-    fn deref(&self) -> &Handle {
-        match self {
-            Self::Permanent(handle) => handle,
-            Self::Evictable(handle) => handle,
+            Err(cause) => {
+                tracing::debug!(path = %opened, %cause, "reading a file that cannot be mapped");
+                Ok(None)
+            }
+            Ok(map) => Ok(Some(map)),
         }
     }
 }
 
-/// One source's share of the [`OpenFiles`]. Dropping it closes that source's evictable files.
+/// An open file, which stays open for as long as this is held.
+pub(crate) enum Handle<'a> {
+    Map(&'a Mapping),
+    Descriptor(Arc<OpenFile>),
+}
+
+/// One source's share of the [`OpenFiles`]. Dropping it closes that source's descriptors.
 pub(crate) struct SourceFiles {
     shared: Arc<OpenFiles>,
     id: u64,
     file_count: usize,
-    /// Whether all the store's files fitted the bound when this source first read one.
-    all_fit: OnceLock<bool>,
-    permanent_maps: AtomicUsize,
+    maps: AtomicUsize,
 }
 
 impl SourceFiles {
     /// Opens the file if need be. Drop the result soon, and before pinning another file: it counts against
     /// the bound.
-    pub fn pin<'a>(&self, file: &'a Arc<DataFile>) -> Result<Pinned<'a>> {
+    pub fn pin<'a>(&self, file: &'a Arc<DataFile>) -> Result<Handle<'a>> {
         let shared = &*self.shared;
         // Held throughout, so that only one thread opens the file.
-        let mut evictable = file.evictable.lock();
-        if let Some(handle) = file.permanent.get() {
-            return Ok(Pinned::Permanent(handle));
+        let mut descriptor = file.descriptor.lock();
+        if let Some(map) = file.map() {
+            return Ok(Handle::Map(map));
         }
-        if let Some(handle) = &*evictable {
+        if let Some(opened) = &*descriptor {
             file.last_used.store(shared.clock.load(Relaxed), Relaxed);
-            return Ok(Pinned::Evictable(handle.clone()));
+            return Ok(Handle::Descriptor(opened.clone()));
         }
 
-        shared.reserve();
-        let opened = shared.open(file);
+        let may_map = shared.reserve() && !file.location().is_url();
+        let opened = file.open();
+        let wants_map =
+            may_map && opened.as_ref().is_ok_and(|opened| shared.io == Io::Mmap || !opened.is_remote());
         let mut state = shared.state.lock();
         state.in_transit -= 1;
-        let handle = opened?;
-        let all_fit = *self.all_fit.get_or_init(|| state.registered <= shared.max_open);
-        let mut surplus = None;
-        let queue = match &handle {
-            Handle::Map(map) => {
-                file.address.store(map.bytes().as_ptr().addr(), Relaxed);
-                if all_fit {
-                    state.permanent_maps += 1;
-                    self.permanent_maps.fetch_add(1, Relaxed);
-                    return Ok(Pinned::Permanent(file.permanent.get_or_init(|| handle)));
-                }
-                &mut state.evictable_maps
-            }
-            Handle::Descriptor(_) => {
-                if state.descriptors.len() >= shared.max_descriptors {
-                    surplus = pop_least_recent(&mut state.descriptors);
-                }
-                &mut state.descriptors
-            }
-        };
+        let opened = opened?;
+        // Other threads may have taken the last places for maps meanwhile.
+        if wants_map
+            && shared.may_map(&state)
+            && let Some(map) = shared.try_to_map(&opened)?
+        {
+            state.maps += 1;
+            drop(state);
+            self.maps.fetch_add(1, Relaxed);
+            file.mapped_path.get_or_init(|| file.location().path());
+            return Ok(Handle::Map(file.map.get_or_init(|| Arc::new(map))));
+        }
+
+        let is_full = state.descriptors.len() >= shared.max_descriptors;
+        let surplus = if is_full { pop_least_recent(&mut state.descriptors) } else { None };
         // Steps of two, so that a use before this opening sorts before it, and a use after it sorts after.
         let now = shared.clock.fetch_add(2, Relaxed) + 1;
         file.last_used.store(now, Relaxed);
-        queue.insert((now, Arc::as_ptr(file).addr()), (file.clone(), self.id));
-        let handle = evictable.insert(Arc::new(handle)).clone();
-        drop((state, evictable));
+        state.descriptors.insert((now, Arc::as_ptr(file).addr()), (file.clone(), self.id));
+        let opened = descriptor.insert(Arc::new(opened)).clone();
+        drop((state, descriptor));
         if let Some(surplus) = surplus {
             surplus.evict();
         }
-        Ok(Pinned::Evictable(handle))
+        Ok(Handle::Descriptor(opened))
     }
 }
 
@@ -246,11 +215,8 @@ impl Drop for SourceFiles {
     fn drop(&mut self) {
         let mut state = self.shared.state.lock();
         state.registered -= self.file_count;
-        state.permanent_maps -= *self.permanent_maps.get_mut();
-        let State { evictable_maps, descriptors, .. } = &mut *state;
-        let is_mine = |_: &(u64, usize), (_, source): &mut (Arc<DataFile>, u64)| *source == self.id;
-        let mine: Vec<_> =
-            evictable_maps.extract_if(.., is_mine).chain(descriptors.extract_if(.., is_mine)).collect();
+        state.maps -= *self.maps.get_mut();
+        let mine: Vec<_> = state.descriptors.extract_if(.., |_, (_, source)| *source == self.id).collect();
         drop(state);
         for (_, (file, _)) in mine {
             file.evict();

@@ -10,17 +10,14 @@ use crate::os::{self, CacheFolder};
 use crate::remote::Remote;
 use crate::types::{Error, Io, Redacted, Result, Warnings};
 
-/// An eighth of the maps that Linux allows a process by default.
-const DEFAULT_MAX_OPEN: usize = 8192;
-
 /// How a [`Store`] reads files and where it caches.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct StoreOptions {
     /// Whether to map files or read them.
     pub io: Io,
-    /// The most maps and descriptors to keep open: 8192 by default. Descriptors also stay within a
-    /// quarter of the process's limit.
+    /// The most maps and descriptors to keep open. Whatever it is, the maps of the whole process stay within half
+    /// of the system's limit, which is also the default. Descriptors stay within a quarter of the process's limit.
     pub max_open_shards: Option<usize>,
     /// The local folder for decoded shards and indexes: by default `tokenfeed` in `$XDG_CACHE_HOME` or
     /// `~/.cache`. A leading `~` means the home folder.
@@ -55,7 +52,7 @@ pub struct Store {
 impl Store {
     /// Touches no disk: the cache folder is made on first need.
     pub fn new(options: &StoreOptions) -> Result<Self> {
-        let max_open = options.max_open_shards.unwrap_or(DEFAULT_MAX_OPEN);
+        let max_open = options.max_open_shards.unwrap_or_else(os::map_limit);
         if max_open == 0 {
             return Err(Error::setting(
                 "max_open_shards",

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use shard_reader::Io;
-use shard_reader::internal::Scratch;
+use shard_reader::internal::{FileChange, Scratch};
 
 use crate::files;
 use crate::support::{Site, says, visit};
@@ -59,16 +59,15 @@ fn a_change_is_an_error_at_the_next_read_or_when_the_file_is_next_opened() {
 }
 
 #[test]
-fn a_change_to_a_mapped_file_is_noticed_within_a_bounded_number_of_reads() {
+fn a_change_to_a_mapped_file_is_noticed_by_a_check() {
     for change in CHANGES {
         let site = site(Io::Mmap);
-        let (source, mut scratch) = (site.open(), Scratch::default());
-        visit(&source, 0, 2, &mut scratch).unwrap();
+        let source = site.open();
+        visit(&source, 0, 2, &mut Scratch::default()).unwrap();
+        let check = || FileChange::of(&source, 0).map_or(Ok(()), |change| Err(change.into()));
+        check().unwrap();
         change(&site.data.join("s0.bin"));
-        says(
-            (0..16_384).try_for_each(|_| visit(&source, 0, 2, &mut scratch).map(drop)),
-            &["s0.bin", "after it was opened"],
-        );
+        says(check(), &["s0.bin", "after it was opened"]);
     }
 }
 

@@ -45,7 +45,7 @@ fn twenty_thousand_shards_stream_with_256_descriptors() {
             let source = Source::open(&options, &store).unwrap();
             assert_eq!(store.open_shards(), 0);
             assert!(visit(&source, 0, 40_000, &mut Scratch::default()).unwrap().into_iter().eq(0..40_000));
-            assert_eq!(store.open_shards(), if io == Io::Read { 64 } else { 8192 });
+            assert_eq!(store.open_shards(), if io == Io::Read { 64 } else { 20_000 });
         }
         return;
     }
@@ -77,24 +77,59 @@ fn many_threads_share_a_small_bound_without_deadlock() {
             }
         });
         #[cfg(target_os = "linux")]
-        assert_eq!(maps_of(&site), if io == Io::Mmap { bound } else { 0 });
+        assert_eq!(maps_of(&site), if io == Io::Mmap { bound / 2 } else { 0 });
         drop(sources);
         assert_eq!(store.open_shards(), 0);
     }
 }
 
 #[test]
-fn the_shard_used_least_recently_is_closed_first() {
-    let mut site = counting(4);
-    site.store.max_open_shards = Some(3);
+#[cfg(target_os = "linux")]
+fn past_the_bound_the_maps_stay_and_the_descriptor_used_least_recently_is_closed() {
+    let mut site = counting(6);
+    site.store.max_open_shards = Some(4);
     let source = site.open();
-    for shard in [0, 1, 2, 0, 3] {
+    for shard in [0, 1, 2, 3, 2, 4] {
         source.read(2 * shard, &mut [0]).unwrap();
     }
-    assert_eq!(
-        [0, 2, 4, 6]
-            .map(|token| TokenAccess::of(&source).address(TokenAccess::of(&source).place(token)) != 0),
-        [true, false, true, true]
+    let access = TokenAccess::of(&source);
+    let mapped = (0..6).filter(|shard| access.address(access.place(2 * shard)) != 0);
+    let open =
+        std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|link| link.ok()?.path().read_link().ok());
+    let mut open: Vec<_> = open.filter(|path| path.starts_with(&site.data)).collect();
+    open.sort();
+    assert_eq!(mapped.collect::<Vec<_>>(), [0, 1]);
+    assert_eq!(open, ["s2.bin", "s4.bin"].map(|name| site.data.join(name)));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn all_stores_together_leave_the_process_half_of_its_maps() {
+    const SHARDS: u16 = 1000;
+    let limit: usize = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
+    if limit > 300_000 {
+        return eprintln!("skipped: reaching half of {limit} maps would take too long");
+    }
+    if let Some((_, options, mut store)) = as_child() {
+        store.max_open_shards = Some(usize::MAX);
+        let read_all = |_| {
+            let source = Source::open(&options, &Store::new(&store).unwrap()).unwrap();
+            let tokens = visit(&source, 0, 2 * usize::from(SHARDS), &mut Scratch::default()).unwrap();
+            assert!(tokens.into_iter().eq(0..2 * SHARDS));
+            source
+        };
+        let _sources: Vec<_> = (0..=limit / 2 / usize::from(SHARDS)).map(read_all).collect();
+        return assert_eq!(
+            std::fs::read_to_string("/proc/self/maps").unwrap().matches(".bin\n").count(),
+            limit / 2
+        );
+    }
+    assert!(
+        counting(SHARDS)
+            .child("open_files::all_stores_together_leave_the_process_half_of_its_maps")
+            .status()
+            .unwrap()
+            .success()
     );
 }
 
@@ -117,12 +152,13 @@ fn a_source_that_overfills_the_bound_does_not_disturb_readers_of_another() {
             is_done.store(true, Relaxed);
         });
         #[cfg(target_os = "linux")]
-        assert_eq!(maps_of(&site), store.open_shards());
+        assert_eq!(maps_of(&site), 8);
+        assert!(store.open_shards() <= 9);
     }
 }
 
 #[test]
-fn a_source_that_is_added_when_the_bound_is_full_of_permanent_maps_gets_one_more() {
+fn a_source_that_is_added_when_the_bound_is_full_of_maps_gets_one_more() {
     let mut site = counting(3);
     site.store.max_open_shards = Some(3);
     let store = site.store();
