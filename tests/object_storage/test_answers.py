@@ -1,6 +1,7 @@
 """Busy servers, expired keys and credentials that cannot be used. Every endpoint is a mock on loopback."""
 
 import json
+import threading
 import time
 from contextlib import contextmanager
 from email.utils import formatdate
@@ -54,6 +55,25 @@ def test_a_server_that_is_busy_from_the_start_is_waited_for_with_one_warning(tmp
     with mock(tmp_path, answer) as (cli, url):
         errors = cat(cli, f"{url}/a.bin", TOKENFEED_RETRY_SECONDS="600")
     assert errors.count("503 Service Unavailable; still trying") == 1
+
+
+def test_a_web_server_s_silence_ends_after_the_timeout_and_the_request_is_made_again(tmp_path):
+    requests, released = [], threading.Event()
+
+    def answer(request):
+        requests.append(request.path)
+        if len(requests) == 1:
+            # Shorter than the default timeout, which would thus let this answer through.
+            released.wait(20)
+            return request.reply(404, b"")
+        serve(request)
+
+    with mock(tmp_path, answer) as (cli, url):
+        cat(cli, f"{url}/a.bin", TOKENFEED_HTTP_TIMEOUT_SECONDS="0.5")
+        released.set()
+        start = cli.start("cat", f"{url}/a.bin", dtype="u16", env={"TOKENFEED_HTTP_TIMEOUT_SECONDS": "1m"})
+        status, _, errors = cli.finish(start)
+    assert status == 1 and 'TOKENFEED_HTTP_TIMEOUT_SECONDS is "1m"; give a number of seconds' in errors
 
 
 def test_a_time_in_retry_after_is_waited_for(tmp_path):

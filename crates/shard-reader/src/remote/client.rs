@@ -21,6 +21,8 @@ use super::{credentials, lock};
 use crate::types::{Error, Result};
 
 const RETRY_VARIABLE: &str = "TOKENFEED_RETRY_SECONDS";
+/// The stores of the clouds have variables of their own for this, such as `AWS_TIMEOUT`.
+const WEB_TIMEOUT_VARIABLE: &str = "TOKENFEED_HTTP_TIMEOUT_SECONDS";
 const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Why a request failed for good. It holds no secret.
@@ -74,11 +76,14 @@ impl Clients {
         if let Some(client) = clients.get(address) {
             return Ok(client.clone());
         }
-        let retry_timeout = retry_timeout()?;
+        let retry_timeout = seconds_in(RETRY_VARIABLE)?.unwrap_or(DEFAULT_RETRY_TIMEOUT);
+        let web_options = seconds_in(WEB_TIMEOUT_VARIABLE)?
+            .into_iter()
+            .fold(ClientOptions::new(), ClientOptions::with_timeout);
         if address.service == Service::S3 {
             credentials::check_amazon(address, &self.warnings)?;
         }
-        let (objects, listings) = self.build(address).map_err(|cause| {
+        let (objects, listings) = self.build(address, web_options).map_err(|cause| {
             let cause = cause.to_string();
             let hint = credentials::google_hint(&cause).unwrap_or(address.access_hint());
             Failure::Other(format!("cannot set up a client: {}; {hint}", address.scrub(&cause)))
@@ -90,7 +95,7 @@ impl Clients {
         Ok(client)
     }
 
-    fn build(&self, address: &Address) -> object_store::Result<Stores> {
+    fn build(&self, address: &Address, web_options: ClientOptions) -> object_store::Result<Stores> {
         // Retries are ours: they go on from the last byte received, and their messages hold no secret.
         let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         let (url, plain) = (address.to_string(), Connector::default());
@@ -112,7 +117,7 @@ impl Clients {
             }
             Service::Web => {
                 let url = address.query.iter().fold(url, |url, query| format!("{url}/?{query}"));
-                let connector = self.web_connector(address)?;
+                let connector = self.web_connector(address, web_options)?;
                 let builder =
                     HttpBuilder::new().with_url(url).with_retry(once).with_http_connector(connector);
                 (Arc::new(builder.build()?), None)
@@ -120,7 +125,7 @@ impl Clients {
         })
     }
 
-    fn web_connector(&self, address: &Address) -> object_store::Result<Connector> {
+    fn web_connector(&self, address: &Address, options: ClientOptions) -> object_store::Result<Connector> {
         let authorization = address.login.as_ref().and_then(|login| {
             let mut value = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(login))).ok()?;
             value.set_sensitive(true);
@@ -128,12 +133,12 @@ impl Clients {
         });
         let spelling = address.spelling.clone();
         if address.to_string().starts_with("http:") {
-            let shared = Some(response::connect(&ClientOptions::new().with_allow_http(true))?);
+            let shared = Some(response::connect(&options.with_allow_http(true))?);
             return Ok(Connector { shared, authorization, spelling });
         }
         let mut shared = lock(&self.web);
         if shared.is_none() {
-            *shared = Some(response::connect(&ClientOptions::new())?);
+            *shared = Some(response::connect(&options)?);
         }
         Ok(Connector { shared: shared.clone(), authorization, spelling })
     }
@@ -146,8 +151,9 @@ fn bucket(store: impl ObjectStore + PaginatedListStore) -> Stores {
     (store.clone(), Some(store))
 }
 
-fn retry_timeout() -> Result<Duration, Failure> {
-    let Some(text) = std::env::var_os(RETRY_VARIABLE) else { return Ok(DEFAULT_RETRY_TIMEOUT) };
+/// The time in the environment variable `name`, if it is set.
+fn seconds_in(name: &str) -> Result<Option<Duration>, Failure> {
+    let Some(text) = std::env::var_os(name) else { return Ok(None) };
     let seconds = text.to_str().and_then(|text| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok());
-    seconds.ok_or_else(|| Failure::Other(format!("{RETRY_VARIABLE} is {text:?}; give a number of seconds")))
+    seconds.map(Some).ok_or_else(|| Failure::Other(format!("{name} is {text:?}; give a number of seconds")))
 }
