@@ -95,13 +95,17 @@ impl Planner {
         for (row, &sample) in self.samples.iter().enumerate() {
             let (source, mut slot) = (source_of(row), row * run.seq_len());
             let (data, number) = (source.live_data(), plan.picks[row].source);
-            source.live_layout().for_each_span_of(sample, |span| {
-                if !source.overlaps_shards(&data.excluded, &span.tokens()) {
-                    let (place, hints) = (data.locate(span.start), Hints::default());
-                    plan.reads.push(Read { span, row: row as u32, slot, source: number, place, hints });
-                    slot += span.ids;
-                }
-            });
+            source.live_layout().for_each_span_of(
+                sample,
+                #[inline(always)]
+                |span| {
+                    if !source.overlaps_shards(&data.excluded, &span.tokens()) {
+                        let (place, hints) = (data.locate(span.start), Hints::default());
+                        plan.reads.push(Read { span, row: row as u32, slot, source: number, place, hints });
+                        slot += span.ids;
+                    }
+                },
+            );
         }
         for read in &mut plan.reads {
             read.hints = run.data(read.source).hints(read.place, read.span.token_count());

@@ -33,13 +33,14 @@ impl<'a> Prefetcher<'a> {
         let mut cursor =
             Self { tokens: 0, flags: 0, end: 0, owed: 0, later: [reads, next_reads], idle_address };
         // The step before has prefetched what is skipped here.
-        let width = reads.first().map_or(1, |read| (read.hints.bytes / read.span.token_count()).max(1));
-        let mut skip = TOKENS_AHEAD * width;
+        let width_log =
+            reads.first().map_or(0, |read| read.hints.bytes.ilog2() - read.span.token_count().ilog2());
+        let mut skip = TOKENS_AHEAD << width_log;
         while skip > 0 {
             cursor.enter_next_read();
             let bytes = skip.min(cursor.end - cursor.tokens);
             (cursor.tokens, cursor.flags, skip) =
-                (cursor.tokens + bytes, cursor.flags + bytes / width, skip - bytes);
+                (cursor.tokens + bytes, cursor.flags + (bytes >> width_log), skip - bytes);
         }
         cursor
     }

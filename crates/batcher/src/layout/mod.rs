@@ -44,6 +44,9 @@ pub(crate) struct Usage {
 #[inline]
 pub(crate) fn find_documents<'a>(layout_of: impl Fn(usize) -> &'a ResolvedLayout, samples: &mut [Sample]) {
     const TOGETHER: usize = 32;
+    if (0..samples.len()).all(|at| matches!(layout_of(at), ResolvedLayout::Strided(_))) {
+        return;
+    }
     for (first, samples) in (0..).step_by(TOGETHER).zip(samples.chunks_mut(TOGETHER)) {
         let mut entries = [&[][..]; TOGETHER];
         for (at, entries) in entries[..samples.len()].iter_mut().enumerate() {
@@ -72,7 +75,7 @@ impl ResolvedLayout {
     }
 
     /// The same for a sample that [`find_documents`] has had.
-    #[inline]
+    #[inline(always)]
     pub fn for_each_span_of(&self, sample: Sample, mut visit: impl FnMut(Span)) {
         match self {
             Self::Strided(samples) => visit(samples.span(sample.number)),

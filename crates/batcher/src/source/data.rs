@@ -57,7 +57,7 @@ impl SourceData {
     }
 
     /// Finds the shard of `token`. The result saves that search in the methods below.
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, token: u64) -> Place {
         self.access().place(self.base + token)
     }

@@ -136,9 +136,14 @@ impl Column {
         }
     }
 
+    /// Its file, if the integers lie back to back in one.
+    pub fn flat_file(&self) -> Option<&Arc<DataFile>> {
+        self.file().filter(|_| self.records.is_none())
+    }
+
     /// The bytes of its first `count` integers, if they lie back to back in a file that is mapped.
     pub fn mapped_slice(&self, count: u64) -> Option<MappedSlice> {
-        let map = self.file().filter(|_| self.records.is_none())?.map()?;
+        let map = self.flat_file()?.map()?;
         MappedSlice::new(map, self.offset as usize..(self.offset + count * self.dtype.width()) as usize)
     }
 

@@ -34,7 +34,7 @@ impl<'a> TokenAccess<'a> {
     ///
     /// # Panics
     /// If `token` is not below [`Source::token_count`].
-    #[inline]
+    #[inline(always)]
     pub fn place(self, token: u64) -> Place {
         assert!(token < self.source.count, "the token lies past the end of the source");
         let run = self.source.shard_table.find(token);

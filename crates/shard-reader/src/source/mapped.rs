@@ -31,7 +31,7 @@ impl MappedArrays {
         let first = specs.iter().find(|spec| spec.count > 0 && !spec.is_hole());
         Self {
             dtype: first.map_or(Dtype::U16, |spec| spec.tokens.dtype),
-            tokens: table(|spec| spec.tokens.file().is_some()),
+            tokens: table(|spec| spec.tokens.flat_file().is_some()),
             flags: table(|spec| spec.mask.is_some()),
             ends: table(|spec| spec.index.is_some()),
         }
