@@ -18,6 +18,7 @@ max_tokens = 3e3
 eos_id = 7
 cache_dir = "~/cache"
 cache_size = "1.5 GiB"
+decoded_cache_size = 1e9
 extras = ["position_ids", "cu_seqlens", "labels"]
 [[source]]
 name = "web"

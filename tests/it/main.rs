@@ -8,6 +8,7 @@ mod errors;
 mod fingerprints;
 mod formats;
 mod golden;
+mod index;
 mod model;
 mod queries;
 mod recipes;

@@ -5,6 +5,8 @@ import threading
 import time
 from contextlib import contextmanager
 
+import numpy as np
+
 # Blocks of 1 MiB, which begin anywhere in a page.
 BLOCKS = {"seq_len": 1024, "batch_size": 8, "order": "block", "block_size": 256, "window_blocks": 4}
 WINDOW = 4 << 20
@@ -96,3 +98,24 @@ def test_a_cache_whose_writers_are_killed_stays_right_and_bounded(cli, proxy, la
 def test_workers_in_sequential_order_fetch_long_ranges(cli, proxy, large_url):
     cli.run("bench", large_url, order="sequential", seq_len=1024, batch_size=8, steps=1000)
     assert proxy.sent > 1000 * 8 * 4096 and len(proxy.paths) < 150
+
+
+def test_a_mixture_in_block_order_is_read_ahead_by_weight(cli, proxy, store, tmp_path):
+    """Each source is one window. The first has three quarters of the weight."""
+    folder = tmp_path / "sources"
+    folder.mkdir()
+    for number in range(13):
+        np.save(folder / f"{number}.npy", np.arange(1 << 20, dtype="<u4") + number)
+    flags = {**BLOCKS, "block_size": 32, "window_blocks": 32, "steps": 4}
+
+    def dump(root):
+        sources = [
+            f'[[source]]\nname = "s{number}"\npath = "{root}/{number}.npy"\nweight = {1 if number else 36}\n'
+            for number in range(13)
+        ]
+        (tmp_path / "mixture.toml").write_text("".join(sources))
+        return cli.dump(tmp_path / "mixture.toml", **flags)
+
+    assert dump(store.upload(folder, "sets/mixture").rstrip("/")) == dump(folder)
+    print(f"fetched {proxy.sent / WINDOW:.2f} windows")
+    assert proxy.sent < 2 * WINDOW

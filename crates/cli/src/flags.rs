@@ -10,6 +10,11 @@ pub fn count(text: &str) -> Result<u64, String> {
     tokenfeed::parse_whole_number(text).map_err(|problem| format!("it {problem}"))
 }
 
+/// Parses a size as a config file does, such as `20GiB`.
+pub fn bytes(text: &str) -> Result<u64, String> {
+    tokenfeed::parse_bytes(text).map_err(|problem| format!("it {problem}"))
+}
+
 pub fn positive_count(text: &str) -> Result<NonZeroU64, String> {
     NonZeroU64::new(count(text)?).ok_or_else(|| "it is 0; give 1 or more".into())
 }

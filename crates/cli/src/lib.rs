@@ -4,6 +4,7 @@
 
 mod bench;
 mod build;
+mod cache;
 mod cat;
 mod checkpoint;
 mod demo;
@@ -59,6 +60,8 @@ enum Command {
     Explain(explain::Args),
     /// Show the steps that train on a token
     Find(find::Args),
+    /// List what the cache holds, or prune it
+    Cache(cache::Args),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -87,6 +90,7 @@ pub fn run(program: &[OsString], args: impl IntoIterator<Item = OsString>) -> u8
         Command::Plan(args) => args.run(),
         Command::Explain(args) => args.run(),
         Command::Find(args) => args.run(),
+        Command::Cache(args) => args.run(),
         Command::Completions { shell } => completions(shell),
     };
     match result.and_then(|()| Ok(io::stdout().flush()?)) {

@@ -11,7 +11,7 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::error::Failure;
-use crate::process::interruptible;
+use crate::process::interruptible_with;
 
 /// It drops any message that it has seen before.
 #[derive(Clone)]
@@ -24,10 +24,10 @@ impl Reporter {
 
     /// This fails if Python's filters turn the warning into an exception.
     pub fn warn(&self, py: Python<'_>, warnings: &[Warning]) -> PyResult<()> {
-        warnings.iter().try_for_each(|warning| self.report(py, Level::WARN, &warning.to_string()))
+        warnings.iter().try_for_each(|warning| self.report(py, Method::Warn, &warning.to_string()))
     }
 
-    /// Runs `open` as [`interruptible`] does, and reports the events of its thread. So the warnings arrive even if it
+    /// Runs `open` as [`interruptible_with`] does, and reports the events of its threads. So the warnings arrive even if it
     /// fails, and leaves no value to hold them.
     pub fn opening<T: Send + 'static>(
         &self,
@@ -36,28 +36,55 @@ impl Reporter {
     ) -> PyResult<T> {
         let events = Arc::new(Events::default());
         let collector = Arc::clone(&events);
-        let opened = interruptible(py, move || tracing::subscriber::with_default(collector, open));
-        let events = std::mem::take(&mut *events.0.lock().unwrap_or_else(PoisonError::into_inner));
-        let reported = events.iter().try_for_each(|(level, message)| self.report(py, *level, message));
+        let report = |is_due: fn(Method) -> bool| {
+            let mut waiting = events.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let due: Vec<_> = waiting.extract_if(.., |(method, _)| is_due(*method)).collect();
+            drop(waiting);
+            due.iter().try_for_each(|(method, message)| self.report(py, *method, message))
+        };
+        let report_waits = || report(|method| method == Method::Wait);
+        let opened =
+            interruptible_with(py, report_waits, move || tracing::subscriber::with_default(collector, open));
+        let reported = report(|_| true);
         opened.and_then(|opened| reported.map(|()| opened))
     }
 
-    fn report(&self, py: Python<'_>, level: Level, message: &str) -> PyResult<()> {
-        let method = if level == Level::INFO { "note" } else { "warn" };
+    fn report(&self, py: Python<'_>, method: Method, message: &str) -> PyResult<()> {
+        let method = match method {
+            Method::Warn => "warn",
+            Method::Note => "note",
+            Method::Wait => "wait",
+        };
         self.0.call_method1(py, method, (redact_urls(message),)).map(drop)
+    }
+}
+
+/// The method of Python's `Reporter` that takes a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Method {
+    Warn,
+    Note,
+    Wait,
+}
+
+impl Method {
+    fn of(event: &Metadata<'_>) -> Option<Self> {
+        let is_own = ["batcher", "shard_reader"].iter().any(|own| event.target().starts_with(own));
+        match event.target() {
+            "tokenfeed::warning" => Some(Self::Warn),
+            "tokenfeed::waiting" => Some(Self::Wait),
+            _ => (is_own && *event.level() == Level::INFO).then_some(Self::Note),
+        }
     }
 }
 
 /// Keeps the messages of the library's warnings and notices.
 #[derive(Default)]
-struct Events(Mutex<Vec<(Level, String)>>);
+struct Events(Mutex<Vec<(Method, String)>>);
 
 impl Subscriber for Events {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        let target = metadata.target();
-        let is_notice = *metadata.level() == Level::INFO
-            && (target.starts_with("batcher") || target.starts_with("shard_reader"));
-        metadata.is_event() && (is_notice || target == "tokenfeed::warning")
+        metadata.is_event() && Method::of(metadata).is_some()
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
@@ -68,7 +95,7 @@ impl Subscriber for Events {
         event.record(&mut |field: &Field, value: &dyn Debug| {
             if field.name() == "message" {
                 let mut events = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-                events.push((*event.metadata().level(), format!("{value:?}")));
+                events.extend(Method::of(event.metadata()).map(|method| (method, format!("{value:?}"))));
             }
         });
     }

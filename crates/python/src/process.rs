@@ -80,6 +80,15 @@ pub fn interruptible<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> PyResult<T> {
+    interruptible_with(py, || Ok(()), work)
+}
+
+/// The same, and calls `meanwhile` with the GIL each time that it looks for signals.
+pub fn interruptible_with<T: Send + 'static>(
+    py: Python<'_>,
+    meanwhile: impl Fn() -> PyResult<()>,
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> PyResult<T> {
     let (sender, mut receiver) = channel();
     let thread = thread::Builder::new().name("tokenfeed-open".into()).spawn(move || {
         let _ = sender.send(work());
@@ -87,7 +96,7 @@ pub fn interruptible<T: Send + 'static>(
     loop {
         let receiver = &mut receiver;
         match py.detach(move || receiver.recv_timeout(SIGNAL_INTERVAL)) {
-            Err(RecvTimeoutError::Timeout) => py.check_signals()?,
+            Err(RecvTimeoutError::Timeout) => py.check_signals().and_then(|()| meanwhile())?,
             // The thread is joined, so that a fork right afterwards cannot catch it holding a lock.
             result => match thread.join() {
                 Ok(()) => return Ok(result.expect("the thread sent before it ended")?),

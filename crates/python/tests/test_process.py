@@ -3,6 +3,8 @@ the GIL would never end."""
 
 import copy
 import faulthandler
+import fcntl
+import logging
 import multiprocessing
 import os
 import pickle
@@ -55,6 +57,24 @@ def in_fork(work):
     child.join()
     assert child.exitcode == 0
     return result
+
+
+def test_a_wait_for_the_cache_is_logged_while_it_lasts_and_ctrl_c_ends_it(tmp_path):
+    class Interrupting(logging.Handler):
+        def emit(self, record):
+            if record.levelno == logging.WARNING and "waiting for another process" in record.getMessage():
+                os.kill(os.getpid(), signal.SIGINT)
+
+    (tmp_path / "a.txt").write_text("1 2 3 4 5 6")
+    settings = {"seq_len": 2, "cache_dir": tmp_path / "cache", "decoded_cache_size": "1MiB"}
+    Loader(tmp_path / "a.txt", **settings).close()
+    (tmp_path / "a.txt").chmod(0o600)
+    handler = Interrupting()
+    logging.getLogger("tokenfeed").addHandler(handler)
+    with next((tmp_path / "cache").glob("*.lock")).open() as lock, pytest.raises(KeyboardInterrupt):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        Loader(tmp_path / "a.txt", **settings)
+    logging.getLogger("tokenfeed").removeHandler(handler)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

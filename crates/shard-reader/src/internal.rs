@@ -10,7 +10,7 @@
 //! | Open it, perhaps at a resume | [`ListedSource`], with [`check_excludes`] on all sources together |
 //! | Record it in a checkpoint | [`identify`] and [`tokenizer`] |
 //! | Notice that a mapped file has changed | [`FileChange`] |
-//! | Find its documents | [`Documents`] |
+//! | Find its documents | [`Documents`], and [`DocumentEnds`] for a list of them |
 //! | Read its tokens and mask | [`TokenAccess`] |
 //!
 //! The reader promises:
@@ -38,15 +38,15 @@ pub use crate::formats::{FileType, IdLine, IdLines, WantedColumns, WantedMask, u
 pub use crate::listing::{
     Selection, expand_glob, saved_dataset_files, warn_of_local_duplicates, warn_of_local_gaps,
 };
-pub use crate::os::{expand_home, user_cache_home};
+pub use crate::os::{Progress, expand_home, parallel_map, percent, user_cache_home};
 pub use crate::shard::{Boundaries, DefaultMasks, MaskEvidence, MaskKind, fingerprint_of_bytes};
 pub use crate::shard::{Evidence, FINGERPRINTED_WHOLE, Hashes, fingerprint_of_ones};
 pub use crate::source::{
-    Documents, ListedSource, Place, SavedSource, ShardFingerprint, TokenAccess, check_excludes,
+    DocumentEnds, Documents, ListedSource, Place, SavedSource, ShardFingerprint, TokenAccess, check_excludes,
     default_masks, fingerprints, tokenizer,
 };
 pub use crate::source::{FileChange, Identity, Wanted, identify};
-pub use crate::storage::CachedArray;
+pub use crate::storage::{ArrayWriter, CacheKind, CachedArray, EntryName, inventory};
 pub use crate::text::{HEAD_BYTES, Peeked, json_lines, without_bom};
 pub use crate::types::{
     MANIFEST, PADDING, TokenizerId, Warnings, as_url, doubtful_split, extension_of, has_glob_syntax,

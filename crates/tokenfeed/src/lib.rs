@@ -49,7 +49,8 @@ pub use shard_reader::{Dtype, Format, Input, Io, Shard, TokenRange, Tokens, Warn
 pub use shard_writer as build;
 #[doc(hidden)]
 pub use {
-    batcher::BatchArrayMut, checkpoint::durable, checkpoint::paths, config::parse_whole_number,
+    batcher::BatchArrayMut, checkpoint::durable, checkpoint::paths, config::parse_bytes,
+    config::parse_whole_number, shard_reader::internal::inventory as cache_inventory,
     shard_reader::internal::redact_urls,
 };
 

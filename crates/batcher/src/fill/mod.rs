@@ -97,10 +97,12 @@ impl<T: Element> Filler<T> {
         if self.next_plan.positions == positions {
             std::mem::swap(&mut self.plan, &mut self.next_plan);
         } else {
-            self.planner.plan(run, positions, &mut self.plan);
+            self.planner.plan(run, positions, &mut self.plan)?;
         }
         let next_step = worker_step.map(WorkerStep::next_step).filter(|&step| step < run.timeline.steps);
-        self.planner.plan(run, next_step.map_or(0..0, |step| run.positions(step)), &mut self.next_plan);
+        // If this fails, it does so again when that step is due.
+        let _ =
+            self.planner.plan(run, next_step.map_or(0..0, |step| run.positions(step)), &mut self.next_plan);
 
         let started = self.read_ahead.before_copy(run, &mut self.planner, &self.plan, worker_step);
         self.copy(run, ids, targets, extras)?;
@@ -120,7 +122,7 @@ impl<T: Element> Filler<T> {
         ids: &mut [T],
         targets: &mut [T],
     ) -> Result<()> {
-        self.planner.plan_samples(run, source, samples, &mut self.plan);
+        self.planner.plan_samples(run, source, samples, &mut self.plan)?;
         self.copy(run, ids, targets, &mut Extras::none())
     }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use shard_reader::internal::Place;
 
+use crate::error::Result;
 use crate::layout::{Sample, Span, find_documents};
 use crate::mixture::Pick;
 use crate::order::{Epoch, Network};
@@ -51,11 +52,11 @@ impl Planner {
         run.sources[source].order.epoch_at(pick.position, &mut self.epochs[source])
     }
 
-    /// Overwrites `plan` with the plan for `positions`.
+    /// Overwrites `plan` with the plan for `positions`. After a failure it is the plan for none.
     ///
     /// Each stage runs over all rows before the next begins. In short loops like these, the CPU overlaps the
     /// work and the cache misses of different rows.
-    pub fn plan(&mut self, run: &Run, positions: Range<u64>, plan: &mut Plan) {
+    pub fn plan(&mut self, run: &Run, positions: Range<u64>, plan: &mut Plan) -> Result<()> {
         // The mixture gives each row a source.
         plan.picks.resize((positions.end - positions.start) as usize, Pick::default());
         run.mixture.pick(positions.start, &mut plan.picks);
@@ -74,24 +75,33 @@ impl Planner {
             }
         }
 
-        self.find_reads(run, plan);
+        self.find_reads(run, plan)
     }
 
     /// Overwrites `plan` with one that has a row for each of `samples` of source number `source`.
-    pub fn plan_samples(&mut self, run: &Run, source: u32, samples: Range<u64>, plan: &mut Plan) {
+    pub fn plan_samples(
+        &mut self,
+        run: &Run,
+        source: u32,
+        samples: Range<u64>,
+        plan: &mut Plan,
+    ) -> Result<()> {
         self.samples.clear();
         self.samples.extend(samples.map(Sample::new));
         plan.positions = 0..0;
         plan.picks.clear();
         plan.picks.resize(self.samples.len(), Pick { source, position: 0 });
-        self.find_reads(run, plan);
+        self.find_reads(run, plan)
     }
 
     /// Has the layout of each row's source give its sample some spans.
-    fn find_reads(&mut self, run: &Run, plan: &mut Plan) {
+    fn find_reads(&mut self, run: &Run, plan: &mut Plan) -> Result<()> {
         let source_of = |row: usize| &run.sources[plan.picks[row].source as usize];
-        find_documents(|row| source_of(row).live_layout(), &mut self.samples);
         plan.reads.clear();
+        if let Err(error) = find_documents(|row| source_of(row).live_layout(), &mut self.samples) {
+            plan.positions = 0..0;
+            return Err(error);
+        }
         for (row, &sample) in self.samples.iter().enumerate() {
             let (source, mut slot) = (source_of(row), row * run.seq_len());
             let (data, number) = (source.live_data(), plan.picks[row].source);
@@ -110,6 +120,7 @@ impl Planner {
         for read in &mut plan.reads {
             read.hints = run.data(read.source).hints(read.place, read.span.token_count());
         }
+        Ok(())
     }
 
     /// The samples of four picks at once, which is quicker. This works in the usual case of the `global`

@@ -4,54 +4,41 @@
 //! is a sample. Under `documents` each remainder is a sample too. Under `best-fit` several remainders share
 //! a sample, in file order, and that sample counts as starting in the first of their documents.
 //!
-//! The index has one `u64` for each document. The high 48 bits count the samples that start in earlier
-//! documents. The low 16 say how many documents ahead the next one in the same row is, or are 0 if there is
-//! none. Two more entries follow: the number of samples, in the high 48 bits, and the number of tokens kept.
+//! For each document, the index has the number of samples that start in earlier documents, and how many documents ahead
+//! the next one in the same row is. `index_file` says how that is stored.
 //!
 //! # Example
 //!
-//! With `seq_len = 4`, `best-fit` puts the remainders of documents 0 and 1 into one row, and those of 3 and
-//! 5 into another:
+//! With `seq_len = 4`, `best-fit` puts the remainders of documents 0 and 1 into one row, and those of 2 and
+//! 4 into another:
 //!
 //! ```text
-//! document                  0  1  2  3  4   5
-//! length                    3  5  0  2  4  10
-//! full pieces               0  1  0  0  1   2
-//! remainder                 3  1  0  2  0   2
-//! index: samples before     0  1  2  2  3   4     6 samples in all
-//! index: distance to next   1  0  0  2  0   0
+//! document                  0  1  2  3   4
+//! length                    3  5  2  4  10
+//! full pieces               0  1  0  1   2
+//! remainder                 3  1  2  0   2
+//! index: samples before     0  1  2  3   4     6 samples in all
+//! index: distance to next   1  0  2  0   0
 //! ```
 //!
-//! To find sample 2, search for the last document with at most 2 samples before it. That is document 3. It
+//! To find sample 2, search for the last document with at most 2 samples before it. That is document 2. It
 //! has no full piece, so the sample begins with its remainder, tokens `8..10`. The distance of 2 leads on to
-//! the remainder of document 5, tokens `22..24`, whose distance of 0 ends the sample.
+//! the remainder of document 4, tokens `22..24`, whose distance of 0 ends the sample.
 
-use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use shard_reader::Store;
-use shard_reader::internal::CachedArray;
+use shard_reader::internal::{CacheKind, CachedArray};
 
 use crate::error::{Error, Result};
 use crate::layout::documents::{Documents, Pieces};
-use crate::layout::{Span, Usage, best_fit};
+use crate::layout::index_file::{MAX_SAMPLES, Tables, distance, samples_before, window_checksum};
+use crate::layout::{Span, Usage, index_builder};
 
-/// `best-fit` packs a window of this many non-empty documents at a time. Saved checkpoints rely on it.
-const WINDOW_DOCUMENTS: usize = 16_384;
-const DISTANCE_BITS: u32 = 16;
-/// A window also ends early if, with its empty documents, it would be longer than this.
-const MAX_DISTANCE: usize = (1 << DISTANCE_BITS) - 1;
 /// An index of fewer documents is quicker to build than to load from the cache.
 const MIN_CACHED_DOCUMENTS: usize = 1 << 16;
-
-#[inline]
-fn samples_before(entry: u64) -> u64 {
-    entry >> DISTANCE_BITS
-}
-
-#[inline]
-fn distance(entry: u64) -> usize {
-    entry as usize & MAX_DISTANCE
-}
+/// How many searches take their steps in turn.
+pub(super) const TOGETHER: usize = 32;
 
 /// A sample's number in its source, and the document in which it starts once that has been found.
 #[derive(Clone, Copy, Debug)]
@@ -67,22 +54,46 @@ impl Sample {
     }
 }
 
-/// Gives each sample the last document in its own `entries` that has no more samples before it than its number.
+/// Finds the document of each sample that has a layout in `layouts`: first its window, and then its place in that.
+pub(super) fn find_together(layouts: &[Option<&DocumentSamples>], samples: &mut [Sample]) -> Result<()> {
+    let (mut entries, mut first_documents) = ([&[][..]; TOGETHER], [0; TOGETHER]);
+    let entries = &mut entries[..samples.len()];
+    for (entries, layout) in entries.iter_mut().zip(layouts) {
+        *entries = layout.map_or(&[], |layout| &layout.tables.window_entries);
+    }
+    let windows = search_together(entries, samples);
+    for (at, layout) in layouts.iter().enumerate() {
+        let Some(layout) = layout else { continue };
+        layout.check_window(windows[at])?;
+        let documents = layout.tables.documents_of(windows[at]);
+        (first_documents[at], entries[at]) = (documents.start, &layout.index[documents]);
+    }
+    let in_windows = search_together(entries, samples);
+    for (at, sample) in samples.iter_mut().enumerate() {
+        sample.document = first_documents[at] + in_windows[at];
+    }
+    Ok(())
+}
+
+/// For each sample, the last of its own `entries` that has no more samples before it than its number.
 ///
-/// Each search tries the bits of the document's number from the highest down, which needs no branch.
-pub(super) fn search_together(entries: &[&[u64]], samples: &mut [Sample]) {
-    let Some(highest_bit) = entries.iter().map(|entries| entries.len()).max().and_then(usize::checked_ilog2)
-    else {
-        return;
-    };
-    for bit in (0..=highest_bit).rev() {
-        for (entries, sample) in entries.iter().zip(&mut *samples) {
+/// Each search tries the bits of the answer from the highest down, which needs no branch.
+#[inline(always)]
+fn search_together(entries: &[&[u64]], samples: &[Sample]) -> [usize; TOGETHER] {
+    let mut found = [0; TOGETHER];
+    let longest = entries.iter().map(|entries| entries.len()).max().unwrap_or(0);
+    for bit in (0..longest.next_power_of_two().ilog2()).rev() {
+        for ((entries, sample), found) in entries.iter().zip(samples).zip(&mut found) {
             let Some(last) = entries.len().checked_sub(1) else { continue };
-            let tried = last.min(sample.document + (1 << bit));
-            let is_not_past = samples_before(entries[tried]) <= sample.number;
-            sample.document = std::hint::select_unpredictable(is_not_past, tried, sample.document);
+            let tried = last.min(*found + (1 << bit));
+            *found = std::hint::select_unpredictable(
+                samples_before(entries[tried]) <= sample.number,
+                tried,
+                *found,
+            );
         }
     }
+    found
 }
 
 /// The samples of a source under the layout `documents` or `best-fit`.
@@ -90,29 +101,52 @@ pub(super) fn search_together(entries: &[&[u64]], samples: &mut [Sample]) {
 pub(crate) struct DocumentSamples {
     pub documents: Documents,
     index: CachedArray,
+    tables: Tables,
+    /// For each window, whether its checksum has been seen to hold.
+    is_checked: Box<[AtomicBool]>,
 }
 
 impl DocumentSamples {
-    /// Builds the index, or loads it from the cache. `share_rows` is true for `best-fit`.
-    pub fn new(documents: Documents, share_rows: bool, store: &Store) -> Result<Self> {
-        let most_samples = documents.token_count() / documents.seq_len + documents.count() as u64;
-        if most_samples > samples_before(u64::MAX) {
+    /// Builds the index, or loads it from the cache. `share_rows` is true for `best-fit`. `shard_ends` has the token at
+    /// which each shard ends.
+    pub fn new(documents: Documents, share_rows: bool, shard_ends: &[u64], store: &Store) -> Result<Self> {
+        if documents.token_count() / documents.seq_len + documents.count() as u64 > MAX_SAMPLES {
             return Err(Error::setting(
                 "seq_len",
                 "cuts the documents into more than 2^48 samples; raise it",
             ));
         }
-        let index = if documents.count() < MIN_CACHED_DOCUMENTS {
-            build(&documents, share_rows).into()
-        } else {
-            store.cached_array(
-                "packing",
-                documents.cache_key(share_rows),
-                |index| is_valid(&documents, index),
-                || Ok(build(&documents, share_rows)),
-            )?
-        };
-        Ok(Self { documents, index })
+        let settings = (documents.seq_len, documents.long_documents, share_rows);
+        let name = (documents.count() >= MIN_CACHED_DOCUMENTS)
+            .then(|| documents.ends.entry_name(CacheKind::Packing, settings, shard_ends));
+        let read_tables = |index: &CachedArray| Tables::read(index, documents.count(), shard_ends.len());
+        let index = store.cached_array(
+            name.as_ref(),
+            |index| read_tables(index).is_some(),
+            |out| index_builder::write(&documents, share_rows, shard_ends, out),
+        )?;
+        let tables = read_tables(&index).ok_or_else(|| index.discard())?;
+        let is_checked = tables.checksums.iter().map(|_| AtomicBool::new(false)).collect();
+        Ok(Self { documents, index, tables, is_checked })
+    }
+
+    /// This must come before any use of the window's entries or ends.
+    #[inline]
+    fn check_window(&self, window: usize) -> Result<()> {
+        if self.is_checked[window].load(Relaxed) { Ok(()) } else { self.check_new_window(window) }
+    }
+
+    #[cold]
+    fn check_new_window(&self, window: usize) -> Result<()> {
+        let documents = self.tables.documents_of(window);
+        let ends = self.documents.ends_around(&documents);
+        if window_checksum(ends, &self.index[documents]) != self.tables.checksums[window] {
+            // The fault may lie in either of the two entries of the cache.
+            self.documents.ends.check()?;
+            return Err(self.index.discard().into());
+        }
+        self.is_checked[window].store(true, Relaxed);
+        Ok(())
     }
 
     #[inline]
@@ -127,13 +161,12 @@ impl DocumentSamples {
     }
 
     pub fn count(&self) -> u64 {
-        self.samples_before_document(self.documents.count())
+        self.tables.samples_through_shard.last().copied().unwrap_or(0)
     }
 
-    /// The index's entry for each document.
-    #[inline]
-    pub(super) fn entries(&self) -> &[u64] {
-        &self.index[..self.documents.count()]
+    /// How many samples start before the end of shard number `shard`.
+    pub fn count_through_shard(&self, shard: usize) -> u64 {
+        self.tables.samples_through_shard[shard]
     }
 
     #[inline]
@@ -151,153 +184,60 @@ impl DocumentSamples {
         }
     }
 
-    pub fn count_before(&self, token: u64) -> u64 {
-        let document = self.documents.holding(token);
-        if document == self.documents.count() {
-            return self.count();
-        }
-        let pieces_before = (token - self.documents.tokens(document).start).div_ceil(self.documents.seq_len);
-        (self.samples_before_document(document) + pieces_before)
-            .min(self.samples_before_document(document + 1))
-    }
-
     /// The sample that has `token` as an id, or `None` if the token was truncated or dropped.
-    pub fn holding(&self, token: u64) -> Option<u64> {
+    pub fn holding(&self, token: u64) -> Result<Option<u64>> {
         let document = self.documents.holding(token);
-        let piece = (token - self.documents.tokens(document).start) / self.documents.seq_len;
+        let window = self.tables.first_documents.partition_point(|&first| first <= document as u64) - 1;
+        self.check_window(window)?;
+        let tokens = self.documents.tokens(document);
+        if !tokens.contains(&token) {
+            // The search was led astray by ends outside this window.
+            return Err(self.documents.ends.discard().into());
+        }
+        let piece = (token - tokens.start) / self.documents.seq_len;
         let Pieces { full, remainder } = self.documents.pieces(document);
         if piece < full {
-            return Some(self.samples_before_document(document) + piece);
-        }
-        if remainder == 0 {
-            return None;
+            return Ok(Some(self.samples_before_document(document) + piece));
         }
         // Distances only lead forward, so scan backward for the first document of the row.
         let mut first = document;
-        for earlier in (document.saturating_sub(MAX_DISTANCE)..document).rev() {
+        for earlier in (self.tables.documents_of(window).start..document).rev() {
             if self.next_in_row(earlier) == Some(first) {
                 first = earlier;
             }
         }
-        // A remainder's sample is the last that starts in its document.
-        Some(self.samples_before_document(first + 1) - 1)
+        // A remainder's sample comes after those of its document's full pieces.
+        Ok((remainder > 0).then(|| self.samples_before_document(first) + self.documents.pieces(first).full))
     }
 
     pub fn usage(&self) -> Usage {
-        let kept_tokens = self.index[self.index.len() - 1];
+        let kept_tokens = self.tables.kept_tokens;
         Usage { ids: kept_tokens.into(), dropped_tokens: self.documents.token_count() - kept_tokens }
     }
 }
 
-fn build(documents: &Documents, share_rows: bool) -> Vec<u64> {
-    let mut index = Vec::with_capacity(documents.count() + 2);
-    let (mut samples, mut kept_tokens) = (0, 0);
-    while index.len() < documents.count() {
-        let window = window_from(documents, index.len());
-        let pieces: Vec<_> = window.clone().map(|document| documents.pieces(document)).collect();
-        let remainders: Vec<_> =
-            pieces.iter().map(|pieces| pieces.remainder as u32).filter(|&len| len > 0).collect();
-        let rows = if share_rows {
-            best_fit::pack(&remainders, documents.seq_len as u32)
-        } else {
-            (0..remainders.len() as u32).collect()
-        };
-
-        let mut last_document_of_row: Vec<Option<usize>> = vec![None; rows.len()];
-        let mut rows = rows.into_iter();
-        for (document, Pieces { full, remainder }) in window.zip(pieces) {
-            index.push(samples << DISTANCE_BITS);
-            samples += full;
-            kept_tokens += full * documents.seq_len + remainder;
-            if remainder > 0 {
-                let row = rows.next().expect("each remainder has a row");
-                match last_document_of_row[row as usize].replace(document) {
-                    Some(previous) => index[previous] |= (document - previous) as u64,
-                    None => samples += 1,
-                }
-            }
-        }
-    }
-    index.extend([samples << DISTANCE_BITS, kept_tokens]);
-    index
-}
-
-/// The documents from `first` on that are packed together.
-fn window_from(documents: &Documents, first: usize) -> Range<usize> {
-    let limit = documents.count().min(first + MAX_DISTANCE);
-    let mut non_empty = (first..limit).filter(|&document| !documents.tokens(document).is_empty());
-    first..non_empty.nth(WINDOW_DOCUMENTS).unwrap_or(limit)
-}
-
-/// Whether an index from the cache puts every piece into exactly one row, and makes no row too long.
-fn is_valid(documents: &Documents, index: &[u64]) -> bool {
-    let Some((entries, &totals)) = index.split_last_chunk() else { return false };
-    if entries.len() != documents.count() {
-        return false;
-    }
-    // For each document ahead that a distance has led to, the tokens before it in its row. Distances are
-    // short, so a ring buffer is enough.
-    let mut tokens_before = vec![0u32; MAX_DISTANCE + 1];
-    let (mut samples, mut kept_tokens) = (0, 0);
-    for (document, &entry) in entries.iter().enumerate() {
-        let Pieces { full, remainder } = documents.pieces(document);
-        let before = u64::from(std::mem::take(&mut tokens_before[document & MAX_DISTANCE]));
-        let shares_a_row = before > 0 || distance(entry) > 0;
-        if samples_before(entry) != samples
-            || before + remainder > documents.seq_len
-            || (shares_a_row && remainder == 0)
-        {
-            return false;
-        }
-        if distance(entry) > 0 {
-            let next = document + distance(entry);
-            if next >= entries.len() || tokens_before[next & MAX_DISTANCE] > 0 {
-                return false;
-            }
-            tokens_before[next & MAX_DISTANCE] = (before + remainder) as u32;
-        }
-        samples += full + u64::from(remainder > 0 && before == 0);
-        kept_tokens += full * documents.seq_len + remainder;
-    }
-    totals == [samples << DISTANCE_BITS, kept_tokens]
-}
-
 #[cfg(test)]
 mod tests {
+    use shard_reader::{Source, SourceOptions, internal};
+
     use super::*;
     use crate::layout::ResolvedLayout;
     use crate::settings::LongDocuments;
 
-    fn example() -> Documents {
-        Documents::new(vec![3, 8, 8, 10, 14, 24].into(), &(0..24), 4, LongDocuments::Split)
-    }
-
     #[test]
     fn the_example_in_the_module_docs_holds() {
-        let index = build(&example(), true);
-        let entries: Vec<_> =
-            index[..6].iter().map(|&entry| (samples_before(entry), distance(entry))).collect();
-        assert_eq!(entries, [(0, 1), (1, 0), (2, 0), (2, 2), (3, 0), (4, 0)]);
-
+        let tokens = [3, 5, 2, 4, 10].map(|len| (0..len).rev().collect::<Vec<u16>>()).concat();
+        let (mut options, store) = (SourceOptions::default(), Store::new(&Default::default()).unwrap());
+        (options.path, options.eos_id) = (vec![tokens.into()], Some(0));
+        let ends = internal::Documents::of(&Source::open(&options, &store).unwrap()).unwrap().ends().unwrap();
         let samples =
-            ResolvedLayout::Documents(DocumentSamples { documents: example(), index: index.into() });
-        let mut spans = Vec::new();
-        samples.for_each_span(2, |span| spans.push(span.tokens()));
-        assert_eq!((samples.sample_count(), spans), (6, vec![8..10, 22..24]));
-    }
+            DocumentSamples::new(Documents::new(ends, 4, LongDocuments::Split), true, &[24], &store).unwrap();
+        let entries: Vec<_> =
+            samples.index[..5].iter().map(|&entry| (samples_before(entry), distance(entry))).collect();
+        assert_eq!(entries, [(0, 1), (1, 0), (2, 2), (3, 0), (4, 0)]);
 
-    #[test]
-    fn an_index_with_any_bit_changed_is_not_taken_for_one() {
-        let documents = example();
-        for share_rows in [false, true] {
-            let index = build(&documents, share_rows);
-            assert!(is_valid(&documents, &index));
-            assert!(!is_valid(&documents, &index[1..]) && !is_valid(&documents, &[]));
-            for bit in 0..64 * index.len() {
-                let mut changed = index.clone();
-                changed[bit / 64] ^= 1 << (bit % 64);
-                assert!(!is_valid(&documents, &changed), "bit {bit}");
-            }
-        }
+        let (samples, mut spans) = (ResolvedLayout::Documents(samples), Vec::new());
+        samples.for_each_span(2, |span| spans.push(span.tokens())).unwrap();
+        assert_eq!((samples.sample_count(), spans), (6, vec![8..10, 22..24]));
     }
 }

@@ -9,18 +9,24 @@
 mod best_fit;
 mod documents;
 mod index;
+mod index_builder;
+mod index_file;
 mod span;
 mod strided;
 
 use std::ops::Range;
 
-pub(crate) use documents::{Documents, DocumentsFingerprint, documents_in, next_document_start};
+pub(crate) use documents::{Documents, DocumentsFingerprint};
+use index::TOGETHER;
 pub(crate) use index::{DocumentSamples, Sample};
 pub(crate) use span::{Span, SpanEnd};
 pub(crate) use strided::StridedSamples;
 
+use crate::error::Result;
+
 /// The samples of one source.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a source has one, and a box would add a step to each lookup")]
 pub(crate) enum ResolvedLayout {
     /// The layouts `packed` and `rows`.
     Strided(StridedSamples),
@@ -40,22 +46,26 @@ pub(crate) struct Usage {
 /// Finds the document in which each of `samples` starts, where its layout is made of documents. `layout_of` gives the
 /// layout of the sample at an index.
 ///
-/// The binary searches take their steps in turn, so that their cache misses overlap.
+/// The binary searches take their steps in turn, so that their cache misses overlap. Like every lookup in an index, this
+/// fails if the part that it needs was damaged in the cache.
 #[inline]
-pub(crate) fn find_documents<'a>(layout_of: impl Fn(usize) -> &'a ResolvedLayout, samples: &mut [Sample]) {
-    const TOGETHER: usize = 32;
+pub(crate) fn find_documents<'a>(
+    layout_of: impl Fn(usize) -> &'a ResolvedLayout,
+    samples: &mut [Sample],
+) -> Result<()> {
     if (0..samples.len()).all(|at| matches!(layout_of(at), ResolvedLayout::Strided(_))) {
-        return;
+        return Ok(());
     }
     for (first, samples) in (0..).step_by(TOGETHER).zip(samples.chunks_mut(TOGETHER)) {
-        let mut entries = [&[][..]; TOGETHER];
-        for (at, entries) in entries[..samples.len()].iter_mut().enumerate() {
+        let mut layouts = [None; TOGETHER];
+        for (at, found) in layouts[..samples.len()].iter_mut().enumerate() {
             if let ResolvedLayout::Documents(layout) = layout_of(first + at) {
-                *entries = layout.entries();
+                *found = Some(layout);
             }
         }
-        index::search_together(&entries[..samples.len()], samples);
+        index::find_together(&layouts[..samples.len()], samples)?;
     }
+    Ok(())
 }
 
 impl ResolvedLayout {
@@ -68,10 +78,9 @@ impl ResolvedLayout {
 
     /// Calls `visit` with each span of `sample`, in order. There is at least one.
     #[inline]
-    pub fn for_each_span(&self, sample: u64, visit: impl FnMut(Span)) {
+    pub fn for_each_span(&self, sample: u64, visit: impl FnMut(Span)) -> Result<()> {
         let mut samples = [Sample::new(sample)];
-        find_documents(|_| self, &mut samples);
-        self.for_each_span_of(samples[0], visit);
+        find_documents(|_| self, &mut samples).map(|()| self.for_each_span_of(samples[0], visit))
     }
 
     /// The same for a sample that [`find_documents`] has had.
@@ -84,29 +93,29 @@ impl ResolvedLayout {
     }
 
     /// The range from the first token that `sample` reads to the last.
-    pub fn extent(&self, sample: u64) -> Range<u64> {
+    pub fn extent(&self, sample: u64) -> Result<Range<u64>> {
         let (mut start, mut end) = (u64::MAX, 0);
         self.for_each_span(sample, |span| {
             start = start.min(span.start);
             end = span.tokens().end;
-        });
-        start..end
+        })?;
+        Ok(start..end)
     }
 
-    /// How many samples start before `token`.
-    pub fn samples_before(&self, token: u64) -> u64 {
+    /// How many samples start before the end of shard number `shard`, which is at the token `end`.
+    pub fn samples_through_shard(&self, shard: usize, end: u64) -> u64 {
         match self {
-            Self::Strided(samples) => samples.count_before(token),
-            Self::Documents(samples) => samples.count_before(token),
+            Self::Strided(samples) => samples.count_before(end),
+            Self::Documents(samples) => samples.count_through_shard(shard),
         }
     }
 
     /// The samples that have `token` as an id. If there are none, those that have it as a target.
-    pub fn samples_holding(&self, token: u64) -> Range<u64> {
-        match self {
+    pub fn samples_holding(&self, token: u64) -> Result<Range<u64>> {
+        Ok(match self {
             Self::Strided(samples) => samples.holding(token),
-            Self::Documents(samples) => samples.holding(token).map_or(0..0, |sample| sample..sample + 1),
-        }
+            Self::Documents(samples) => samples.holding(token)?.map_or(0..0, |sample| sample..sample + 1),
+        })
     }
 
     /// There must be at least one sample.

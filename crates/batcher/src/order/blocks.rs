@@ -66,6 +66,11 @@ impl BlockList {
         start..end
     }
 
+    /// How many blocks the indexes `window` touch.
+    pub fn block_count(&self, window: &Range<u64>) -> u64 {
+        self.list_block(window.end - 1) - self.list_block(window.start) + 1
+    }
+
     /// The samples at the indexes `window`, as one range of neighbouring samples for each block.
     pub fn sample_ranges(&self, window: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         (self.list_block(window.start)..=self.list_block(window.end - 1)).map(move |list_block| {

@@ -43,13 +43,14 @@ struct ListedShard {
     samples: Range<u64>,
 }
 
-/// A window of the `block` order: the blocks whose samples are shuffled together. It is read ahead as a
-/// whole.
+/// A window of the `block` order: the blocks whose samples are shuffled together.
 pub(crate) struct Window<'a> {
     /// Different for every window of the source, over all epochs.
     pub id: u64,
     /// The first position of the same partition after this window.
     pub next_position: u64,
+    /// The share of its samples that come before the position that was asked about.
+    pub used_share: f64,
     indexes: Range<u64>,
     blocks: &'a BlockList,
 }
@@ -57,6 +58,10 @@ pub(crate) struct Window<'a> {
 impl Window<'_> {
     pub fn sample_count(&self) -> u64 {
         self.indexes.end - self.indexes.start
+    }
+
+    pub fn block_count(&self) -> u64 {
+        self.blocks.block_count(&self.indexes)
     }
 
     /// Its samples, as one range of neighbouring samples for each block.
@@ -171,10 +176,11 @@ impl Epoch {
         let EpochShuffle::Block { partitioning, blocks, .. } = &self.shuffle else { return None };
         let epoch = &self.positions;
         let partition = partitioning.partition_of_position(position);
-        let indexes =
-            blocks.window(&partitioning.indexes(epoch, partition), partitioning.index(epoch, position));
+        let index = partitioning.index(epoch, position);
+        let indexes = blocks.window(&partitioning.indexes(epoch, partition), index);
+        let used_share = (index - indexes.start) as f64 / (indexes.end - indexes.start) as f64;
         let next_position = partitioning.position(epoch, partition, indexes.end);
-        Some(Window { id: epoch.start + indexes.start, next_position, indexes, blocks })
+        Some(Window { id: epoch.start + indexes.start, next_position, used_share, indexes, blocks })
     }
 }
 

@@ -93,8 +93,8 @@ impl<T: Element> Stream<T> {
         let mut rows = Vec::new();
         for position in run.timeline.positions(step, rank, period.batch_size) {
             let origin = run.origin(position);
-            let (source, spans) = (origin.source, spans_of(&origin));
-            let mut row = locate_row(position, &origin, &spans, period);
+            let (source, spans) = (origin.source, spans_of(&origin)?);
+            let mut row = locate_row(position, &origin, &spans, period)?;
             // The row can be read unless one of its shards was excluded then, or is excluded now.
             if let Some(data) = &source.data
                 && !row.excluded
@@ -136,12 +136,12 @@ impl<T: Element> Stream<T> {
 }
 
 /// The spans of a sample. There are none if its source's layout is no longer known.
-fn spans_of(origin: &Origin<'_>) -> Vec<Span> {
+fn spans_of(origin: &Origin<'_>) -> Result<Vec<Span>> {
     let mut spans = Vec::new();
     if let Some(layout) = &origin.source.layout {
-        layout.for_each_span(origin.sample, |span| spans.push(span));
+        layout.for_each_span(origin.sample, |span| spans.push(span))?;
     }
-    spans
+    Ok(spans)
 }
 
 fn overlaps_shards(source: &SampledSource, spans: &[Span], shards: &[u64]) -> bool {
@@ -149,11 +149,11 @@ fn overlaps_shards(source: &SampledSource, spans: &[Span], shards: &[u64]) -> bo
 }
 
 /// Everything about a row that is known without reading its data.
-fn locate_row(position: u64, origin: &Origin<'_>, spans: &[Span], period: &Period) -> Row {
+fn locate_row(position: u64, origin: &Origin<'_>, spans: &[Span], period: &Period) -> Result<Row> {
     let &Origin { source, epoch, sample } = origin;
-    let (shard, offset) = source.locate_sample(sample);
+    let (shard, offset) = source.locate_sample(sample)?;
     let excluded_then = period.sources.get(source.name());
-    Row {
+    Ok(Row {
         position: Some(position),
         source: Some(source.name().to_owned()),
         epoch: Some(epoch),
@@ -164,7 +164,7 @@ fn locate_row(position: u64, origin: &Origin<'_>, spans: &[Span], period: &Perio
         documents: Vec::new(),
         tokens: None,
         masked: Vec::new(),
-    }
+    })
 }
 
 /// A document's number depends on all documents before it. They cannot be counted across an excluded shard,

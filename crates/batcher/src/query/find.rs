@@ -73,7 +73,7 @@ fn find_in_source(run: &Run, number: usize, token: u64, hits: &mut Vec<Hit>) -> 
         let problem = "was removed, and its documents are not in the checkpoint; put it back in the config to search it";
         return Err(Error::setting(format!("source {name:?}"), problem));
     };
-    let samples = layout.samples_holding(token);
+    let samples = layout.samples_holding(token)?;
     if samples.is_empty() {
         return Ok(());
     }
@@ -96,7 +96,8 @@ fn find_in_source(run: &Run, number: usize, token: u64, hits: &mut Vec<Hit>) -> 
             }
             let Delivery { step, rank, row } = timeline.locate(position);
             let excluded_then = timeline.period_at(step).sources.get(name);
-            if !excluded_then.is_some_and(|shards| source.overlaps_shards(shards, &layout.extent(sample))) {
+            let tokens = layout.extent(sample)?;
+            if !excluded_then.is_some_and(|shards| source.overlaps_shards(shards, &tokens)) {
                 hits.push(Hit { source: name.to_owned(), epoch: epoch.number, step, rank, row, position });
             }
         }

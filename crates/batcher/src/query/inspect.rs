@@ -187,7 +187,7 @@ fn count_stored_padding(source: &SampledSource) -> Result<u128> {
     let mut count = 0;
     let mut ids = Vec::new();
     for sample in 0..source.record.samples {
-        let tokens = source.live_layout().extent(sample);
+        let tokens = source.live_layout().extent(sample)?;
         // The last token is only a target.
         ids.resize((tokens.end - tokens.start - 1) as usize, 0);
         source.live_data().read(tokens.start, &mut ids)?;

@@ -31,7 +31,8 @@ debug_without_secrets! {
     Settings {
         sources, defaults, phases, seq_len, batch_size, seed, order, shuffle_shards, partitions, run_length,
         block_size, window_blocks, rank, is_rank_given, world_size, epochs, max_tokens, tail, pad_id, ignore_index,
-        vocab_size, extras, mask_across_documents, workers, prefetch, io, max_open_shards, cache_dir, cache_size
+        vocab_size, extras, mask_across_documents, workers, prefetch, io, max_open_shards, cache_dir, cache_size,
+        decoded_cache_size
     }
 }
 

@@ -90,6 +90,8 @@ pub struct Settings {
     pub cache_dir: Option<PathBuf>,
     /// The most bytes of remote data to keep in the cache.
     pub cache_size: Option<u64>,
+    /// The most bytes of decoded shards to keep in the cache. Default: all of them.
+    pub decoded_cache_size: Option<u64>,
 }
 
 impl AsRef<Self> for Settings {

@@ -89,6 +89,7 @@ impl ResolvedSettings {
             max_open_shards: _,
             cache_dir: _,
             cache_size: _,
+            decoded_cache_size: _,
         } = settings;
 
         limits::check_range("seq_len", seq_len as u64, limits::BATCH_DIMENSION)?;
@@ -203,6 +204,7 @@ impl Settings {
         options.max_open_shards = self.max_open_shards;
         options.cache_dir = self.cache_dir.as_deref().map(checkpoint::paths::expand_home);
         options.cache_size = self.cache_size;
+        options.decoded_cache_size = self.decoded_cache_size;
         let store = Store::new(&options)?;
         let opened = open(&store);
         store.warnings.flush();

@@ -3,12 +3,11 @@
 use std::ops::Range;
 
 use shard_reader::internal::{
-    self, Boundaries, CachedArray, Documents, FileChange, ListedSource, SavedSource, Warnings,
+    self, Boundaries, DocumentEnds, Documents, FileChange, ListedSource, SavedSource, Warnings,
 };
 use shard_reader::{Input, ShardInfo, Source, Store, Warning};
 
 use crate::error::{Error, Result};
-use crate::layout::{documents_in, next_document_start};
 use crate::settings::{Layout, LongDocuments, ResolvedSource, Settings, limits};
 use crate::source::markers::{self, MarkerUse};
 use crate::source::record::{SourceRecord, find_record};
@@ -22,8 +21,8 @@ pub struct Corpus {
     pub(crate) layout: Layout,
     pub(super) stride: Option<u64>,
     pub(super) long_documents: LongDocuments,
-    /// Where every document of the source ends. Present under the layouts `documents` and `best-fit`.
-    pub(super) document_ends: Option<CachedArray>,
+    /// Where each document in the range ends. Present under the layouts `documents` and `best-fit`.
+    pub(super) document_ends: Option<DocumentEnds>,
     /// Whether a setting needs the document boundaries inside its samples.
     pub(super) needs_boundaries: bool,
     /// What to call its data in an error.
@@ -122,8 +121,7 @@ impl Corpus {
                 range.start.next_multiple_of(row_len)..range.end.next_multiple_of(row_len)
             }
             Layout::Documents | Layout::BestFit => {
-                let ends = document_ends.insert(required_document_ends(&name, &source, layout)?);
-                next_document_start(ends, range.start)..next_document_start(ends, range.end)
+                document_ends.insert(required_document_ends(&name, &source, layout)?).tokens()
             }
         };
         tracing::debug!(source = name, shards = source.shards().len(), ?tokens, %layout, "opened a source");
@@ -152,11 +150,15 @@ impl Corpus {
     pub(crate) fn document_count(&self, scan: bool) -> Result<Option<u64>> {
         let ends = match (&self.document_ends, Documents::of(&self.source)) {
             (None, Some(documents)) if scan || documents.boundaries() == Boundaries::Index => {
-                Some(documents.ends()?)
+                Some(documents.ends_in(self.tokens())?)
             }
             (known, _) => known.clone(),
         };
-        Ok(ends.map(|ends| documents_in(&ends, &self.tokens).len() as u64))
+        // The empty documents at the end of the source count only if the range reaches there.
+        let reaches_the_end = self.tokens.end == self.source.token_count();
+        let starting_inside =
+            |ends: &[u64]| ends.partition_point(|&end| reaches_the_end || end < self.tokens.end) + 1;
+        Ok(ends.map(|ends| starting_inside(&ends).min(ends.len()) as u64))
     }
 }
 
@@ -200,7 +202,7 @@ pub(super) fn required_row_len(name: &str, source: &Source) -> Result<u64> {
     source.row_len().ok_or_else(|| Error::of_source(name, "layout", problem))
 }
 
-fn required_document_ends(name: &str, source: &Source, layout: Layout) -> Result<CachedArray> {
+fn required_document_ends(name: &str, source: &Source, layout: Layout) -> Result<DocumentEnds> {
     let range = source.range();
     let is_in_range =
         |shard: &ShardInfo| shard.start() < range.end && range.start < shard.start() + shard.token_count();
@@ -213,7 +215,7 @@ fn required_document_ends(name: &str, source: &Source, layout: Layout) -> Result
     }
     let documents =
         Documents::of(source).ok_or_else(|| no_boundaries(name, &format!("layout = \"{layout}\"")))?;
-    Ok(documents.ends()?)
+    Ok(documents.ends_in(range)?)
 }
 
 /// The error for a `setting` that needs document boundaries in a `source` that has none.

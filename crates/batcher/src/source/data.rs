@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use shard_reader::internal::{Boundaries, CachedArray, Documents, Piece, Place, Scratch, TokenAccess};
+use shard_reader::internal::{Boundaries, DocumentEnds, Documents, Piece, Place, Scratch, TokenAccess};
 use shard_reader::{Dtype, Source};
 
 use crate::error::{Error, Result};
@@ -149,7 +149,7 @@ impl SourceData {
     pub fn document_numbers(&self) -> Result<Option<impl Fn(u64) -> u64 + use<>>> {
         let base = self.base;
         let numbering =
-            |ends: CachedArray| move |token| ends.partition_point(|&end| end <= base + token) as u64;
+            |ends: DocumentEnds| move |token| ends.partition_point(|&end| end <= base + token) as u64;
         Ok(self.documents().map(Documents::ends).transpose()?.map(numbering))
     }
 

@@ -18,6 +18,7 @@ pub(crate) use corpus::{implied_seq_len, list_sources};
 pub(crate) use data::{Hints, SourceData};
 pub(crate) use record::{ShardRecord, SourceRecord, find_record, sizes};
 
+use crate::error::Result;
 use crate::layout::ResolvedLayout;
 use crate::order::{Key, SourceOrder};
 use crate::settings::StreamSettings;
@@ -81,10 +82,10 @@ impl SampledSource {
     }
 
     /// The number of the shard where `sample` starts, and the offset in its file if the layout is known.
-    pub fn locate_sample(&self, sample: u64) -> (usize, Option<u64>) {
+    pub fn locate_sample(&self, sample: u64) -> Result<(usize, Option<u64>)> {
         let shard = self.sample_starts.partition_point(|&start| start <= sample) - 1;
-        let offset = self.layout.as_ref().map(|layout| self.locate_token(layout.extent(sample).start).1);
-        (shard, offset)
+        let tokens = self.layout.as_ref().map(|layout| layout.extent(sample)).transpose()?;
+        Ok((shard, tokens.map(|tokens| self.locate_token(tokens.start).1)))
     }
 
     /// Whether any of `tokens` lies in one of the shards with the numbers `shards`.

@@ -115,10 +115,12 @@ fn cut_into_samples(
         LayoutSettings::Documents { long_documents } | LayoutSettings::BestFit { long_documents } => {
             let ends =
                 corpus.document_ends.clone().expect("a corpus with this layout has found its documents");
-            let documents = Documents::new(ends, &corpus.tokens, seq_len, long_documents);
+            let (documents, share_rows) =
+                (Documents::new(ends, seq_len, long_documents), corpus.layout == Layout::BestFit);
             ResolvedLayout::Documents(DocumentSamples::new(
                 documents,
-                corpus.layout == Layout::BestFit,
+                share_rows,
+                &shard_ends(corpus),
                 store,
             )?)
         }
@@ -141,6 +143,14 @@ fn cut_into_samples(
         corpus.display_path
     );
     Err(Error::setting(format!("source {:?}", corpus.name), problem))
+}
+
+/// Where each shard with tokens inside the range ends, counted from the start of the range.
+fn shard_ends(corpus: &Corpus) -> Vec<u64> {
+    let (range, shards) = (corpus.tokens(), corpus.source.shards().iter());
+    let inside = shards
+        .map(|shard| shard.start().max(range.start)..range.end.min(shard.start() + shard.token_count()));
+    inside.filter(|part| !part.is_empty()).map(|part| part.end - range.start).collect()
 }
 
 /// See [`SourceData::inner_boundaries`]. Fails if a setting needs boundaries and the source has none.
@@ -199,7 +209,8 @@ fn record_shards(
         if shard.is_excluded() {
             excluded.push(records.len() as u64);
         }
-        let samples = layout.samples_before(tokens_before + part.tokens) - samples_before;
+        let samples =
+            layout.samples_through_shard(records.len(), tokens_before + part.tokens) - samples_before;
         records.push(ShardRecord {
             name: shard.name().to_owned(),
             tokens: shard.token_count(),

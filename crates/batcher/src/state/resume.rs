@@ -121,7 +121,7 @@ impl Resume {
             }
         }
         for (worker, cursor) in self.saved.cursors.iter().enumerate() {
-            if !self.is_same_sample(cursor, Origin::at(cursor.position, sources, &mixture)) {
+            if !self.is_same_sample(cursor, Origin::at(cursor.position, sources, &mixture))? {
                 let Cursor { position, source, epoch, shard, offset, .. } = cursor;
                 return drifted(format!(
                     "worker {worker} stood at offset {offset} of {shard} in epoch {epoch} of source {source:?}, \
@@ -132,18 +132,20 @@ impl Resume {
         Ok(())
     }
 
-    fn is_same_sample(&self, cursor: &Cursor, Origin { source, epoch, sample }: Origin<'_>) -> bool {
-        let (number, offset) = source.locate_sample(sample);
+    fn is_same_sample(&self, cursor: &Cursor, Origin { source, epoch, sample }: Origin<'_>) -> Result<bool> {
+        let (number, offset) = source.locate_sample(sample)?;
         // The file may have been renamed since, or cut to its range. So translate to its old name and
         // offsets.
         let saved_source = find_record(&self.saved.sources, source.name());
-        let Some(saved_shard) = saved_source.and_then(|saved| saved.shards.get(number)) else { return false };
+        let Some(saved_shard) = saved_source.and_then(|saved| saved.shards.get(number)) else {
+            return Ok(false);
+        };
         let saved_offset =
             offset.map(|offset| offset - source.record.shards[number].offset + saved_shard.offset);
-        source.name() == cursor.source
+        Ok(source.name() == cursor.source
             && epoch == cursor.epoch
             && saved_shard.name == cursor.shard
-            && saved_offset.is_none_or(|offset| offset == cursor.offset)
+            && saved_offset.is_none_or(|offset| offset == cursor.offset))
     }
 }
 

@@ -30,7 +30,8 @@ impl Snapshot {
         let position = run.timeline.position(step);
         let workers = run.settings.workers.max(1) as u64;
         let period = run.timeline.current_period();
-        let cursors = (0..workers).map(|worker| {
+        // A checkpoint can do without the cursors that lie in a damaged part of an index.
+        let cursors = (0..workers).map_while(|worker| {
             let steps_until_its_turn = (worker + workers - step % workers) % workers;
             let step_start = position + steps_until_its_turn * period.step_size();
             cursor_at(run, step_start + run.settings.rank as u64 * period.batch_size)
@@ -51,14 +52,14 @@ impl Snapshot {
     }
 }
 
-fn cursor_at(run: &Run, position: u64) -> Cursor {
+fn cursor_at(run: &Run, position: u64) -> Option<Cursor> {
     let Origin { source, epoch, sample } = run.origin(position);
-    let (shard, offset) = source.locate_sample(sample);
+    let (shard, offset) = source.locate_sample(sample).ok()?;
     let mut cursor = Cursor::default();
     cursor.position = position;
     cursor.source = source.name().to_owned();
     cursor.epoch = epoch;
     cursor.shard = source.record.shards[shard].name.clone();
     cursor.offset = offset.unwrap_or(0);
-    cursor
+    Some(cursor)
 }

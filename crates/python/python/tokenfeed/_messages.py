@@ -25,6 +25,10 @@ class Reporter:
         if self._is_new(message):
             logging.getLogger("tokenfeed").info("%s", message)
 
+    def wait(self, message: str) -> None:
+        """Logs at the level that Python shows by default, since a silent wait looks like a hang."""
+        logging.getLogger("tokenfeed").warning("%s", message)
+
     def _is_new(self, message: str) -> bool:
         is_new = message not in self._seen
         self._seen.add(message)

@@ -15,15 +15,14 @@ use std::sync::Arc;
 
 pub(crate) use offset_table::OffsetTable;
 pub(crate) use reader::ColumnReader;
-pub(crate) use records::records_fit;
 use records::{Cursor, Records};
+pub(crate) use records::{RecordHeader, records_fit};
 pub use scratch::Scratch;
 use scratch::as_bytes;
 
-use crate::os::MappedSlice;
-use crate::remote;
+use crate::os::{self, MappedSlice};
 use crate::storage::{DataFile, Handle, OpenFile, SourceFiles};
-use crate::types::{Dtype, Result, Shard, SharedBytes, Tokens};
+use crate::types::{Dtype, Error, Result, Shard, SharedBytes, Tokens};
 
 /// Consecutive little-endian tokens, not necessarily aligned.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +80,19 @@ impl Column {
         }
         let layout = Records::of(records, dtype.width()).map(Arc::new);
         Self { records: layout, ..Self::flat(file, records.find(0).value, dtype) }
+    }
+
+    /// The same for records that have not been read. See [`Records::Presumed`].
+    pub fn in_presumed_records(
+        file: Arc<DataFile>,
+        records: &Arc<OffsetTable>,
+        dtype: Dtype,
+        header_of: fn(u64) -> RecordHeader,
+    ) -> Self {
+        Self {
+            records: Some(Arc::new(Records::Presumed(records.clone(), header_of))),
+            ..Self::flat(file, 0, dtype)
+        }
     }
 
     pub fn memory(tokens: Tokens) -> Self {
@@ -199,32 +211,42 @@ impl Column {
         scratch: &mut Scratch,
         f: &mut dyn FnMut(Piece<'_>),
     ) -> Result<()> {
-        let dtype = self.dtype;
         let Some(file) = self.file() else {
             let tokens = bytemuck::cast_slice_mut(as_bytes(&mut scratch.buffer, len * 8));
             self.reader()?.read(at, tokens)?;
             f(Piece { bytes: bytemuck::cast_slice(tokens), dtype: Dtype::I64 });
             return Ok(());
         };
-        if file.location().is_url() {
-            let (size, cancel) = (len * dtype.size(), scratch.cancel.clone());
-            let bytes = as_bytes(&mut scratch.buffer, size);
-            remote::cancelled_by(cancel, || match &files.pin(file)? {
-                Handle::Descriptor(opened) => self.gather(opened, at, bytes),
-                Handle::Map(_) => unreachable!("an object cannot be mapped"),
-            })?;
-            f(Piece { bytes, dtype });
-            return Ok(());
-        }
-        match &files.pin(file)? {
+        os::cancelled_by(scratch.cancel.clone(), || {
+            let mut read = || self.visit_file(&files.pin(file)?, at, len, &mut scratch.buffer, f);
+            match read() {
+                // On a network file system, an open entry cannot be read once another node has evicted it.
+                Err(Error::Io { .. }) if file.is_decoded_copy() => {
+                    files.close(file);
+                    read()
+                }
+                result => result,
+            }
+        })
+    }
+
+    fn visit_file(
+        &self,
+        file: &Handle<'_>,
+        at: u64,
+        len: usize,
+        buffer: &mut Vec<i64>,
+        f: &mut dyn FnMut(Piece<'_>),
+    ) -> Result<()> {
+        let dtype = self.dtype;
+        match file {
             Handle::Map(map) => {
                 self.extents(at, len as u64)
                     .for_each(|extent| f(Piece { bytes: &map.bytes()[extent], dtype }));
             }
             Handle::Descriptor(opened) => {
-                scratch.check_not_cancelled(opened)?;
-                let size = len * dtype.size();
-                let bytes = as_bytes(&mut scratch.buffer, size);
+                os::check_not_cancelled().map_err(|cause| Error::io(opened, cause))?;
+                let bytes = as_bytes(buffer, len * dtype.size());
                 self.gather(opened, at, bytes)?;
                 // After the read, so that nothing written meanwhile is ever delivered.
                 opened.check_unchanged()?;
@@ -244,12 +266,28 @@ impl Column {
 
     /// Reads the bytes of the integers from `at` on, record by record, until `out` is full.
     fn gather(&self, file: &OpenFile, at: u64, mut out: &mut [u8]) -> Result<()> {
-        for extent in self.extents(at, out.len() as u64 / self.dtype.width()) {
+        let len = out.len() as u64 / self.dtype.width();
+        for (record, offset, (presumed, size)) in self.presumed_headers(at..at + len) {
+            let mut stored = [0; 8];
+            file.read_at(offset, &mut stored[..size])?;
+            if stored[..size] != presumed[..size] {
+                let problem = format!(
+                    "sample {record} is not a flat array as long as its size says, unlike the others; check the file \
+                     with `tokenfeed verify`, and if it is sound, read it from a local copy"
+                );
+                return Err(Error::unusable(file, problem));
+            }
+        }
+        for extent in self.extents(at, len) {
             let (part, rest) = out.split_at_mut(extent.len());
             file.read_at(extent.start as u64, part)?;
             out = rest;
         }
         Ok(())
+    }
+
+    fn presumed_headers(&self, integers: Range<u64>) -> impl Iterator<Item = (u64, u64, RecordHeader)> {
+        self.records.as_ref().map(|records| records.presumed_headers(integers)).into_iter().flatten()
     }
 
     /// Reads through `file`, which the caller has open and which must be this column's.
@@ -260,29 +298,34 @@ impl Column {
         Ok(())
     }
 
-    /// Opens the column for fingerprints and scans.
+    /// Opens the column for a few small reads, such as those of a fingerprint.
     pub fn reader(&self) -> Result<ColumnReader<'_>> {
         ColumnReader::open(self)
+    }
+
+    /// Opens the column to read much of it.
+    pub fn scanner(&self) -> Result<ColumnReader<'_>> {
+        ColumnReader::open_whole(self)
     }
 
     /// Whether reading the integer at `at` would wait for a disk or a network.
     pub fn is_cold(&self, files: &SourceFiles, at: u64) -> bool {
         let Some(file) = self.file() else { return false };
-        if file.location().is_url() {
+        if file.location().is_url() || file.needs_decoding() {
             return true;
         }
         let offset = self.locate(at).offset;
         files.pin(file).is_ok_and(|handle| match &handle {
-            Handle::Map(map) => {
-                map.is_cold(offset).unwrap_or_else(|| file.open().is_ok_and(|file| file.is_cold(offset)))
-            }
+            Handle::Map(map) => map
+                .is_cold(offset)
+                .unwrap_or_else(|| file.open_whole().is_ok_and(|file| file.is_cold(offset))),
             Handle::Descriptor(opened) => opened.is_cold(offset),
         })
     }
 
     /// Starts fetching these integers, without waiting for them.
     pub fn advise(&self, files: &SourceFiles, range: Range<u64>) {
-        let Some(file) = self.file() else { return };
+        let Some(file) = self.file().filter(|file| !file.needs_decoding()) else { return };
         // Opening an object would wait for the network.
         let Ok(handle) = (!file.location().is_url()).then(|| files.pin(file)).transpose() else { return };
         let advise = |extent: Range<usize>| match &handle {
@@ -291,13 +334,17 @@ impl Column {
             None => file.location().advise_url(extent.start as u64, extent.len() as u64),
         };
         // Records less than a page apart are asked for together.
-        let last = self.extents(range.start, range.end - range.start).reduce(|joined, next| {
-            if (joined.end..joined.end + 4096).contains(&next.start) {
-                return joined.start..next.end;
-            }
-            advise(joined);
-            next
-        });
+        let first_header = self.presumed_headers(range.clone()).next();
+        let first_header = first_header.map(|(_, offset, (_, size))| offset as usize..offset as usize + size);
+        let last = first_header.into_iter().chain(self.extents(range.start, range.end - range.start)).reduce(
+            |joined, next| {
+                if (joined.end..joined.end + 4096).contains(&next.start) {
+                    return joined.start..next.end;
+                }
+                advise(joined);
+                next
+            },
+        );
         last.into_iter().for_each(advise);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Backing, Column};
-use crate::storage::{OpenFile, cache_key};
+use crate::storage::{CacheKind, EntryName, OpenFile, cache_key};
 use crate::types::{Error, Result};
 
 /// How many integers a scan handles at a time.
@@ -18,6 +18,10 @@ pub(crate) struct ColumnReader<'a> {
 impl<'a> ColumnReader<'a> {
     pub(super) fn open(column: &'a Column) -> Result<Self> {
         Ok(Self { column, file: column.file().map(|file| file.open()).transpose()? })
+    }
+
+    pub(super) fn open_whole(column: &'a Column) -> Result<Self> {
+        Ok(Self { column, file: column.file().map(|file| file.open_whole()).transpose()? })
     }
 
     pub fn read(&self, at: u64, out: &mut [i64]) -> Result<()> {
@@ -49,6 +53,11 @@ impl<'a> ColumnReader<'a> {
             f(at, chunk)?;
         }
         self.file.as_ref().map_or(Ok(()), OpenFile::check_unchanged)
+    }
+
+    /// The name of an entry that is made from this column. `None` for a column that is in no file.
+    pub fn entry_name(&self, kind: CacheKind) -> Option<EntryName> {
+        self.file.as_ref().map(|file| file.entry_name(kind, (self.column.offset, self.column.dtype)))
     }
 
     /// Changes whenever the column's file does. `None` for a column that is in no file.

@@ -1,5 +1,6 @@
 //! Where the integers of a column lie when other bytes come between them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::OffsetTable;
@@ -10,7 +11,13 @@ pub(crate) enum Records {
     Even { first: u64, len: u64, stride: u64 },
     /// Records of any length. The table's values are their byte offsets.
     Listed(Arc<OffsetTable>),
+    /// The same, where the lengths and offsets were presumed without reading the records. They are right if each
+    /// record follows the header that the function gives for its length, so a read checks that.
+    Presumed(Arc<OffsetTable>, fn(u64) -> RecordHeader),
 }
+
+/// A few bytes, and how many of them count.
+pub(crate) type RecordHeader = ([u8; 8], usize);
 
 /// A position among records.
 #[derive(Clone, Copy)]
@@ -59,7 +66,7 @@ impl Records {
                 let (record, inside) = (at / len, at % len);
                 Cursor { record, offset: first + record * stride + inside * width, available: len - inside }
             }
-            Self::Listed(ref runs) => {
+            Self::Listed(ref runs) | Self::Presumed(ref runs, _) => {
                 let run = runs.find(at);
                 Cursor {
                     record: run.number,
@@ -70,6 +77,19 @@ impl Records {
         }
     }
 
+    /// The number, the byte offset and the presumed header of each record that holds some of `integers`. There are
+    /// none unless the records are [presumed](Self::Presumed).
+    pub fn presumed_headers(&self, integers: Range<u64>) -> impl Iterator<Item = (u64, u64, RecordHeader)> {
+        let presumed =
+            if let Self::Presumed(runs, header_of) = self { Some((runs, header_of)) } else { None };
+        presumed.filter(|_| !integers.is_empty()).into_iter().flat_map(move |(runs, header_of)| {
+            (runs.find(integers.start).number..=runs.find(integers.end - 1).number).map(|record| {
+                let header = header_of(runs.len_of(record));
+                (record, runs.value_of(record).saturating_sub(header.1 as u64), header)
+            })
+        })
+    }
+
     /// The start of the record after that of `cursor`. There must be one; it may be empty.
     #[inline]
     pub fn after(&self, cursor: Cursor) -> Cursor {
@@ -78,7 +98,7 @@ impl Records {
             Self::Even { first, len, stride } => {
                 Cursor { record, offset: first + record * stride, available: len }
             }
-            Self::Listed(ref runs) => {
+            Self::Listed(ref runs) | Self::Presumed(ref runs, _) => {
                 Cursor { record, offset: runs.value_of(record), available: runs.len_of(record) }
             }
         }

@@ -2,10 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use crate::storage::OpenFile;
-use crate::types::{Error, Result};
+use std::sync::atomic::AtomicBool;
 
 /// One thread's reusable buffers.
 #[derive(Default)]
@@ -21,13 +18,6 @@ impl Scratch {
     /// Buffers whose reads give up with an error, rather than wait, once `cancel` is set.
     pub fn with_cancel(cancel: Arc<AtomicBool>) -> Self {
         Self { cancel: Some(cancel), ..Self::default() }
-    }
-
-    pub(super) fn check_not_cancelled(&self, file: &OpenFile) -> Result<()> {
-        if self.cancel.as_ref().is_some_and(|cancel| cancel.load(Relaxed)) {
-            return Err(Error::io(file, std::io::Error::other("the read was cancelled")));
-        }
-        Ok(())
     }
 }
 

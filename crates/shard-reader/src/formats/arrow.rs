@@ -9,14 +9,15 @@ use arrow_ipc::CompressionType;
 use super::arrow_layout::{Batch, Ipc, Items, List, Span};
 use super::decode::{self, Lists, Sink, check_fits};
 use super::stream;
-use super::{Context, WantedColumns, columns};
+use super::{Context, HEAD, WantedColumns, columns};
 use crate::column::{Column, OffsetTable, records_fit};
 use crate::shard::{DocumentIndex, Mask, MaskColumn, MaskKind, Rule, ShardSpec};
-use crate::storage::{CachedArray, DataFile, OpenFile, cache_key};
+use crate::storage::{CacheKind, DataFile, OpenFile};
 use crate::text::Codec;
 use crate::types::{Dtype, Error, Format, Result};
 
-/// The layout of a file of this size or more is kept in the cache. A smaller one is parsed each time.
+/// The layout of a file of this size or more is kept in the cache, and so is that of a decompressed copy. Any other
+/// is parsed each time.
 const CACHED_FROM: u64 = 64 << 20;
 /// The most that one compressed buffer may hold.
 const MAX_BUFFER: u64 = 2 << 30;
@@ -47,16 +48,16 @@ impl Buffers {
 }
 
 /// The columns to read.
+#[derive(Clone, Copy)]
 struct Table<'a> {
     file: &'a OpenFile,
-    ipc: Ipc<'a>,
     ids: List,
     dtype: Dtype,
-    masks: Vec<(List, MaskKind)>,
+    masks: &'a [(List, MaskKind)],
 }
 
 pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
-    let (ipc, mut fields) = Ipc::open(file, head)?;
+    let (_, mut fields) = Ipc::open(file, head)?;
     let wanted = WantedColumns::of(context);
     fields.retain(|(name, .., is_nested)| !is_nested || wanted.names(name));
     let names: Vec<_> = fields.iter().map(|(name, holds, ..)| (&**name, *holds)).collect();
@@ -69,25 +70,32 @@ pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> R
         ));
     };
     context.check_dtype(file, dtype)?;
-    let masks = chosen.masks.iter().filter_map(|&(column, kind)| Some((list(column)?, kind))).collect();
-    let table = Table { file, ipc, ids, dtype, masks };
-    let layout = if file.size() < CACHED_FROM {
-        CachedArray::from(table.layout()?)
-    } else {
-        let key = cache_key(file.content_key(), &chosen);
-        context.store.cached_array("arrow", key, |layout| table.is_possible(layout), || table.layout())?
-    };
+    let masks: Vec<_> =
+        chosen.masks.iter().filter_map(|&(column, kind)| Some((list(column)?, kind))).collect();
+    let table = Table { file, ids, dtype, masks: &masks };
+    let is_cached = file.size() >= CACHED_FROM || file.is_decoded_copy();
+    let name = is_cached.then(|| file.entry_name(CacheKind::Arrow, &chosen));
+    let layout = context.store.cached_array(
+        name.as_ref(),
+        |layout| table.is_possible(layout),
+        |out| out.write(&Table { file: file.for_scan()?, ..table }.layout()?),
+    )?;
+    let default_masks = chosen.default_masks;
     let shard = match table.parse_layout(&layout) {
         Some(columns) => table.in_place(&columns)?,
-        None => decode::cached(file, Format::Arrow, &chosen, context, |sink| {
-            sink.default_masks = chosen.default_masks;
-            table.decode(sink)
+        None => decode::cached(file, Format::Arrow, &chosen, context, move |file, sink| {
+            sink.default_masks = default_masks;
+            Table { file, ids, dtype, masks: &masks }.decode(sink)
         })?,
     };
-    Ok(ShardSpec { dtype, row_len: ids.row_len, default_masks: chosen.default_masks, ..shard })
+    Ok(ShardSpec { dtype, row_len: ids.row_len, default_masks, ..shard })
 }
 
 impl Table<'_> {
+    fn for_each_batch(&self, f: impl FnMut(&Batch<'_>) -> Result<()>) -> Result<()> {
+        Ipc::open(self.file, &self.file.head(HEAD)?)?.0.for_each_batch(f)
+    }
+
     /// The column of ids, and then those of the masks.
     fn lists_to_read(&self) -> impl Iterator<Item = List> {
         [self.ids].into_iter().chain(self.masks.iter().map(|(mask, _)| *mask))
@@ -97,14 +105,14 @@ impl Table<'_> {
     fn layout(&self) -> Result<Vec<u64>> {
         let mut layout = Vec::new();
         let mut in_place = self.lists_to_read().all(|list| list.dtype().is_some());
-        self.ipc.for_each_batch(|batch| {
+        self.for_each_batch(|batch| {
             in_place &= batch.compression.is_none();
             if !in_place {
                 return Ok(());
             }
             let ids = self.locate(batch, self.ids)?;
             layout.extend(ids.to_array());
-            for &(mask, _) in &self.masks {
+            for &(mask, _) in self.masks {
                 let mask = self.locate(batch, mask)?;
                 if mask.values != ids.values {
                     let problem = columns::uneven(mask.values as usize, ids.values as usize);
@@ -195,7 +203,7 @@ impl Table<'_> {
     }
 
     fn decode(&self, sink: &mut Sink<'_>) -> Result<()> {
-        self.ipc.for_each_batch(|batch| {
+        self.for_each_batch(|batch| {
             sink.progress(batch.body.start, self.file.size());
             let masks = self.masks.iter().map(|&(mask, kind)| Ok((kind, self.lists(batch, mask)?)));
             let masks = masks.collect::<Result<Vec<_>>>()?;

@@ -74,7 +74,30 @@ impl<'a> WantedMask<'a> {
     }
 }
 
+/// [`WantedColumns`] that outlive the settings, for a file that is decoded later.
+pub(super) struct OwnedColumns {
+    ids: Option<String>,
+    /// The name of the mask, or else which others apply.
+    mask: Result<String, WantedMask<'static>>,
+}
+
+impl OwnedColumns {
+    pub fn wanted(&self) -> WantedColumns<'_> {
+        let mask = self.mask.as_deref().map_or_else(|&unnamed| unnamed, WantedMask::Named);
+        WantedColumns { ids: self.ids.as_deref(), mask }
+    }
+}
+
 impl<'a> WantedColumns<'a> {
+    pub(super) fn into_owned(self) -> OwnedColumns {
+        let mask = match self.mask {
+            WantedMask::Named(name) => Ok(name.into()),
+            WantedMask::Default(masks) => Err(WantedMask::Default(masks)),
+            WantedMask::Off => Err(WantedMask::Off),
+        };
+        OwnedColumns { ids: self.ids.map(String::from), mask }
+    }
+
     pub(super) fn of(context: &'a Context<'_>) -> Self {
         let options = context.options;
         let mask = match WantedMask::of(&options.mask) {

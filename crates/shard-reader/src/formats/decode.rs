@@ -7,12 +7,15 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
+use std::sync::Arc;
 
 use super::Context;
 use crate::column::Column;
 use crate::os::percent;
-use crate::shard::{DefaultMasks, DocumentIndex, Mask, MaskEvidence, MaskKind, ShardSpec};
-use crate::storage::{CacheWriter, DataFile, OpenFile, cache_key};
+use crate::shard::{
+    DefaultMasks, DocumentIndex, Mask, MaskEvidence, MaskKind, ShardSpec, fingerprint, wide_mask_fingerprint,
+};
+use crate::storage::{Cache, CacheKind, CacheWriter, DataFile, OpenFile};
 use crate::types::{Dtype, Error, Format, Result};
 
 /// Part of every key. Raise it when the same file and settings would give another entry.
@@ -39,7 +42,7 @@ pub(super) struct Lists {
 pub(super) struct Sink<'a> {
     out: &'a mut CacheWriter,
     file: &'a OpenFile,
-    context: &'a Context<'a>,
+    pub cache: &'a Cache,
     guess: Guess,
     /// Set when the data proves `guess` wrong.
     better: Option<Guess>,
@@ -58,7 +61,7 @@ pub(super) struct Sink<'a> {
 
 impl Sink<'_> {
     fn failed(&self, cause: io::Error) -> Error {
-        self.context.store.cache.error(cause)
+        self.cache.error(cause)
     }
 
     /// The error that makes the decoder return, so that it can run again. No user sees it.
@@ -115,7 +118,7 @@ impl Sink<'_> {
                 .map_err(|problem| Error::unusable(&path, problem))?;
         }
         self.masks_any |= self.narrowed.contains(&0);
-        spill(&mut self.mask, &self.narrowed, self.context)
+        spill(&mut self.mask, &self.narrowed, self.cache)
     }
 
     fn check_mask_guess(&mut self) -> Result<()> {
@@ -128,7 +131,7 @@ impl Sink<'_> {
 
     /// Ends a document after the tokens given so far.
     pub fn end_document(&mut self) -> Result<()> {
-        spill(&mut self.ends, &self.count.to_le_bytes(), self.context)
+        spill(&mut self.ends, &self.count.to_le_bytes(), self.cache)
     }
 
     /// Rows of ids, and their masks.
@@ -147,13 +150,13 @@ impl Sink<'_> {
         }
         if are_documents {
             let ends: Vec<u64> = ends.iter().map(|&end| self.count + end as u64).collect();
-            spill(&mut self.ends, bytemuck::cast_slice(&ends), self.context)?;
+            spill(&mut self.ends, bytemuck::cast_slice(&ends), self.cache)?;
         }
         self.tokens(ids)
     }
 
     pub fn progress(&self, done: u64, total: u64) {
-        self.context
+        self.cache
             .progress
             .report(|| format!("decoding {} into the cache: {}%", self.file, percent(done, total)));
     }
@@ -179,8 +182,7 @@ pub(super) fn check_fits(file: &OpenFile, dtype: Dtype, bytes: &[u8]) -> Result<
 }
 
 /// Sets bytes aside until the tokens are all written.
-fn spill(part: &mut Option<BufWriter<File>>, bytes: &[u8], context: &Context<'_>) -> Result<()> {
-    let cache = &context.store.cache;
+fn spill(part: &mut Option<BufWriter<File>>, bytes: &[u8], cache: &Cache) -> Result<()> {
     let part = match part {
         Some(part) => part,
         none => none.insert(BufWriter::new(cache.temporary_file().map_err(|cause| cache.error(cause))?)),
@@ -188,47 +190,31 @@ fn spill(part: &mut Option<BufWriter<File>>, bytes: &[u8], context: &Context<'_>
     part.write_all(bytes).map_err(|cause| cache.error(cause))
 }
 
-/// The shard that `decode` finds in `file`, which it is asked for only if the cache lacks it.
+/// The shard that `decode` finds in `file`. It is called whenever the cache lacks what a read needs, which may be
+/// never, or long after this has returned.
 ///
-/// `settings` are all that shape the result besides the file. `decode` starts again, at most three
-/// times, when a token needs a wider type or a named mask turns out to hold labels.
+/// `settings` are all that shape the result besides the file.
 pub(super) fn cached(
     file: &OpenFile,
     format: Format,
     settings: impl std::fmt::Debug,
     context: &Context<'_>,
-    decode: impl Fn(&mut Sink<'_>) -> Result<()>,
+    decode: impl Fn(&Arc<OpenFile>, &mut Sink<'_>) -> Result<()> + Send + Sync + 'static,
 ) -> Result<ShardSpec> {
-    let key = cache_key(file.content_key(), (LAYOUT_VERSION, format, settings));
-    let parse = |entry| Some((footer(&entry)?, entry));
-    let (footer, entry) = context.store.cache.entry("tokens", key, parse, |out| {
-        let mut guess = Guess { dtype: Dtype::U16, named_mask: MaskKind::NAMED };
-        loop {
-            let mut sink = Sink {
-                out,
-                file,
-                context,
-                guess,
-                better: None,
-                evidence: MaskEvidence::default(),
-                default_masks: DefaultMasks::default(),
-                masks_any: false,
-                count: 0,
-                narrowed: Vec::new(),
-                mask: None,
-                ends: None,
-            };
-            let decoded = decode(&mut sink).and_then(|()| sink.check_mask_guess());
-            let Some(better) = sink.better else {
-                file.check_unchanged().and(decoded)?;
-                return sink.finish().map_err(|cause| sink.failed(cause));
-            };
-            guess = better;
-            sink.out.restart().map_err(|cause| sink.failed(cause))?;
-        }
-    })?;
-    let [width, count, mask_len, documents, default_masks] = footer;
+    let entry = context.store.cache.decoded(
+        CacheKind::Tokens,
+        file,
+        (LAYOUT_VERSION, format, settings),
+        |entry| footer(entry).is_ok(),
+        move |file, out, cache| write_entry(&file, out, cache, |sink| decode(&file, sink)),
+    )?;
+    let [width, count, mask_len, documents, default_masks] = footer(&entry)?;
     let dtype = Dtype::of(width, width > 2).unwrap_or(Dtype::I64);
+    if mask_len > 0 {
+        // A checkpoint needs these. Reading them now puts them into the summary, before the entry may be evicted.
+        let read = |at, out: &mut [u8]| entry.read_at(count * width + at, out);
+        fingerprint(0..count, read).and(wide_mask_fingerprint(0..count, read))?;
+    }
     let data = DataFile::of(&entry);
     let column = |offset, dtype| Column::flat(data.clone(), offset, dtype);
     Ok(ShardSpec {
@@ -240,14 +226,49 @@ pub(super) fn cached(
     })
 }
 
-/// An entry's footer, if it describes the rest.
-fn footer(entry: &OpenFile) -> Option<[u64; 5]> {
-    let (mut footer, size) = ([0u64; 5], entry.size().checked_sub(40)?);
-    entry.read_at(size, bytemuck::bytes_of_mut(&mut footer)).ok()?;
+/// `decode` starts again, at most three times, when a token needs a wider type or a named mask turns out to hold
+/// labels.
+fn write_entry(
+    file: &OpenFile,
+    out: &mut CacheWriter,
+    cache: &Cache,
+    decode: impl Fn(&mut Sink<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut guess = Guess { dtype: Dtype::U16, named_mask: MaskKind::NAMED };
+    loop {
+        let mut sink = Sink {
+            out,
+            file,
+            cache,
+            guess,
+            better: None,
+            evidence: MaskEvidence::default(),
+            default_masks: DefaultMasks::default(),
+            masks_any: false,
+            count: 0,
+            narrowed: Vec::new(),
+            mask: None,
+            ends: None,
+        };
+        let decoded = decode(&mut sink).and_then(|()| sink.check_mask_guess());
+        let Some(better) = sink.better else {
+            file.check_unchanged().and(decoded)?;
+            return sink.finish().map_err(|cause| sink.failed(cause));
+        };
+        guess = better;
+        sink.out.restart().map_err(|cause| sink.failed(cause))?;
+    }
+}
+
+/// An entry's footer, which must describe the rest.
+fn footer(entry: &OpenFile) -> Result<[u64; 5]> {
+    let (mut footer, size) = ([0u64; 5], entry.size().saturating_sub(40));
+    entry.read_at(size, bytemuck::bytes_of_mut(&mut footer))?;
     let [width, count, mask_len, documents, default_masks] = footer.map(u128::from);
     let is_sound = matches!(width, 2 | 4 | 8)
         && default_masks <= DefaultMasks::COLUMNS.0.into()
         && (mask_len == 0 || mask_len == count)
         && count * width + mask_len + 8 * documents == size.into();
-    is_sound.then_some(footer)
+    let problem = "its decoded copy in the cache is damaged; run `tokenfeed cache prune --all`";
+    is_sound.then_some(footer).ok_or_else(|| Error::unusable(entry, problem))
 }

@@ -79,7 +79,7 @@ fn open_content(
         return Ok((file, head));
     }
     let limit = if given == Some(Format::Raw) { None } else { declared_size(location, neighbours, &head)? };
-    Ok((stream::inflate(&file, location, limit.unwrap_or(u64::MAX), context)?, head))
+    Ok((stream::inflate(&file, limit.unwrap_or(u64::MAX), context)?, head))
 }
 
 /// Refuses a file that would otherwise be taken for raw tokens, headers and all.

@@ -6,7 +6,7 @@ use csv_core::ReadFieldResult;
 
 use super::{Context, raw, stream};
 use crate::shard::{DocumentIndex, ShardSpec, are_document_ends};
-use crate::storage::{DataFile, Location, Neighbours, OpenFile, cache_key};
+use crate::storage::{CacheKind, DataFile, Location, Neighbours, OpenFile};
 use crate::types::{Error, Format, Result, stem};
 
 /// The ends of a list of this size or more are kept in the cache. A smaller one is parsed each time.
@@ -28,11 +28,12 @@ pub(super) fn describe(
     // Parsed on first use, since most runs never ask where documents end.
     let (store, count) = (context.store.clone(), shard.count);
     let index = DocumentIndex::parsed(DataFile::of(&super::open(&list)?.0), move |list| {
-        if list.size() < CACHED_FROM {
-            return ends(list, count).map(Into::into);
-        }
-        let key = cache_key(list.content_key(), count);
-        store.cached_array("dolma", key, |ends| are_document_ends(ends, count), || ends(list, count))
+        let name = (list.size() >= CACHED_FROM).then(|| list.entry_name(CacheKind::Dolma, count));
+        store.cached_array(
+            name.as_ref(),
+            |ends| are_document_ends(ends, count),
+            |out| out.write(&ends(list, count)?),
+        )
     });
     Ok(ShardSpec { index: Some(index), ..shard })
 }

@@ -68,7 +68,7 @@ pub(super) fn open(
                 format!("does not begin like a file compressed with {codec:?}"),
             ));
         }
-        file = stream::inflate(&file, location, max_size.min(MAX_SIZE), context)?;
+        file = stream::inflate(&file, max_size.min(MAX_SIZE), context)?;
     }
     Ok(file)
 }

@@ -11,16 +11,12 @@ const MAX_LINE: usize = 256 << 20;
 
 pub(super) fn describe(file: &OpenFile, context: &Context<'_>) -> Result<ShardSpec> {
     let wanted = WantedColumns::of(context);
-    decode::cached(file, Format::Jsonl, wanted, context, |sink| parse(file, wanted, sink, context))
+    let kept = wanted.into_owned();
+    decode::cached(file, Format::Jsonl, wanted, context, move |file, sink| parse(file, kept.wanted(), sink))
 }
 
-fn parse(
-    file: &OpenFile,
-    wanted: WantedColumns<'_>,
-    sink: &mut Sink<'_>,
-    context: &Context<'_>,
-) -> Result<()> {
-    let mut input = stream::json_lines(file, Some(context))?;
+fn parse(file: &OpenFile, wanted: WantedColumns<'_>, sink: &mut Sink<'_>) -> Result<()> {
+    let mut input = stream::json_lines(file, Some(&sink.cache.progress))?;
     let (mut parser, mut number) = (None, 0);
     let mut values = IdLine::default();
     loop {

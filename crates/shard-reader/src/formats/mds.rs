@@ -8,7 +8,6 @@ use super::columns::{self, Holds};
 use super::framed::{self, Frame};
 use super::mds_samples::{Encoding, SampleScan};
 use super::{Candidate, Context, Opener, json, raw, stream};
-use crate::column::Column;
 use crate::shard::{DocumentIndex, FullCheck, Mask, MaskColumn, ShardSpec};
 use crate::storage::{DataFile, Folder, Location, Neighbours, OpenFile};
 use crate::types::{Dtype, Error, Format, Result};
@@ -115,10 +114,18 @@ fn describe(file: &OpenFile, settings: &Settings, context: &Context<'_>) -> Resu
     let chosen = columns::choose(file, &names, context)?;
     let encoding = |column: usize| encodings[column].unwrap_or(Encoding::Bytes);
     let data = DataFile::of(file);
-    let locate = |column, dtype: Dtype| {
-        let scan = SampleScan { file, frame, sizes, column, encoding: encoding(column), dtype };
-        let (runs, dtype) = scan.table(context)?;
-        Ok::<_, Error>((Column::in_records(data.clone(), &runs, dtype), runs))
+    // The ids and their masks are equally long, but any other column need not be.
+    let type_if_read = |column: usize| {
+        let is_read = column == chosen.ids || chosen.masks.iter().any(|&(mask, _)| mask == column);
+        if let (true, Encoding::Array(dtype)) = (is_read, encoding(column)) { dtype } else { None }
+    };
+    let variable_types: Option<Vec<_>> =
+        (0..sizes.len()).filter(|&column| sizes[column].is_none()).map(type_if_read).collect();
+    let presumable = variable_types.as_deref().filter(|_| file.stored_at().is_url() && !context.is_verifying);
+    let locate = |column: usize, dtype: Dtype| {
+        let presumable = presumable.filter(|_| sizes[column].is_none());
+        SampleScan { file, frame, sizes, column, encoding: encoding(column), dtype, presumable }
+            .locate(data.clone(), context)
     };
 
     let states_type = !matches!(encoding(chosen.ids), Encoding::Bytes);
@@ -176,7 +183,7 @@ fn describe(file: &OpenFile, settings: &Settings, context: &Context<'_>) -> Resu
 
 fn full_check(data: Arc<DataFile>, path: String, size: u64, checksum: String) -> FullCheck {
     Box::new(move |_| {
-        let (file, mut hash) = (data.open()?, xxhash_rust::xxh64::Xxh64::new(0));
+        let (file, mut hash) = (data.open_whole()?, xxhash_rust::xxh64::Xxh64::new(0));
         for offset in (0..size).step_by(stream::CHUNK) {
             hash.update(&file.bytes_at(offset, (size - offset).min(stream::CHUNK as u64))?);
         }

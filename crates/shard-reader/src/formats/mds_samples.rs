@@ -1,17 +1,24 @@
 //! Finds one column's integers in each sample of an MDS shard.
+//!
+//! An array's length is in a header before it, so finding them all means reading the whole shard. For a shard behind a
+//! URL the lengths are *presumed* instead, from the sizes of the samples, and each header is checked when its sample is
+//! read.
 
 use std::sync::Arc;
 
 use super::framed::Frame;
 use super::{Context, stream};
-use crate::column::{OffsetTable, records_fit};
-use crate::storage::{CachedArray, OpenFile, cache_key};
+use crate::column::{Column, OffsetTable, RecordHeader, records_fit};
+use crate::storage::{CacheKind, DataFile, OpenFile};
 use crate::types::{Dtype, Error, Result};
 
-/// The table of a shard of this size or more is kept in the cache. A smaller one is made each time.
+/// The table of a shard of this size or more is kept in the cache, and so is that of a decompressed copy. Any other
+/// is made each time.
 const CACHED_FROM: u64 = 1 << 20;
 /// A type byte, a shape byte, and up to 63 dimensions.
 const MAX_ARRAY_HEADER: u64 = 2 + 63 * 8;
+/// Set beside the type byte at the end of a table whose lengths are presumed.
+const IS_PRESUMED: u64 = 1 << 8;
 
 /// How a column's values hold integers.
 #[derive(Clone, Copy, Debug)]
@@ -51,25 +58,31 @@ pub(super) struct SampleScan<'a> {
     pub encoding: Encoding,
     /// The type of bare bytes.
     pub dtype: Dtype,
+    /// If the lengths may be presumed, the type of each column that has no fixed size. All of them must be arrays, which
+    /// are equally long in any one sample.
+    pub presumable: Option<&'a [Dtype]>,
 }
 
 impl SampleScan<'_> {
-    /// The length and byte offset of the column's integers in each sample, and their type.
-    pub fn table(&self, context: &Context<'_>) -> Result<(Arc<OffsetTable>, Dtype)> {
-        let table_and_type = if self.file.size() < CACHED_FROM {
-            CachedArray::from(self.build()?)
+    /// The column, and the length and byte offset of its integers in each sample.
+    pub fn locate(&self, data: Arc<DataFile>, context: &Context<'_>) -> Result<(Column, Arc<OffsetTable>)> {
+        let is_cached = self.file.size() >= CACHED_FROM || self.file.is_decoded_copy();
+        let dtype = matches!(self.encoding, Encoding::Bytes).then_some(self.dtype);
+        let settings = (self.sizes, self.column, self.encoding, dtype, self.presumable);
+        let table_and_type = context.store.cached_array(
+            is_cached.then(|| self.file.entry_name(CacheKind::Mds, settings)).as_ref(),
+            |table_and_type| self.is_possible(table_and_type),
+            |out| out.write(&self.presume()?.map_or_else(|| self.build(), Ok)?),
+        )?;
+        let code = table_and_type.last().copied().unwrap_or(0);
+        let (runs, dtype) =
+            (Arc::new(OffsetTable::new(table_and_type)), array_type(code as u8).unwrap_or(self.dtype));
+        let column = if code & IS_PRESUMED == 0 {
+            Column::in_records(data, &runs, dtype)
         } else {
-            let dtype = matches!(self.encoding, Encoding::Bytes).then_some(self.dtype);
-            let key = cache_key(self.file.content_key(), (self.sizes, self.column, self.encoding, dtype));
-            context.store.cached_array(
-                "mds",
-                key,
-                |table_and_type| self.is_possible(table_and_type),
-                || self.build(),
-            )?
+            Column::in_presumed_records(data, &runs, dtype, flat_header)
         };
-        let dtype = table_and_type.last().and_then(|&code| array_type(code as u8)).unwrap_or(self.dtype);
-        Ok((Arc::new(OffsetTable::new(table_and_type)), dtype))
+        Ok((column, runs))
     }
 
     /// Whether a table from the cache could be that of this shard.
@@ -84,12 +97,10 @@ impl SampleScan<'_> {
 
     /// The table of runs, and after it the integers' type, as an array's type byte.
     fn build(&self) -> Result<Vec<u64>> {
-        let file = self.file;
-        let offsets = file.bytes_at(4, self.frame.table_end - 4)?;
-        let offsets = offsets.as_chunks().0.iter().map(|offset| u64::from(u32::from_le_bytes(*offset)));
+        let file = self.file.for_scan()?;
         let mut window = Window { file, start: 0, bytes: Vec::new() };
         let (mut runs, mut common) = (Vec::new(), None);
-        for (sample, (start, end)) in offsets.clone().zip(offsets.skip(1)).enumerate() {
+        for (sample, (start, end)) in self.samples(file)?.into_iter().enumerate() {
             let bad = |problem: &str| Error::damaged(file, format!("sample {sample} {problem}"));
             let (at, size) =
                 self.value(&mut window, start, end)?.ok_or_else(|| bad("is not as long as its columns"))?;
@@ -118,11 +129,49 @@ impl SampleScan<'_> {
             }
             runs.push((len, at + header));
         }
-        let mut table_and_type = OffsetTable::table(runs);
-        table_and_type.extend(
-            (0..=65).find(|&code| array_type(code) == Some(common.unwrap_or(self.dtype))).map(u64::from),
-        );
-        Ok(table_and_type)
+        Ok(table_and_type(runs, common.unwrap_or(self.dtype), 0))
+    }
+
+    /// The same from the sizes of the samples alone. `None` if one of them fits no flat arrays, or if the first, the
+    /// middle or the last sample shows the presumption to be wrong.
+    fn presume(&self) -> Result<Option<Vec<u64>>> {
+        let (Some(types), Encoding::Array(Some(dtype))) = (self.presumable, self.encoding) else {
+            return Ok(None);
+        };
+        let (before, arrays) = (&self.sizes[..self.column], types.len() as u64);
+        let earlier_types = &types[..before.iter().filter(|size| size.is_none()).count()];
+        let fixed = |sizes: &[Option<u32>]| {
+            4 * arrays + sizes.iter().flatten().map(|&size| u64::from(size)).sum::<u64>()
+        };
+        let size_of = |types: &[Dtype], len: u64| {
+            types.iter().map(|dtype| flat_header(len).1 as u64 + len * dtype.width()).sum::<u64>()
+        };
+        let run = |(start, end): (u64, u64)| {
+            let size = end.checked_sub(start + fixed(self.sizes)).filter(|_| end <= self.file.size())?;
+            // The size grows with the length, so at most one of the three sizes of a header fits.
+            let width: u64 = types.iter().map(|dtype| dtype.width()).sum();
+            let mut lengths =
+                [2, 3, 5].into_iter().map(|header| size.saturating_sub(header * arrays) / width);
+            let len = lengths.find(|&len| size_of(types, len) == size)?;
+            Some((len, start + fixed(before) + size_of(earlier_types, len) + flat_header(len).1 as u64))
+        };
+        let Some(runs) = self.samples(self.file)?.into_iter().map(run).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
+        for &(len, at) in [runs.first(), runs.get(runs.len() / 2), runs.last()].into_iter().flatten() {
+            let (header, size) = flat_header(len);
+            if self.file.bytes_at(at - size as u64, size as u64)? != header[..size] {
+                return Ok(None);
+            }
+        }
+        Ok(Some(table_and_type(runs, dtype, IS_PRESUMED)))
+    }
+
+    /// The byte at which each sample starts and ends.
+    fn samples(&self, file: &OpenFile) -> Result<Vec<(u64, u64)>> {
+        let offsets = file.bytes_at(4, self.frame.table_end - 4)?;
+        let offsets = offsets.as_chunks().0.iter().map(|offset| u64::from(u32::from_le_bytes(*offset)));
+        Ok(offsets.clone().zip(offsets.skip(1)).collect())
     }
 
     /// The offset and size of the column's value in the sample that spans these bytes.
@@ -148,6 +197,19 @@ impl SampleScan<'_> {
         }
         Ok(found.filter(|_| at == end))
     }
+}
+
+fn table_and_type(runs: Vec<(u64, u64)>, dtype: Dtype, flags: u64) -> Vec<u64> {
+    let mut table = OffsetTable::table(runs);
+    table.extend((0..=65).find(|&code| array_type(code) == Some(dtype)).map(|code| u64::from(code) | flags));
+    table
+}
+
+/// The header that Mosaic writes for a one-dimensional array of a stated type: a byte with the number of dimensions and
+/// the width of the length, and the length in as few of 1, 2 or 4 bytes as hold it.
+fn flat_header(len: u64) -> RecordHeader {
+    let log_width = u64::from(len >= 1 << 8) + u64::from(len >= 1 << 16);
+    ((len << 8 | 1 << 2 | log_width).to_le_bytes(), 1 + (1 << log_width))
 }
 
 /// The type that Mosaic's type byte stands for: the width in bits, plus 1 if it is signed.

@@ -12,6 +12,7 @@ const MAX_HEADER: u64 = 64 << 10;
 /// Values rearranged at a time.
 const BLOCK: u64 = 1 << 20;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Header {
     pub dtype: Dtype,
     /// The byte at which the data starts.
@@ -155,7 +156,8 @@ pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> R
 
 pub(super) fn describe_array(file: &OpenFile, header: &Header, context: &Context<'_>) -> Result<ShardSpec> {
     let shard = if header.is_big_endian || header.is_fortran {
-        decode::cached(file, Format::Npy, (), context, |sink| header.rearrange(file, sink))?
+        let header = *header;
+        decode::cached(file, Format::Npy, (), context, move |file, sink| header.rearrange(file, sink))?
     } else {
         ShardSpec::flat(Format::Npy, file, header.offset, header.dtype, header.count)?
     };

@@ -32,6 +32,12 @@ struct Chunks {
     offset: u64,
 }
 
+impl Chunks {
+    fn metadata(&self) -> Result<ArrowReaderMetadata> {
+        catch_panic(&self.file, || ArrowReaderMetadata::load(self, Default::default()))
+    }
+}
+
 impl Length for Chunks {
     fn len(&self) -> u64 {
         self.file.size()
@@ -98,7 +104,7 @@ pub(super) fn describe(file: OpenFile, context: &Context<'_>) -> Result<ShardSpe
     if file.size() < 12 || file.bytes_at(file.size() - 4, 4)? != b"PAR1" {
         return Err(Error::damaged(file, "does not end with a Parquet footer, so it is cut short"));
     }
-    let metadata = catch_panic(file, || ArrowReaderMetadata::load(&chunks, Default::default()))?;
+    let metadata = chunks.metadata()?;
     let fields = metadata.schema().fields();
     let nested = WantedColumns::of(context).all_names().filter(|name| fields.find(name).is_none());
     let all_names = fields.iter().map(|field| &**field.name()).chain(nested);
@@ -122,23 +128,21 @@ pub(super) fn describe(file: OpenFile, context: &Context<'_>) -> Result<ShardSpe
         ));
     };
     context.check_dtype(file, dtype)?;
-    let decode = |sink: &mut Sink<'_>| decode(&chunks, &metadata, &paths, &chosen, row_len.is_none(), sink);
-    Ok(ShardSpec {
-        dtype,
-        row_len,
-        ..decode::cached(file, Format::Parquet, (&chosen, &paths), context, decode)?
-    })
+    let settings = format!("{chosen:?} {paths:?}");
+    let shard = decode::cached(file, Format::Parquet, settings, context, move |file, sink| {
+        decode(&Chunks { file: file.clone(), offset: 0 }, &paths, &chosen, row_len.is_none(), sink)
+    })?;
+    Ok(ShardSpec { dtype, row_len, ..shard })
 }
 
 fn decode(
     chunks: &Chunks,
-    metadata: &ArrowReaderMetadata,
     paths: &[ColumnPath],
     chosen: &Chosen,
     are_documents: bool,
     sink: &mut Sink<'_>,
 ) -> Result<()> {
-    let file = &*chunks.file;
+    let (file, metadata) = (&*chunks.file, chunks.metadata()?);
     sink.default_masks = chosen.default_masks;
     let columns = [chosen.ids].into_iter().chain(chosen.masks.iter().map(|(mask, _)| *mask));
     let wanted: BTreeSet<usize> = columns.map(|column| paths[column].root).collect();

@@ -26,11 +26,11 @@ pub(super) fn is_numbers(head: &[u8]) -> bool {
 }
 
 pub(super) fn describe(file: &OpenFile, context: &Context<'_>) -> Result<ShardSpec> {
-    decode::cached(file, Format::Text, (), context, |sink| parse(file, sink, context))
+    decode::cached(file, Format::Text, (), context, |file, sink| parse(file, sink))
 }
 
-fn parse(file: &OpenFile, sink: &mut Sink<'_>, context: &Context<'_>) -> Result<()> {
-    let mut reader = stream::text(file, Some(context))?;
+fn parse(file: &OpenFile, sink: &mut Sink<'_>) -> Result<()> {
+    let mut reader = stream::text(file, Some(&sink.cache.progress))?;
     let (mut buffer, mut tokens, mut line) = (Vec::new(), Vec::new(), 1);
     loop {
         let read = reader

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
-use memmap2::{Advice, Mmap, MmapOptions};
+use memmap2::{Advice, Mmap, MmapOptions, UncheckedAdvice};
 
 use super::files::advice_pieces;
 
@@ -59,6 +59,16 @@ impl Mapping {
             // Advice that fails costs only speed.
             let _ = self.map.advise_range(Advice::WillNeed, offset as usize, len as usize);
         }
+    }
+
+    /// Takes these bytes out of the process's resident memory. They stay in the page cache.
+    pub fn release(&self, bytes: Range<usize>) {
+        let (start, end) = (bytes.start.min(self.map.len()), bytes.end.min(self.map.len()));
+        // SAFETY: the range lies in the map, which is shared and read-only. So the next read of it brings back
+        // the same bytes from the file, and no view sees a change.
+        let _ = unsafe {
+            self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, end.saturating_sub(start))
+        };
     }
 
     /// Whether the page of this byte is absent from the page cache. `None` if the OS will not tell.

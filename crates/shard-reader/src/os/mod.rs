@@ -1,6 +1,7 @@
 //! What the operating system provides: memory maps, advice about files, threads, and the user's cache folder.
 
 mod cache_folder;
+mod cancel;
 mod files;
 mod mapping;
 mod progress;
@@ -8,9 +9,11 @@ mod threads;
 
 pub(crate) use cache_folder::CacheFolder;
 pub use cache_folder::{expand_home, user_cache_home};
+pub(crate) use cancel::{cancelled_by, check_not_cancelled};
 pub(crate) use files::{
     advise, descriptor_limit, is_fuse, is_remote, open_without_blocking, read_would_wait,
 };
 pub(crate) use mapping::{MappedSlice, Mapping, has_room_for_a_map, map_limit};
-pub(crate) use progress::{Progress, percent};
-pub(crate) use threads::{parallel_map, try_parallel_extend};
+pub use progress::{Progress, percent};
+pub use threads::parallel_map;
+pub(crate) use threads::try_parallel_extend;

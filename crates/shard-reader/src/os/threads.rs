@@ -15,7 +15,7 @@ const ROUND: usize = 4096;
 const QUICK: Duration = Duration::from_millis(2);
 
 /// Calls `f` with each item and its index, on up to `threads` threads. The results keep the order of `items`.
-pub(crate) fn parallel_map<T: Send, R: Send>(
+pub fn parallel_map<T: Send, R: Send>(
     items: Vec<T>,
     threads: usize,
     f: impl Fn(usize, T) -> R + Sync,
@@ -23,7 +23,10 @@ pub(crate) fn parallel_map<T: Send, R: Send>(
     let helpers = threads.min(items.len()).saturating_sub(1);
     let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
     let queue = Mutex::new(items.into_iter().enumerate().zip(&mut results));
+    // The helpers' events go where the caller's do.
+    let dispatcher = tracing::dispatcher::get_default(Clone::clone);
     let work = || {
+        let _dispatching = tracing::dispatcher::set_default(&dispatcher);
         loop {
             let Some(((number, item), result)) = queue.lock().next() else { return };
             *result = Some(f(number, item));

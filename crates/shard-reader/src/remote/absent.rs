@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use crate::os::CacheFolder;
 use crate::types::{EntryKind, Error, Result, Warnings, redact_urls};
@@ -66,8 +65,4 @@ impl RemoteFile {
     }
 
     pub fn expect_probes(&self) {}
-}
-
-pub(crate) fn cancelled_by<T>(_: Option<Arc<AtomicBool>>, work: impl FnOnce() -> T) -> T {
-    work()
 }

@@ -31,7 +31,6 @@ use std::time::Duration;
 
 pub(crate) use bucket::Bucket;
 pub(crate) use object::RemoteFile;
-pub(crate) use wait::cancelled_by;
 
 use self::address::Address;
 use self::client::{Clients, Failure};

@@ -1,36 +1,18 @@
-//! How a reading thread waits for a background one, and how it is told to stop waiting.
+//! How a reading thread waits for a background one.
 
-use std::cell::RefCell;
 use std::panic::AssertUnwindSafe;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 
 use super::client::Failure;
 use super::lock;
+use crate::os;
 use crate::types::Result;
 
 /// How soon a waiting thread notices that it was cancelled.
 const POLL: Duration = Duration::from_millis(10);
-
-thread_local! {
-    static CANCEL: RefCell<Option<Arc<AtomicBool>>> = const { RefCell::new(None) };
-}
-
-/// Runs `work`. Once `cancel` is set, any wait for the network inside it ends with an error. The flag is kept
-/// in a thread-local, so that the layers in between need not pass it on.
-pub(crate) fn cancelled_by<T>(cancel: Option<Arc<AtomicBool>>, work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Arc<AtomicBool>>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            CANCEL.set(self.0.take());
-        }
-    }
-    let _restore = Restore(CANCEL.replace(cancel));
-    work()
-}
 
 /// A result that any number of threads may wait for.
 pub(super) struct Promise<T> {
@@ -54,9 +36,7 @@ impl<T: Clone> Promise<T> {
             if let Some(result) = &*result {
                 return result.clone();
             }
-            if CANCEL.with_borrow(|cancel| cancel.as_ref().is_some_and(|cancel| cancel.load(Relaxed))) {
-                return Err(Failure::Other("the read was cancelled".into()));
-            }
+            os::check_not_cancelled().map_err(|cause| Failure::Other(cause.to_string()))?;
             result = self.fulfilled.wait_timeout(result, POLL).unwrap_or_else(PoisonError::into_inner).0;
         }
     }

@@ -5,7 +5,7 @@
 //! in the next shard.
 
 use std::fmt::Display;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, OnceLock};
 
 use crate::column::{Column, OffsetTable, Scratch};
@@ -187,26 +187,42 @@ impl DocumentIndex {
         Ok(())
     }
 
-    /// Calls `f` with every end, having checked it against the shard's `tokens`.
-    pub fn for_each(&self, path: impl Display, tokens: u64, mut f: impl FnMut(u64)) -> Result<()> {
+    /// Calls `f` with runs of consecutive ends, having checked them against the shard's `tokens`, until it breaks. It
+    /// starts at the first end that is `from` or more.
+    pub fn for_each(
+        &self,
+        path: impl Display,
+        tokens: u64,
+        from: u64,
+        mut f: impl FnMut(&[u64]) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
         let documents = self.documents()?;
-        let reader = if let Self::Stored { values, .. } = self { Some(values.reader()?) } else { None };
+        let reader = if let Self::Stored { values, .. } = self { Some(values.scanner()?) } else { None };
         let mut read = |column: &Column, at, out: &mut [i64]| {
             reader.iter().try_for_each(|reader| reader.read_beside(column, at, out))
         };
-        let (mut buffer, mut previous) = (vec![0; documents.min(SCAN_LEN) as usize], 0);
-        for at in (0..documents).step_by(SCAN_LEN as usize) {
+        let mut first = 0..if from == 0 { 0 } else { documents };
+        while !first.is_empty() {
+            let (middle, mut end) = (first.start.midpoint(first.end), [0]);
+            self.read(middle, &mut end, tokens, &mut read)?;
+            first = if (end[0] as u64) < from { middle + 1..first.end } else { first.start..middle };
+        }
+        let (mut buffer, mut previous) = (vec![0; documents.min(SCAN_LEN) as usize], from);
+        for at in (first.start..documents).step_by(SCAN_LEN as usize) {
             let ends = &mut buffer[..SCAN_LEN.min(documents - at) as usize];
             self.read(at, ends, tokens, &mut read)?;
-            for (document, &end) in (at..).zip(&*ends) {
-                if !(previous..=tokens).contains(&(end as u64)) {
+            let ends: &[u64] = bytemuck::cast_slice(ends);
+            for (document, &end) in (at..).zip(ends) {
+                if !(previous..=tokens).contains(&end) {
                     return Err(out_of_order(&path, document));
                 }
-                previous = end as u64;
-                f(previous);
+                previous = end;
+            }
+            if f(ends)?.is_break() {
+                return Ok(ControlFlow::Break(()));
             }
         }
-        Ok(())
+        Ok(ControlFlow::Continue(()))
     }
 
     /// Calls `f` with each end inside `wanted`.

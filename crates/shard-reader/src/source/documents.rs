@@ -2,34 +2,16 @@
 
 use std::ops::Range;
 
-use xxhash_rust::xxh3::Xxh3;
-
 use super::{Place, Source};
 use crate::column::Scratch;
-use crate::os::{self, Progress, percent};
-use crate::shard::{Boundaries, are_document_ends, search_ends};
-use crate::storage::CachedArray;
+use crate::shard::{Boundaries, search_ends};
 use crate::types::{PADDING, Result};
-
-/// The document ends of a source with this many tokens are kept in the cache. In a smaller one they are found
-/// again each time, which takes a few milliseconds.
-const CACHED_FROM: u64 = 4 << 20;
 
 /// The documents of a source that has boundaries. An excluded shard counts as one document.
 #[derive(Clone, Copy, Debug)]
 pub struct Documents<'a> {
-    source: &'a Source,
-    boundaries: Boundaries,
-}
-
-/// What one thread found in its part of a source whose boundaries are marker tokens.
-struct ScannedPart {
-    start: u64,
-    /// The document starts after `start`.
-    starts: Vec<u64>,
-    /// The first and the last token, which decide whether a document starts where two parts meet. `None` for
-    /// an excluded shard.
-    outer_tokens: Option<(i64, i64)>,
+    pub(super) source: &'a Source,
+    pub(super) boundaries: Boundaries,
 }
 
 impl<'a> Documents<'a> {
@@ -172,123 +154,5 @@ impl<'a> Documents<'a> {
                 index.advise(&self.source.files, part, spec.count);
             }
         }
-    }
-
-    /// The end of every document, empty ones included, in tokens from the start of the source. The last is
-    /// [`Source::token_count`].
-    ///
-    /// For a large source they are found once, and kept in the cache until a file changes.
-    pub fn ends(self) -> Result<CachedArray> {
-        let count = self.source.count;
-        let find = || {
-            let mut ends = match self.boundaries.marker() {
-                None => self.ends_from_indexes()?,
-                Some(marker) => self.ends_from_markers(marker)?,
-            };
-            end_document(&mut ends, count);
-            Ok(ends)
-        };
-        match if count >= CACHED_FROM { self.cache_key()? } else { None } {
-            Some(key) => {
-                self.source.store.cached_array("documents", key, |ends| are_document_ends(ends, count), find)
-            }
-            None => find().map(CachedArray::from),
-        }
-    }
-
-    /// A digest of everything that the ends depend on. `None` if some of that is in no file.
-    fn cache_key(self) -> Result<Option<u128>> {
-        let Self { source, boundaries } = self;
-        let keys =
-            os::parallel_map(source.specs.iter().collect(), source.store.threads(), |_, spec| {
-                match (&spec.index, boundaries) {
-                    _ if spec.is_hole() => Ok(Some(1)),
-                    (Some(index), Boundaries::Index) => index.content_key(&spec.tokens),
-                    _ => Ok(spec.tokens.reader()?.content_key()),
-                }
-            });
-        let mut digest = Xxh3::new();
-        digest.update(format!("{boundaries:?}").as_bytes());
-        for (key, spec) in keys.into_iter().zip(&source.specs) {
-            let Some(key) = key? else { return Ok(None) };
-            digest.update(bytemuck::bytes_of(&[key, spec.count.into()]));
-        }
-        Ok(Some(digest.digest128()))
-    }
-
-    fn ends_from_indexes(self) -> Result<Vec<u64>> {
-        let (source, progress) = (self.source, Progress::new());
-        let mut ends = Vec::new();
-        for (info, spec) in source.shards.iter().zip(&source.specs) {
-            progress.report(|| format!("reading document indexes: {}%", percent(info.start, source.count)));
-            if let Some(index) = &spec.index {
-                index.for_each(info, spec.count, |end| ends.push(info.start + end))?;
-            } else if spec.is_hole() {
-                end_document(&mut ends, info.start);
-                end_document(&mut ends, info.start + info.count);
-            }
-        }
-        Ok(ends)
-    }
-
-    /// Scans all the tokens, in parallel.
-    fn ends_from_markers(self, marker: i64) -> Result<Vec<u64>> {
-        let (source, progress) = (self.source, Progress::new());
-        let parts = os::parallel_map(
-            source.scan_parts(0..source.count),
-            source.store.threads(),
-            |_, (shard, part)| {
-                let done = source.shards[shard].start + part.start;
-                progress.report(|| format!("finding documents: {}%", percent(done, source.count)));
-                self.scan_part(shard, part, marker)
-            },
-        );
-        let (mut ends, mut previous) = (Vec::new(), None);
-        for part in parts {
-            let part = part?;
-            let starts_document = match (previous, part.outer_tokens) {
-                (Some(previous), Some((first, _))) => self.boundaries.starts_document(previous, first),
-                _ => true,
-            };
-            if starts_document {
-                end_document(&mut ends, part.start);
-            }
-            previous = part.outer_tokens.map(|(_, last)| last);
-            ends.extend(part.starts);
-        }
-        Ok(ends)
-    }
-
-    fn scan_part(self, shard: usize, part: Range<u64>, marker: i64) -> Result<ScannedPart> {
-        let (shard_start, spec) = (self.source.shards[shard].start, &self.source.specs[shard]);
-        let mut found =
-            ScannedPart { start: shard_start + part.start, starts: Vec::new(), outer_tokens: None };
-        if spec.is_hole() {
-            return Ok(found);
-        }
-        spec.tokens.reader()?.scan(part, |at, tokens| {
-            for (at, block) in (shard_start + at..).step_by(64).zip(tokens.chunks(64)) {
-                let (first, mut previous) = found.outer_tokens.unwrap_or((block[0], block[0]));
-                // Most blocks hold no marker, and this test is vectorised.
-                if block.iter().fold(previous == marker, |any, &token| any | (token == marker)) {
-                    for (at, &token) in (at..).zip(block) {
-                        if at > found.start && self.boundaries.starts_document(previous, token) {
-                            found.starts.push(at);
-                        }
-                        previous = token;
-                    }
-                }
-                found.outer_tokens = Some((first, block[block.len() - 1]));
-            }
-            Ok(())
-        })?;
-        Ok(found)
-    }
-}
-
-/// Ends a document at `token`, unless one ends there already.
-fn end_document(ends: &mut Vec<u64>, token: u64) {
-    if ends.last().copied().unwrap_or(0) < token {
-        ends.push(token);
     }
 }

@@ -66,6 +66,7 @@ impl Source {
             store: store.clone(),
             count,
             range: 0..count,
+            range_setting: Default::default(),
             format: first.map_or(Format::Raw, |(_, spec)| spec.format),
             dtype: dtypes.max_by_key(|dtype| dtype.size()).unwrap_or(Dtype::U16),
             row_len,

@@ -7,7 +7,7 @@ use super::{ShardInfo, Source};
 use crate::formats::{self, Context};
 use crate::listing::Lister;
 use crate::shard::{DefaultMasks, MaskColumn, MaskKind, ShardSpec};
-use crate::storage::Location;
+use crate::storage::{ArrayWriter, CacheKind, Location};
 use crate::types::{Error, Result};
 
 /// A mask of fewer values is scanned again each time.
@@ -68,22 +68,20 @@ fn is_all_ones(spec: &ShardSpec, context: &Context<'_>) -> Result<bool> {
         if !is_small && values.file().is_some_and(|file| file.location().is_url()) {
             return Ok(false);
         }
-        let reader = values.reader()?;
-        let scan = || {
+        let name = if is_small { None } else { values.reader()?.entry_name(CacheKind::Ones) };
+        let scan = |out: &mut ArrayWriter<'_>| {
+            let reader = if is_small { values.reader()? } else { values.scanner()? };
             let mut buffer = vec![0; 8 << 10];
             for at in (0..spec.count).step_by(buffer.len()) {
                 buffer.truncate((spec.count - at) as usize);
                 reader.read(at, &mut buffer)?;
                 if buffer.iter().any(|&value| value != 1) {
-                    return Ok(vec![0]);
+                    return out.write(&[0]);
                 }
             }
-            Ok(vec![1])
+            out.write(&[1])
         };
-        let answer = match (!is_small).then(|| reader.content_key()).flatten() {
-            Some(key) => context.store.cached_array("ones", key, |answer| answer.len() == 1, scan)?[0],
-            None => scan()?[0],
-        };
+        let answer = context.store.cached_array(name.as_ref(), |answer| answer.len() == 1, scan)?[0];
         if answer != 1 {
             return Ok(false);
         }

@@ -5,6 +5,8 @@
 
 mod access;
 mod changes;
+mod document_ends;
+mod document_scan;
 mod documents;
 mod exclude;
 mod identity;
@@ -20,6 +22,7 @@ use std::ops::Range;
 
 pub use access::{Place, TokenAccess};
 pub use changes::FileChange;
+pub use document_ends::DocumentEnds;
 pub use documents::Documents;
 pub use exclude::check_excludes;
 pub use identity::{Identity, ShardFingerprint, Wanted, fingerprints, identify, tokenizer};
@@ -31,7 +34,7 @@ use crate::column::{OffsetTable, Scratch};
 use crate::formats::DatasetInfo;
 use crate::shard::{DefaultMasks, ShardSpec};
 use crate::storage::{Location, SourceFiles, Store};
-use crate::types::{Dtype, Error, Format, Result};
+use crate::types::{Dtype, Error, Format, Result, TokenRange};
 
 /// One shard's place in its source.
 #[derive(Clone, Debug)]
@@ -94,6 +97,7 @@ pub struct Source {
     store: Store,
     count: u64,
     range: Range<u64>,
+    range_setting: TokenRange,
     format: Format,
     dtype: Dtype,
     row_len: Option<u64>,

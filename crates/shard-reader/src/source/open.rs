@@ -171,6 +171,7 @@ impl<'a> ListedSource<'a> {
         })?;
         let (shards, specs) = described;
         let mut source = Source::join(shards, specs, dataset, context.store)?;
+        source.range_setting = context.options.range.clone();
         source.range = context.options.range.resolve(source.count)?;
         if let Some((name, next)) = first_left_out {
             let range = &context.options.range;
@@ -182,6 +183,7 @@ impl<'a> ListedSource<'a> {
                 context.warn("range-moved", message);
             }
         }
+        context.store.cache.keep_within_bound();
         masks::report(&source, &context);
         tracing::debug!(?source, "opened a source");
         Ok(source)

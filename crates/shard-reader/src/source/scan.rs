@@ -3,18 +3,32 @@
 use std::ops::Range;
 
 use super::{Place, Source, TokenAccess};
+use crate::column::{Column, ColumnReader};
 use crate::os::{self, Progress, percent};
 use crate::types::{Error, PADDING, Result};
 
 impl Source {
-    /// A function that reads a shard's mask as flags, with descriptors of its own.
+    /// A function that reads a few of a shard's mask values as flags, with descriptors of its own.
     pub(super) fn flag_reader(&self, shard: usize) -> Result<impl FnMut(u64, &mut [u8]) -> Result<()>> {
+        self.open_flags(shard, Column::reader)
+    }
+
+    /// The same, to read many.
+    pub(super) fn flag_scanner(&self, shard: usize) -> Result<impl FnMut(u64, &mut [u8]) -> Result<()>> {
+        self.open_flags(shard, Column::scanner)
+    }
+
+    fn open_flags(
+        &self,
+        shard: usize,
+        open: fn(&Column) -> Result<ColumnReader<'_>>,
+    ) -> Result<impl FnMut(u64, &mut [u8]) -> Result<()>> {
         let spec = &self.specs[shard];
         let columns = spec.mask.iter().flat_map(|mask| &mask.columns);
         let needs_ids = columns.clone().any(|column| column.kind.allows_labels());
-        let tokens = needs_ids.then(|| spec.tokens.reader()).transpose()?;
+        let tokens = needs_ids.then(|| open(&spec.tokens)).transpose()?;
         let readers =
-            columns.map(|column| Ok((column.kind, column.values.reader()?))).collect::<Result<Vec<_>>>()?;
+            columns.map(|column| Ok((column.kind, open(&column.values)?))).collect::<Result<Vec<_>>>()?;
         Ok(move |at, out: &mut [u8]| {
             let (mut values, mut ids) = (vec![0; out.len()], vec![0; out.len()]);
             tokens.as_ref().map_or(Ok(()), |tokens| tokens.read(at, &mut ids))?;
@@ -49,7 +63,7 @@ impl Source {
         // A negative token counts as a huge one.
         let needs = |token: i64| if token == PADDING { 0 } else { (token as u64).saturating_add(1) };
         let limit = limit.unwrap_or(u64::MAX).min(i64::MAX as u64);
-        spec.tokens.reader()?.scan(part, |at, tokens| {
+        spec.tokens.scanner()?.scan(part, |at, tokens| {
             largest = tokens.iter().map(|&token| needs(token)).fold(largest, u64::max);
             let bad = (largest > limit).then(|| (at..).zip(tokens).find(|&(_, &token)| needs(token) > limit));
             let Some((offset, &token)) = bad.flatten() else { return Ok(()) };

@@ -1,5 +1,7 @@
 //! Reads every byte that a run could read, and names each bad file.
 
+use std::ops::ControlFlow;
+
 use super::Source;
 use super::identity::shard_fingerprint;
 use super::open::{ListedSource, Pending, SavedSource};
@@ -85,9 +87,11 @@ fn check(shard: Pending, context: &Context<'_>, vocab_size: Option<u64>) -> Resu
     if !spec.is_hole() {
         spec.full_check.as_ref().map_or(Ok(()), |full_check| full_check(spec))?;
         source.check_tokens(0, 0..count, vocab_size)?;
-        spec.index.as_ref().map_or(Ok(()), |index| index.for_each(info, count, drop))?;
+        spec.index.as_ref().map_or(Ok(()), |index| {
+            index.for_each(info, count, 0, |_| Ok(ControlFlow::Continue(()))).map(drop)
+        })?;
         if spec.mask.is_some() {
-            let (mut read, mut flags) = (source.flag_reader(0)?, vec![0; MASK_CHUNK as usize]);
+            let (mut read, mut flags) = (source.flag_scanner(0)?, vec![0; MASK_CHUNK as usize]);
             for at in (0..count).step_by(MASK_CHUNK as usize) {
                 let flags = &mut flags[..MASK_CHUNK.min(count - at) as usize];
                 read(at, flags)?;

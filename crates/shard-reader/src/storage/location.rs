@@ -21,8 +21,6 @@ struct FolderPath {
     path: PathBuf,
     /// The bucket or server that `path` lies on, unless it is local.
     bucket: Option<Arc<Bucket>>,
-    /// Whether its files are entries of the cache.
-    is_cache: bool,
 }
 
 /// A name in a folder. The shards of a folder share its path, so that many of them stay small.
@@ -34,7 +32,7 @@ pub(crate) struct Location {
 
 impl Folder {
     fn new(path: impl Into<PathBuf>, bucket: Option<Arc<Bucket>>) -> Self {
-        Self(Arc::new(FolderPath { path: path.into(), bucket, is_cache: false }))
+        Self(Arc::new(FolderPath { path: path.into(), bucket }))
     }
 
     /// The folder that `path` starts from, and the rest of `path`, which may hold globs.
@@ -106,17 +104,6 @@ fn is_mistaken_url(path: &Path, folder: &Path) -> bool {
 impl Location {
     pub fn local(path: &Path) -> Self {
         Self::new(path, None)
-    }
-
-    pub(super) fn cache_entry(path: &Path) -> Self {
-        let Self { folder, name } = Self::local(path);
-        let folder = FolderPath { path: folder.0.path.clone(), bucket: None, is_cache: true };
-        Self { folder: Folder(Arc::new(folder)), name }
-    }
-
-    /// Whether this is an entry of the cache, which another process may replace with an equal one at any time.
-    pub(super) fn is_cache_entry(&self) -> bool {
-        self.folder.0.is_cache
     }
 
     fn new(path: &Path, bucket: Option<Arc<Bucket>>) -> Self {

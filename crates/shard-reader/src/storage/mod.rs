@@ -8,17 +8,15 @@
 //! - A [`Store`] bundles what the sources of one loader share.
 
 mod cache;
-mod cached_array;
 mod data_file;
-mod entry_lock;
 mod location;
 mod neighbours;
 mod open_file;
 mod open_files;
 mod store;
 
+pub use cache::{ArrayWriter, CacheKind, CachedArray, EntryName, inventory};
 pub(crate) use cache::{Cache, CacheWriter, cache_key};
-pub use cached_array::CachedArray;
 pub(crate) use data_file::DataFile;
 pub(crate) use location::{Folder, Location};
 pub(crate) use neighbours::Neighbours;

@@ -4,13 +4,15 @@ use std::fmt;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::os::{self, Mapping};
 
-use super::Location;
+use super::cache::{DecodedCopy, DecodedFile};
+use super::{CacheKind, EntryName, Location};
 use crate::remote::RemoteFile;
 use crate::types::{Error, Result};
 
@@ -38,6 +40,7 @@ impl FileIdentity {
 enum Body {
     Local(File, Metadata),
     Remote(RemoteFile),
+    Decoded(Box<DecodedFile>),
 }
 
 /// An open file. It displays as its path.
@@ -47,26 +50,54 @@ pub(crate) struct OpenFile {
     /// The name in messages. For a decoded copy in the cache, that is the original file.
     shown: Location,
     size: u64,
+    /// An entry of the cache may be removed at any time, and that is no change to the data.
+    is_cache_entry: bool,
 }
 
 impl OpenFile {
+    fn new(location: &Location, body: Body, size: u64) -> Self {
+        Self { body, location: location.clone(), shown: location.clone(), size, is_cache_entry: false }
+    }
+
     pub(super) fn local(location: &Location, file: File, metadata: Metadata) -> Self {
-        let (size, body) = (metadata.len(), Body::Local(file, metadata));
-        Self { body, location: location.clone(), shown: location.clone(), size }
+        let size = metadata.len();
+        Self::new(location, Body::Local(file, metadata), size)
     }
 
     pub(super) fn remote(location: &Location, object: RemoteFile) -> Self {
-        Self {
-            size: object.size(),
-            body: Body::Remote(object),
-            location: location.clone(),
-            shown: location.clone(),
-        }
+        let size = object.size();
+        Self::new(location, Body::Remote(object), size)
     }
 
-    /// Presents the first `size` bytes of this file under the name of `original`, whose decoded copy they are.
-    pub fn shown_as(self, original: &Location, size: u64) -> Self {
-        Self { shown: original.clone(), size, ..self }
+    pub(super) fn decoded(location: &Location, file: DecodedFile, size: u64) -> Self {
+        Self::new(location, Body::Decoded(Box::new(file)), size)
+    }
+
+    /// Marks it as an entry of the cache, whose content is its first `size` bytes.
+    pub(super) fn into_cache_entry(self, size: u64) -> Self {
+        Self { size, is_cache_entry: true, ..self }
+    }
+
+    /// Presents it under the name of `original`, whose decoded copy it is.
+    pub(super) fn shown_as(self, original: &Location) -> Self {
+        Self { shown: original.clone(), ..self }
+    }
+
+    pub(super) fn shown(&self) -> &Location {
+        &self.shown
+    }
+
+    pub(super) fn decoded_copy(&self) -> Option<&Arc<DecodedCopy>> {
+        if let Body::Decoded(file) = &self.body { Some(&file.copy) } else { None }
+    }
+
+    pub fn is_decoded_copy(&self) -> bool {
+        self.decoded_copy().is_some()
+    }
+
+    /// The same file, to be read in bulk. A decoded copy records all other reads in its summary.
+    pub fn for_scan(&self) -> Result<&Self> {
+        if let Body::Decoded(file) = &self.body { file.entry() } else { Ok(self) }
     }
 
     /// Where the bytes are: in the cache, for a decoded copy.
@@ -78,34 +109,24 @@ impl OpenFile {
         self.size
     }
 
-    /// The size of the whole file, which for an entry of the cache includes its trailer.
-    pub fn stored_size(&self) -> u64 {
-        match &self.body {
-            Body::Local(_, metadata) => metadata.len(),
-            Body::Remote(object) => object.size(),
-        }
-    }
-
     pub fn identity(&self) -> FileIdentity {
         match &self.body {
             Body::Local(_, metadata) => FileIdentity::of(metadata),
-            Body::Remote(object) => FileIdentity { written: object.content_key() as u64, inode: 0 },
+            Body::Remote(_) | Body::Decoded(_) => FileIdentity { written: self.state_key() as u64, inode: 0 },
         }
     }
 
-    /// Whether this is the file that had `identity`. FUSE mounts may renumber their files at any time, and an
-    /// entry of the cache may have been built again.
+    /// Whether this is the file that had `identity`. FUSE mounts may renumber their files at any time.
     pub fn is(&self, identity: FileIdentity) -> bool {
         let now = self.identity();
         now == identity
             || now.written == identity.written
                 && matches!(&self.body, Body::Local(file, _) if os::is_fuse(file))
-            || super::cache::is_valid_entry(self)
     }
 
     /// How long to wait until any further edit is sure to get a later change time than the file has now. File
     /// times advance in ticks, so two edits within one tick look like one.
-    pub fn unsettled_for(&self) -> Duration {
+    fn unsettled_for(&self) -> Duration {
         let Body::Local(_, metadata) = &self.body else { return Duration::ZERO };
         let (seconds, nanos) = (metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
         let tick = Duration::from_millis(if nanos == 0 { 2000 } else { 20 });
@@ -118,9 +139,20 @@ impl OpenFile {
     /// Read the content only after calling this.
     pub fn content_key(&self) -> u128 {
         std::thread::sleep(self.unsettled_for());
+        self.state_key()
+    }
+
+    /// The name of the entry that is made from this file with `settings`. Read the content only after calling this.
+    pub fn entry_name(&self, kind: CacheKind, settings: impl fmt::Debug) -> EntryName {
+        EntryName::new(kind, self, settings, self.content_key())
+    }
+
+    /// Like [`content_key`](Self::content_key), but it does not wait, and so misses an edit in the same tick.
+    pub(super) fn state_key(&self) -> u128 {
         let (path, stat) = match &self.body {
             Body::Local(_, metadata) => (self.location.path(), metadata),
             Body::Remote(object) => return object.content_key(),
+            Body::Decoded(file) => return file.content_key(),
         };
         let numbers = [
             stat.len() as i64,
@@ -138,7 +170,7 @@ impl OpenFile {
     pub fn check_unchanged(&self) -> Result<()> {
         let Body::Local(file, before) = &self.body else { return Ok(()) };
         let now = file.metadata().map_err(|cause| Error::io(self, cause))?;
-        let change = if now.nlink() == 0 && before.nlink() != 0 && !self.location.is_cache_entry() {
+        let change = if now.nlink() == 0 && before.nlink() != 0 && !self.is_cache_entry {
             "deleted or replaced"
         } else if now.len() < before.len() {
             "truncated"
@@ -150,11 +182,17 @@ impl OpenFile {
         Err(Error::Changed { path: self.to_string(), change })
     }
 
+    /// Whether it has been removed from its folder, so that only open descriptors keep it on the disk.
+    pub(super) fn is_unlinked(&self) -> bool {
+        matches!(&self.body, Body::Local(file, _) if !file.metadata().is_ok_and(|now| now.nlink() > 0))
+    }
+
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         self.check_holds(offset, out.len() as u64)?;
         let file = match &self.body {
             Body::Local(file, _) => file,
             Body::Remote(object) => return object.read_at(offset, out),
+            Body::Decoded(file) => return file.read_at(offset, out),
         };
         file.read_exact_at(out, offset).map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof => Error::Changed { path: self.to_string(), change: "truncated" },
@@ -197,6 +235,7 @@ impl OpenFile {
         match &self.body {
             Body::Local(file, _) => os::advise(file, offset, len),
             Body::Remote(_) => self.location.advise_url(offset, len),
+            Body::Decoded(_) => {}
         }
     }
 
@@ -221,7 +260,7 @@ impl OpenFile {
     pub fn map(&self) -> io::Result<Mapping> {
         match &self.body {
             Body::Local(file, metadata) => Mapping::new(file, metadata),
-            Body::Remote(_) => Err(io::ErrorKind::Unsupported.into()),
+            Body::Remote(_) | Body::Decoded(_) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 }

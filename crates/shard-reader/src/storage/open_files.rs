@@ -133,6 +133,20 @@ impl OpenFiles {
         }
     }
 
+    /// Closes the entries that have been evicted from the cache, so that they leave the disk.
+    fn close_evicted_entries(&self) {
+        // A file that another thread is pinning is left for the next time.
+        let close_if_evicted = |file: &DataFile| {
+            file.descriptor
+                .try_lock()
+                .is_some_and(|mut open| open.take_if(|entry| entry.is_unlinked()).is_some())
+        };
+        self.state
+            .lock()
+            .descriptors
+            .retain(|_, (file, _)| !(file.is_decoded_copy() && close_if_evicted(file)));
+    }
+
     /// `None` if the file has to be read instead.
     fn try_to_map(&self, opened: &OpenFile) -> Result<Option<Mapping>> {
         match opened.map() {
@@ -174,11 +188,18 @@ impl SourceFiles {
         }
         if let Some(opened) = &*descriptor {
             file.last_used.store(shared.clock.load(Relaxed), Relaxed);
+            file.decoded.iter().for_each(|copy| copy.note_use());
             return Ok(Handle::Descriptor(opened.clone()));
         }
 
-        let may_map = shared.reserve() && !file.location().is_url();
-        let opened = file.open();
+        // Decoding may take long, so it comes before a place in the bound is taken.
+        let entry = file.decoded.as_ref().map(|copy| copy.open_entry_for_batches()).transpose()?;
+        let will_be_evicted = file.decoded.as_ref().is_some_and(|copy| copy.will_be_evicted());
+        if will_be_evicted {
+            shared.close_evicted_entries();
+        }
+        let may_map = shared.reserve() && !file.location().is_url() && !will_be_evicted;
+        let opened = entry.map_or_else(|| file.open(), Ok);
         let wants_map =
             may_map && opened.as_ref().is_ok_and(|opened| shared.io == Io::Mmap || !opened.is_remote());
         let mut state = shared.state.lock();
@@ -208,6 +229,13 @@ impl SourceFiles {
             surplus.evict();
         }
         Ok(Handle::Descriptor(opened))
+    }
+
+    /// Closes a file's descriptor, so that the next pin opens it anew.
+    pub fn close(&self, file: &Arc<DataFile>) {
+        let mut descriptor = file.descriptor.lock();
+        self.shared.state.lock().descriptors.retain(|_, (other, _)| !Arc::ptr_eq(other, file));
+        *descriptor = None;
     }
 }
 

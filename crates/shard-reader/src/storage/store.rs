@@ -1,11 +1,10 @@
 //! What the sources of one loader share.
 
 use std::fmt;
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Cache, CachedArray, OpenFiles};
+use super::{ArrayWriter, Cache, CachedArray, EntryName, OpenFiles};
 use crate::os::{self, CacheFolder};
 use crate::remote::Remote;
 use crate::types::{Error, Io, Redacted, Result, Warnings};
@@ -25,6 +24,9 @@ pub struct StoreOptions {
     /// The most bytes of remote files to keep in the cache: by default 8 GiB, or half the free space if
     /// that is less. Decoded shards and indexes do not count.
     pub cache_size: Option<u64>,
+    /// The most bytes of decoded shards to keep in the cache: by default all of them. One that has been evicted is
+    /// decoded again when it is next read. Indexes do not count.
+    pub decoded_cache_size: Option<u64>,
 }
 
 impl fmt::Debug for StoreOptions {
@@ -34,6 +36,7 @@ impl fmt::Debug for StoreOptions {
             .field("max_open_shards", &self.max_open_shards)
             .field("cache_dir", &Redacted(&self.cache_dir))
             .field("cache_size", &self.cache_size)
+            .field("decoded_cache_size", &self.decoded_cache_size)
             .finish()
     }
 }
@@ -60,9 +63,9 @@ impl Store {
             ));
         }
         let warnings = Warnings::default();
-        let cache =
-            Cache { folder: CacheFolder::new(options.cache_dir.as_deref())?, warnings: warnings.clone() };
-        let remote = Arc::new(Remote::new(cache.folder.clone(), options.cache_size, warnings.clone()));
+        let folder = CacheFolder::new(options.cache_dir.as_deref())?;
+        let cache = Cache::new(folder.clone(), options.decoded_cache_size, warnings.clone());
+        let remote = Arc::new(Remote::new(folder, options.cache_size, warnings.clone()));
         Ok(Self {
             open_files: Arc::new(OpenFiles::new(options.io, max_open)),
             cache: Arc::new(cache),
@@ -82,32 +85,19 @@ impl Store {
         self.open_files.open_count()
     }
 
-    /// An array that depends on `key` alone, mapped from the cache. If the entry is absent, damaged or not
-    /// `is_sound`, one process makes it with `build`, and the others wait. `kind` is part of its file name.
+    /// The array that `build` writes, mapped from the entry `name` of the cache. If that is absent, damaged or not
+    /// `is_sound`, one process builds it, and the others wait.
     ///
-    /// Where no `cache_dir` was given and the default one cannot be used, the array stays in memory.
+    /// The array is built in memory if it has no name, or if no `cache_dir` was given and the default one cannot be
+    /// used. In that case `build` may be called twice.
     #[doc(hidden)]
     pub fn cached_array(
         &self,
-        kind: &str,
-        key: u128,
-        is_sound: impl Fn(&[u64]) -> bool,
-        build: impl FnOnce() -> Result<Vec<u64>>,
+        name: Option<&EntryName>,
+        is_sound: impl Fn(&CachedArray) -> bool,
+        build: impl FnMut(&mut ArrayWriter<'_>) -> Result<()>,
     ) -> Result<CachedArray> {
-        let parse = |entry| CachedArray::load(&entry).ok().filter(|values| is_sound(values));
-        let (mut build, mut built) = (Some(build), None);
-        let mut values = || build.take().map_or(Ok(Vec::new()), |build| build());
-        let entry = self.cache.entry(kind, key, parse, |out| {
-            let written = out.write_all(bytemuck::cast_slice(built.insert(values()?)));
-            written.map_err(|cause| self.cache.error(cause))
-        });
-        match entry {
-            Err(error @ Error::Cache { .. }) if self.cache.folder.is_default() => {
-                self.warnings.give_once("cache-unusable", format!("keeping an index in memory: {error}"));
-                built.map_or_else(values, Ok).map(CachedArray::from)
-            }
-            other => other,
-        }
+        self.cache.array(name, is_sound, build)
     }
 }
 

@@ -6,12 +6,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use shard_reader::internal::Scratch;
-use shard_reader::{Io, Source, Store, Warning};
+use shard_reader::internal::{CacheKind, EntryName, Scratch};
+use shard_reader::{Io, Result, Source, Store, Warning};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::files;
 use crate::support::{Random, Site, as_child, ends, says, tokens, visit, wide};
+
+/// The one array that these tests keep in the cache. `build` is called if it is not there.
+fn array(store: &Store, mut build: impl FnMut() -> Result<Vec<u64>>) -> Result<Vec<u64>> {
+    let name = EntryName::new(CacheKind::Ones, "test", (), 7);
+    Ok(store.cached_array(Some(&name), |_| true, |out| out.write(&build()?))?.to_vec())
+}
 
 #[test]
 fn an_edited_file_is_decoded_again_even_with_its_size_and_time_restored() {
@@ -34,7 +40,7 @@ fn a_sound_entry_is_reused_and_a_damaged_one_rebuilt() {
         let words: Vec<u64> = (0..len).collect();
         let mut load = || {
             let build = || Ok(words.clone()).inspect(|_| builds += 1);
-            assert!(*site.store().cached_array("test", 7, |_| true, build).unwrap() == words);
+            assert!(array(&site.store(), build).unwrap() == words);
             builds
         };
         assert_eq!(load(), 1);
@@ -73,7 +79,7 @@ fn eight_processes_that_start_together_build_once_and_agree() {
             std::thread::sleep(Duration::from_millis(200));
             Ok(vec![1, 2, 3])
         };
-        return assert_eq!(*store.cached_array("test", 1, |_| true, build).unwrap(), [1, 2, 3]);
+        return assert_eq!(array(&store, build).unwrap(), [1, 2, 3]);
     }
     let site = Site::new();
     files::jsonl(&site.data, &shards);
@@ -133,7 +139,7 @@ fn a_builder_that_is_overtaken_uses_the_other_s_entry_and_leaves_it_in_place() {
         let site = Site::new();
         let load = |build: &mut dyn FnMut()| {
             let build = || Ok(vec![1, 2, 3]).inspect(|_| build());
-            assert_eq!(*site.store().cached_array("test", 1, |_| true, build).unwrap(), [1, 2, 3]);
+            assert_eq!(array(&site.store(), build).unwrap(), [1, 2, 3]);
         };
         if is_damaged {
             load(&mut || {});
@@ -152,9 +158,7 @@ fn a_builder_that_is_overtaken_uses_the_other_s_entry_and_leaves_it_in_place() {
 
 #[test]
 fn what_a_killed_builder_left_long_ago_is_removed_before_the_next_one_needs_the_space() {
-    let build = |store: Store, build: &dyn Fn()| {
-        store.cached_array("test", 1, |_| true, || Ok(vec![1]).inspect(|_| build())).unwrap()
-    };
+    let build = |store: Store, build: &dyn Fn()| array(&store, || Ok(vec![1]).inspect(|_| build())).unwrap();
     if let Some((_, _, store)) = as_child() {
         build(Store::new(&store).unwrap(), &|| std::process::exit(9));
     }
@@ -173,7 +177,7 @@ fn what_a_killed_builder_left_long_ago_is_removed_before_the_next_one_needs_the_
 }
 
 #[test]
-fn an_entry_that_is_replaced_by_an_equal_one_is_read_on_and_by_a_damaged_one_is_not() {
+fn an_entry_that_is_replaced_by_an_equal_one_or_by_a_damaged_one_is_read_on() {
     for (io, is_open) in [(Io::Read, true), (Io::Read, false), (Io::Mmap, true), (Io::Mmap, false)] {
         let mut site = Site::new();
         site.store.io = io;
@@ -189,7 +193,7 @@ fn an_entry_that_is_replaced_by_an_equal_one_is_read_on_and_by_a_damaged_one_is_
 
         let damaged = [&[9], &fs::read(&entry).unwrap()[1..]].concat();
         fs::rename(site.write("copy", damaged), &entry).unwrap();
-        says(read(&unread), &["replaced"]);
+        assert_eq!(read(&unread).unwrap(), [1, 2, 3]);
     }
 }
 
@@ -234,7 +238,7 @@ fn a_cache_that_cannot_be_written_matters_only_when_it_is_needed() {
     assert_eq!(site.tokens(), [1]);
     site.write("b.txt", "1 2");
     site.pick("b.txt").refuses(&["below a file", "cache_dir"]);
-    says(site.store().cached_array("test", 1, |_| true, || Ok(vec![1])), &["cache_dir"]);
+    says(array(&site.store(), || Ok(vec![1])), &["cache_dir"]);
 }
 
 /// Changes words at both ends of the entry of this kind, and repairs its checksum. Each time the entry must

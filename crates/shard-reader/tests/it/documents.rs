@@ -32,6 +32,45 @@ fn markers_give_the_same_documents_however_the_tokens_are_sharded() {
 }
 
 #[test]
+fn a_range_has_the_documents_that_start_in_it() {
+    let mut random = Random(3);
+    for is_indexed in [false, true].repeat(25) {
+        let mut site = Site::new();
+        let shards = [0, 1, 2, 3].map(|_| random.below(6)).map(|count| random.documents(count));
+        if is_indexed {
+            files::datatrove(&site.data, &shards);
+        } else {
+            let marked =
+                |documents: &Vec<Vec<u16>>| Vec::from_iter(documents.concat().iter().map(|id| id % 9)).into();
+            (site.options.path, site.options.eos_id) = (shards.iter().map(marked).collect(), Some(0));
+        }
+        let source = site.open();
+        let (all, count) = (ends(&source).unwrap(), source.token_count());
+        let boundary_from = |token| [0].iter().chain(&all).copied().find(|&end| end >= token).unwrap();
+        for _ in 0..40 {
+            let mut bounds =
+                [0; 2].map(|_| random.below(count as usize + 9).saturating_sub(4).min(count as usize) as u64);
+            bounds.sort_unstable();
+            let [start, end] = bounds.map(boundary_from);
+            let starts = [0].iter().chain(&all);
+            let inside = starts.zip(&all).filter(|&(&at, _)| at >= start && (at < end || end == count));
+            let found = Documents::of(&source).unwrap().ends_in(bounds[0]..bounds[1]).unwrap();
+            assert_eq!((found.tokens(), found.to_vec()), (start..end, inside.map(|(_, &end)| end).collect()));
+        }
+    }
+}
+
+#[test]
+fn a_range_reads_no_index_outside_it() {
+    let site = Site::new();
+    files::datatrove(&site.data, &[0, 1, 2].map(|_| vec![vec![1; 3]; 3]));
+    for name in ["s0.ds.index", "s2.ds.index"] {
+        site.write(name, [5u64, 2, 9].map(u64::to_le_bytes).concat());
+    }
+    assert_eq!(*Documents::of(&site.open()).unwrap().ends_in(10..17).unwrap(), [15, 18]);
+}
+
+#[test]
 fn an_index_comes_before_markers() {
     let mut site = Site::new();
     files::datatrove(&site.data, &[vec![vec![1, 2, 1], vec![], vec![3]]]);

@@ -12,6 +12,7 @@ mod damage;
 mod default_masks;
 mod documents;
 mod dtypes;
+mod eviction;
 mod files;
 mod formats;
 mod limits;
@@ -24,6 +25,8 @@ mod parquet_files;
 mod published;
 #[cfg(feature = "remote")]
 mod remote;
+#[cfg(feature = "remote")]
+mod remote_mds;
 mod source;
 mod support;
 mod text;

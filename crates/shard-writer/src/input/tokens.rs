@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use shard_reader::internal::{self, CachedArray, Documents, PADDING, Scratch, TokenAccess, Warnings};
+use shard_reader::internal::{self, DocumentEnds, Documents, PADDING, Scratch, TokenAccess, Warnings};
 use shard_reader::{Format, Io, Source, Store, StoreOptions};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -17,7 +17,7 @@ const CHUNK_TOKENS: u64 = (CHUNK_BYTES / size_of::<i64>()) as u64;
 
 /// Where documents end.
 enum Ends {
-    Listed(CachedArray),
+    Listed(DocumentEnds),
     /// Rows of this length, counted from this token.
     Every(u64, u64),
     Nowhere,

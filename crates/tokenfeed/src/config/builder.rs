@@ -106,7 +106,7 @@ impl ConfigBuilder {
         run_length: u64, block_size: u64, window_blocks: u64, world_size: usize, epochs: u64,
         max_tokens: u64, tail: Tail, pad_id: u64, ignore_index: i64, vocab_size: u64,
         mask_across_documents: bool, workers: usize, prefetch: usize, io: Io, max_open_shards: usize,
-        cache_size: u64;
+        cache_size: u64, decoded_cache_size: u64;
         for every source: format: Format, dtype: Dtype, column: &str, row_len: u64, eos_id: u64, bos_id: u64,
         layout: Layout, stride: u64, long_documents: LongDocuments
     }

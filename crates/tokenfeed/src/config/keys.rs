@@ -66,6 +66,7 @@ const RUN: &[Entry<Settings>] = table! { v;
     max_open_shards = integer(v).map(Some), "The most files and maps open at a time";
     cache_dir = path(v).map(Some), "The folder for decoded shards, indexes and remote data [default: ~/.cache/tokenfeed]";
     cache_size = bytes(v).map(Some), "The most remote data to keep in the cache, such as 20GiB";
+    decoded_cache_size = bytes(v).map(Some), "The most decoded shards to keep in the cache, such as 500GiB [default: all]";
 };
 
 /// The keys that belong to one source alone.

@@ -14,7 +14,7 @@ pub use builder::ConfigBuilder;
 pub use keys::Key;
 use serde::{Deserialize, Deserializer};
 use toml::{Table, Value};
-pub use value::parse_whole_number;
+pub use value::{parse_bytes, parse_whole_number};
 
 use crate::{Error, Input, Result, Settings};
 

@@ -96,6 +96,12 @@ pub(super) fn bytes(value: &Value) -> Parsed<u64> {
     bytes.ok_or_else(|| expected("a number of bytes, such as \"20GiB\"", value))
 }
 
+/// Parses a size as a config file does. The error has the form of [`parse_whole_number`]'s.
+#[doc(hidden)]
+pub fn parse_bytes(text: &str) -> Result<u64, String> {
+    bytes(&Value::from(text))
+}
+
 /// `MB` is 1000² bytes, while `MiB` and a bare `M` are 1024².
 fn bytes_with_unit(text: &str) -> Option<u64> {
     /// The first letter of each unit, at the index of its power.
