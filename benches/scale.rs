@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::time::Instant;
 
-use tokenfeed::{Checkpoint, Layout, Loader, Order, Stream};
+use tokenfeed::{Checkpoint, Config, Layout, Loader, Order, Stream};
 use tokenfeed_benches::*;
 
 /// What `work` returns, and the milliseconds that it took.
@@ -52,37 +52,51 @@ fn start(folder: &Path) -> Result {
     Ok(())
 }
 
-fn packing(folder: &Path) -> Result {
-    const DOCUMENTS: u64 = 10_000_000;
-    // A sparse datatrove file: only its index of document ends is real.
-    let (path, mut random, mut end) = (folder.join("documents.ds"), Random(0), 0);
-    let mut index = BufWriter::new(File::create(folder.join("documents.ds.index"))?);
-    for _ in 0..DOCUMENTS {
+/// Writes a sparse datatrove file, of which only the index of document ends is real.
+fn write_documents(path: &Path, count: u64) -> Result {
+    let (mut random, mut end) = (Random(0), 0);
+    let mut index = BufWriter::new(File::create(path.with_extension("ds.index"))?);
+    for _ in 0..count {
         let bound = 64 << random.below(8);
         end += 1 + random.below(bound);
         index.write_all(&end.to_le_bytes())?;
     }
-    index.flush()?;
-    File::create(&path)?.set_len(2 * end)?;
+    index.into_inner()?.sync_all()?;
+    Ok(File::create(path)?.set_len(2 * end)?)
+}
 
-    println!("best-fit of ten million documents of 1 to 8,192 tokens, at seq_len 2048");
-    let config =
-        usual().path(path).seq_len(2048).layout(Layout::BestFit).cache_dir(folder.join("cache")).build();
-    for name in ["built", "from the cache"] {
-        // This resets the peak that `VmHWM` reports.
-        std::fs::write("/proc/self/clear_refs", "5")?;
-        let before = memory("VmRSS")?;
-        let (_, time) = timed(|| Ok(Stream::open(&config)?))?;
-        println!(
-            "  {name}: {:.2} s, peak {:.1} bytes a document, maps included",
-            time / 1e3,
-            (memory("VmHWM")? - before) / DOCUMENTS as f64
-        );
+/// The milliseconds from opening to the first batch, and by how many MiB the resident memory rose at most.
+fn start_cost(config: &Config) -> Result<[f64; 2]> {
+    // This resets the peak that `VmHWM` reports.
+    std::fs::write("/proc/self/clear_refs", "5")?;
+    let before = memory("VmRSS")?;
+    let (_, time) = timed(|| first_batch(Loader::open(config)?))?;
+    Ok([time, (memory("VmHWM")? - before) / f64::from(1 << 20)])
+}
+
+fn packing(folder: &Path) -> Result {
+    println!("best-fit of documents of 1 to 8,192 tokens at seq_len 2048, from opening to the first batch");
+    println!("  documents   first start, s   its peak, MiB   later starts, ms   (peaks include maps)");
+    let show = |power: u32, [first, peak, later]: [f64; 3], note: &str| {
+        println!("  10^{power:<6} {:>16.2} {peak:>15.1} {later:>18.1}   {note}", first / 1e3);
+    };
+    let mut rows = Vec::new();
+    for power in [6, 7, 8] {
+        let path = folder.join(format!("{power}.ds"));
+        write_documents(&path, 10u64.pow(power))?;
+        let config = usual().path(path).seq_len(2048).layout(Layout::BestFit).cache_dir(folder.join("cache"));
+        let [first, peak] = start_cost(&config.clone().build())?;
+        let later = (1..=9).map(|seed| Ok(start_cost(&config.clone().seed(seed).build())?[0]));
+        rows.push([first, peak, median(later.collect::<Result<Vec<_>>>()?)]);
+        show(power, rows[rows.len() - 1], "");
     }
-    println!(
-        "  padding {:.4}%",
-        100.0 * tokenfeed::report::inspect(&config, false)?.padding.ok_or("unknown")?
-    );
+    // The line through the smallest size and the largest. The middle size shows how straight it is.
+    let on_line = |documents: f64| {
+        let beyond = (documents - 1e6) / (1e8 - 1e6);
+        [0, 1, 2].map(|figure| rows[0][figure] + (rows[2][figure] - rows[0][figure]).max(0.0) * beyond)
+    };
+    show(7, on_line(1e7), "on the line through 10^6 and 10^8");
+    show(10, on_line(1e10), "on that line");
     Ok(())
 }
 
