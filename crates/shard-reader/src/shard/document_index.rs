@@ -240,6 +240,23 @@ impl DocumentIndex {
         };
         search_ends(path, self.documents()?, tokens, wanted, read, f)
     }
+
+    /// As [`within`](Self::within), for a single search: it maps no file and keeps none open.
+    pub fn within_once(
+        &self,
+        path: impl Display,
+        tokens: u64,
+        wanted: Range<u64>,
+        f: impl FnMut(u64),
+    ) -> Result<()> {
+        let reader = if let Self::Stored { values, .. } = self { Some(values.reader()?) } else { None };
+        let read = |at, ends: &mut [i64]| {
+            self.read(at, ends, tokens, &mut |column, at, out| {
+                reader.iter().try_for_each(|reader| reader.read_beside(column, at, out))
+            })
+        };
+        search_ends(path, self.documents()?, tokens, wanted, read, f)
+    }
 }
 
 /// Calls `f` with each end inside `wanted`, in a shard of `documents` and `tokens`. `read` fills its buffer with the

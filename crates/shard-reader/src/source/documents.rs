@@ -108,13 +108,17 @@ impl<'a> Documents<'a> {
     /// The document starts inside `tokens`, whether from an index or from marker tokens. `tokens` must lie in
     /// `shard`, after its first token. Stored padding starts no document.
     pub(super) fn starts_in_shard(self, shard: usize, tokens: Range<u64>) -> Result<Vec<u64>> {
-        let mut starts = Vec::new();
+        let (info, spec, mut starts) = (&self.source.shards[shard], &self.source.specs[shard], Vec::new());
         if self.boundaries == Boundaries::Index {
-            return self.indexed_starts(tokens, &mut starts, &mut Scratch::default()).map(|()| starts);
+            if let Some(index) = spec.index.as_ref().filter(|_| !tokens.is_empty()) {
+                let wanted = tokens.start - info.start..tokens.end - info.start;
+                index.within_once(info, spec.count, wanted, |end| starts.push(info.start + end))?;
+            }
+            starts.dedup();
+            return Ok(starts);
         }
         let mut values = vec![0; (tokens.end - tokens.start) as usize + 1];
-        let offset = tokens.start - 1 - self.source.shards[shard].start;
-        self.source.specs[shard].tokens.reader()?.read(offset, &mut values)?;
+        spec.tokens.reader()?.read(tokens.start - 1 - info.start, &mut values)?;
         for (at, &[previous, token]) in tokens.zip(values.array_windows()) {
             if token != PADDING && self.boundaries.starts_document(previous, token) {
                 starts.push(at);

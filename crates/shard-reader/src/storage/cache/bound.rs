@@ -30,6 +30,8 @@ struct Listing {
     due: Option<Instant>,
     /// The bytes that this process has decoded since the last.
     added: u64,
+    /// Whether this process has evicted with no entry spared, and has decoded nothing since.
+    is_enforced: bool,
 }
 
 impl Bound {
@@ -53,6 +55,7 @@ impl Bound {
     pub fn make_room_for(&self, folder: &Path, new: &EntryName, bytes: u64) {
         let mut listing = self.listing.lock();
         listing.added += bytes;
+        listing.is_enforced = false;
         let is_due = listing.due.is_none_or(|due| due <= Instant::now());
         if is_due || listing.added >= self.bytes / u64::from(LISTING_RATIO) {
             self.evict(&mut listing, folder, Some(&new.file_name()));
@@ -62,7 +65,7 @@ impl Bound {
     /// Evicts, unless this process has done so and has decoded nothing since.
     pub fn enforce(&self, folder: &Path) {
         let mut listing = self.listing.lock();
-        if listing.due.is_none() || listing.added > 0 {
+        if !listing.is_enforced {
             self.evict(&mut listing, folder, None);
         }
     }
@@ -70,7 +73,8 @@ impl Bound {
     fn evict(&self, listing: &mut Listing, folder: &Path, kept: Option<&str>) {
         let started = Instant::now();
         evict_down_to(folder, self.bytes, kept);
-        *listing = Listing { due: Some(started + LISTING_RATIO * started.elapsed()), added: 0 };
+        let due = Some(started + LISTING_RATIO * started.elapsed());
+        *listing = Listing { due, added: 0, is_enforced: kept.is_none() };
     }
 }
 
