@@ -38,7 +38,7 @@ pub use crate::formats::{FileType, IdLine, IdLines, WantedColumns, WantedMask, u
 pub use crate::listing::{
     Selection, expand_glob, saved_dataset_files, warn_of_local_duplicates, warn_of_local_gaps,
 };
-pub use crate::os::{Progress, expand_home, parallel_map, percent, user_cache_home};
+pub use crate::os::{Progress, expand_home, parallel_map, percent, prefetch, user_cache_home};
 pub use crate::shard::{Boundaries, DefaultMasks, MaskEvidence, MaskKind, fingerprint_of_bytes};
 pub use crate::shard::{Evidence, FINGERPRINTED_WHOLE, Hashes, fingerprint_of_ones};
 pub use crate::source::{

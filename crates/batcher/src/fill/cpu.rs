@@ -1,4 +1,4 @@
-//! What depends on the CPU: its vector width, and prefetching. All `unsafe` code of this crate is here.
+//! What depends on the CPU: its vector width. All `unsafe` code of this crate is here.
 //!
 //! A hot loop is written once, as plain Rust, and compiled for each vector width. The widest that the CPU
 //! has is chosen at run time, so an ordinary build is as fast as one with `target-cpu=native`. On aarch64,
@@ -67,22 +67,4 @@ impl Cpu {
             Level::Avx512 => unsafe { avx512(body) },
         }
     }
-}
-
-/// Asks the CPU to load the cache line at `address` into its second-level cache.
-#[inline(always)]
-pub(super) fn prefetch(address: usize) {
-    // SAFETY: a prefetch is a hint. It changes no state that a program can see, and never faults,
-    // whatever the address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(address));
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(nomem, nostack, preserves_flags));
-    }
-    let _ = address;
 }

@@ -4,8 +4,9 @@
 //! the copy loop, about a thousand tokens ahead of it, and goes on into the worker's next step. It moves by as many
 //! bytes as the loop copies. Spreading the requests out like this is faster than prefetching a whole span at once.
 
-use crate::fill::cpu::{CACHE_LINE, prefetch};
+use crate::fill::cpu::CACHE_LINE;
 use crate::fill::plan::Read;
+use shard_reader::internal::prefetch;
 
 /// Far enough to hide a cache miss, and near enough that the data stays cached.
 const TOKENS_AHEAD: usize = 1024;

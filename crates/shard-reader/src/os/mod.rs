@@ -1,9 +1,10 @@
-//! What the operating system provides: memory maps, advice about files, threads, and the user's cache folder.
+//! What the machine provides: memory maps, advice about files, prefetching, threads, and the user's cache folder.
 
 mod cache_folder;
 mod cancel;
 mod files;
 mod mapping;
+mod prefetch;
 mod progress;
 mod threads;
 
@@ -14,6 +15,7 @@ pub(crate) use files::{
     advise, descriptor_limit, is_fuse, is_remote, open_without_blocking, read_would_wait,
 };
 pub(crate) use mapping::{MappedSlice, Mapping, has_room_for_a_map, map_limit};
+pub use prefetch::prefetch;
 pub use progress::{Progress, percent};
 pub use threads::parallel_map;
 pub(crate) use threads::try_parallel_extend;

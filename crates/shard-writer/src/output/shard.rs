@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::ops::BitOr;
 use std::path::{Path, PathBuf};
 
 use crossbeam_channel::Sender;
@@ -19,7 +20,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 const SYNC_BYTES: usize = 16 << 20;
 
 /// A token as a tokenizer or a source of ids gives it.
-pub(crate) trait Token: Copy + Into<i64> {}
+pub(crate) trait Token: Copy + Default + BitOr<Output = Self> + Into<i64> {}
 impl Token for u32 {}
 impl Token for i64 {}
 
@@ -129,37 +130,28 @@ impl<'a> ShardFiles<'a> {
 
 /// Appends tokens as little-endian `dtype`.
 fn narrow<T: Token>(tokens: &[T], dtype: Dtype, out: &mut Vec<u8>) -> Result<(), DoesNotFit> {
-    fn run<T: Token, const WIDTH: usize>(
-        tokens: &[T],
-        low: i64,
-        out: &mut Vec<u8>,
-    ) -> Result<(), DoesNotFit> {
-        // Non-zero for a token outside the range of the type. It has no branch, so that the loop vectorises.
-        let beyond = |token: i64| match WIDTH {
-            8 => u64::from(token < low),
-            _ => (token.wrapping_sub(low) as u64) >> (WIDTH * 8 % 64),
-        };
-        if tokens.iter().fold(0, |bits, &token| bits | beyond(token.into())) != 0 {
-            return tokens
-                .iter()
-                .map(|&token| token.into())
-                .find(|&token| beyond(token) != 0)
-                .map_or(Ok(()), |token| Err(DoesNotFit(token)));
-        }
+    fn run<T: Token, const WIDTH: usize>(tokens: &[T], out: &mut Vec<u8>) {
         let start = out.len();
         out.resize(start + tokens.len() * WIDTH, 0);
         for (bytes, &token) in out[start..].as_chunks_mut::<WIDTH>().0.iter_mut().zip(tokens) {
             bytes.copy_from_slice(&token.into().to_le_bytes()[..WIDTH]);
         }
-        Ok(())
     }
-    let low = *dtype.value_range().start();
+    let range = dtype.value_range();
+    // If the bits of all the tokens together fit, each token does. That pass vectorises, and the search does not.
+    let bits = tokens.iter().fold(T::default(), |bits, &token| bits | token).into();
+    if !(0..=*range.end()).contains(&bits)
+        && let Some(token) = tokens.iter().map(|&token| token.into()).find(|token| !range.contains(token))
+    {
+        return Err(DoesNotFit(token));
+    }
     match dtype.size() {
-        1 => run::<T, 1>(tokens, low, out),
-        2 => run::<T, 2>(tokens, low, out),
-        4 => run::<T, 4>(tokens, low, out),
-        _ => run::<T, 8>(tokens, low, out),
+        1 => run::<T, 1>(tokens, out),
+        2 => run::<T, 2>(tokens, out),
+        4 => run::<T, 4>(tokens, out),
+        _ => run::<T, 8>(tokens, out),
     }
+    Ok(())
 }
 
 /// A file whose data is checksummed as it is written. Dropped before `close`, it is deleted, which

@@ -11,11 +11,12 @@ use std::sync::Mutex;
 
 use serde_json::{Value, json};
 use tk_encode::pipeline::{
-    Model, PipelineModelScratch, PipelineNormalizer, PipelinePreTokenizer, PipelineToken, PipelineTokenizer,
-    PreTokenizer, PreTokenizerScratch, Segment, Span, SpecialSegmentIterator, normalize_all,
+    Model, PipelineModelScratch, PipelineNormalizer, PipelinePreTokenizer, PipelineTokenizer, PreTokenizer,
+    PreTokenizerScratch, Segment, Span, SpecialSegmentIterator, normalize_all,
 };
 use tk_encode::utils::byte_level::BYTES_CHAR_LOOKUP;
 
+use super::word_cache::{self, WordCache};
 use crate::error::Result;
 
 pub(super) struct Engine {
@@ -31,7 +32,7 @@ pub(super) struct Engine {
     spells_bytes: bool,
     /// The library leaves a BPE model's `end_of_word_suffix` off each word of one character.
     has_word_suffix: bool,
-    /// Each holds a cache of words, which is most of the speed, so none is thrown away.
+    /// Each holds a cache of words, so none is thrown away.
     idle: Mutex<Vec<Scratch>>,
 }
 
@@ -39,16 +40,33 @@ struct Scratch {
     model: PipelineModelScratch,
     splitting: PreTokenizerScratch,
     words: Vec<Span>,
+    cache: WordCache,
     spelt: String,
-    tokens: Vec<PipelineToken>,
+    tokens: Vec<u32>,
     /// Where in `tokens` an added token was matched.
     matched: Vec<usize>,
 }
 
 impl Scratch {
+    fn new(engine: &Engine) -> Result<Self, String> {
+        let cache = WordCache::new(word_cache::SLOTS).map_err(|error| {
+            format!("there is no memory for a thread's cache of words ({error}); use fewer threads")
+        })?;
+        let (splitting, words, spelt, tokens, matched) = Default::default();
+        Ok(Self {
+            model: engine.parts.get_model().init_scratch(),
+            splitting,
+            words,
+            cache,
+            spelt,
+            tokens,
+            matched,
+        })
+    }
+
     fn push_matched(&mut self, id: u32) {
         self.matched.push(self.tokens.len());
-        self.tokens.push(id.into());
+        self.tokens.push(id);
     }
 }
 
@@ -146,7 +164,6 @@ impl Engine {
         }
         scratch.words.clear();
         self.pre_tokenizer.pre_tokenize(&text, &mut scratch.splitting, &mut scratch.words)?;
-        scratch.tokens.reserve(scratch.words.len());
         let mut text = &*text;
         if self.spells_bytes {
             let (alphabet, spelt) = (&*BYTES_CHAR_LOOKUP, &mut scratch.spelt);
@@ -167,7 +184,9 @@ impl Engine {
                 scratch.words.extend(pieces.drain(..).map(in_text));
             }
         }
-        self.parts.get_model().tokenize_spans(text, &scratch.words, &mut scratch.model, &mut scratch.tokens)
+        scratch.cache.encode(text, &scratch.words, &mut scratch.tokens, |word, ids| {
+            self.parts.get_model().tokenize_pipeline(word, &mut scratch.model, ids)
+        })
     }
 }
 
@@ -175,21 +194,14 @@ impl Session<'_> {
     /// The ids of `text`, and the places among them of the added tokens that it spells out.
     pub fn encode(&mut self, text: &str, special_as_text: bool) -> Result<(&[u32], &[usize]), String> {
         let engine = self.engine;
-        let scratch = self.scratch.get_or_insert_with(|| {
-            let (splitting, words, spelt, tokens, matched) = Default::default();
-            Scratch {
-                model: engine.parts.get_model().init_scratch(),
-                splitting,
-                words,
-                spelt,
-                tokens,
-                matched,
-            }
-        });
+        let scratch = match &mut self.scratch {
+            Some(scratch) => scratch,
+            unset => unset.insert(Scratch::new(engine)?),
+        };
         scratch.tokens.clear();
         scratch.matched.clear();
         catch_panic(|| engine.encode(text, special_as_text, scratch))?;
-        Ok((PipelineToken::cast_slice(&scratch.tokens), &scratch.matched))
+        Ok((&scratch.tokens, &scratch.matched))
     }
 }
 

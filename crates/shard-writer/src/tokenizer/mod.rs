@@ -15,6 +15,8 @@ mod roles;
 mod settings;
 #[cfg(feature = "tokenizers")]
 mod vocabulary;
+#[cfg(feature = "tokenizers")]
+mod word_cache;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
