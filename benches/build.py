@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Times `tokenfeed build` with GPT-2, from JSON Lines to finished shards, beside Python's `tokenizers`.
+"""Times `tokenfeed build` with GPT-2, from JSON Lines to finished shards, beside gigatoken and `tokenizers`.
 
 tokenfeed is timed as a whole process, with loading the tokenizer and syncing to disk. The peers get
-a head start: neither is charged for starting Python or loading the tokenizer, 0.23 only encodes texts
-that are already in memory (a sample, as it is slow), and 1.0 does not sync. Rates are in bytes of text.
+a head start: none is charged for starting Python or loading the tokenizer. gigatoken only encodes the file
+into memory, tokenizers 0.23 only encodes texts that are already in memory (a sample, as it is slow), and
+1.0 does not sync. Rates are in bytes of text, and each ratio is the median of the rounds' own ratios.
 """
 
 import json
@@ -13,7 +14,7 @@ import statistics
 import subprocess
 import sys
 import time
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -25,8 +26,29 @@ END_OF_TEXT = 50256
 BATCH = 1000
 
 
+def text_bytes(corpus: Path) -> int:
+    return int(json.loads(corpus.with_suffix(".json").read_text())["bytes"])
+
+
+def encode_file(corpus: Path) -> float:
+    """The seconds that gigatoken needs to turn the corpus into tokens in memory. They are saved afterwards."""
+    import awkward
+    import gigatoken
+    import numpy as np
+    from huggingface_hub import hf_hub_download
+
+    tokenizer = gigatoken.Tokenizer(hf_hub_download(MODEL, "tokenizer.json"))
+    start = time.perf_counter()
+    documents = tokenizer.encode_files(gigatoken.JsonlFileSource([str(corpus)], field="text"))
+    seconds = time.perf_counter() - start
+    if not (out := corpus.with_name("gigatoken.bin")).exists():
+        tokens, ends = awkward.flatten(documents).to_numpy(), awkward.num(documents).to_numpy().cumsum()
+        np.insert(tokens.astype(np.uint16), ends, END_OF_TEXT).tofile(out)
+    return seconds
+
+
 def encode_only(corpus: Path) -> float:
-    """The seconds that tokenizers 0.23 needs for a byte, on a sample from all over the corpus."""
+    """The seconds that tokenizers 0.23 needs for the corpus, going by a sample from all over it."""
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_pretrained(MODEL)
@@ -35,7 +57,7 @@ def encode_only(corpus: Path) -> float:
     start = time.perf_counter()
     for at in range(0, len(texts), BATCH):
         tokenizer.encode_batch_fast(texts[at : at + BATCH], add_special_tokens=False)
-    return (time.perf_counter() - start) / sum(len(text.encode()) for text in texts)
+    return (time.perf_counter() - start) * text_bytes(corpus) / sum(len(text.encode()) for text in texts)
 
 
 def encode_and_write(corpus: Path) -> float:
@@ -46,7 +68,7 @@ def encode_and_write(corpus: Path) -> float:
     tokenizer = cast(Any, Tokenizer.from_pretrained(MODEL)).compile()  # only 1.0 has this
     end = np.array([END_OF_TEXT])
     start = time.perf_counter()
-    with corpus.open("rb") as lines, corpus.with_name("theirs.bin").open("wb") as out:
+    with corpus.open("rb") as lines, corpus.with_name("tokenizers.bin").open("wb") as out:
         while texts := [json.loads(line)["text"] for line in islice(lines, BATCH)]:
             encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
             arrays = [part for encoding in encodings for part in (np.from_dlpack(encoding.ids_dlpack), end)]
@@ -54,8 +76,22 @@ def encode_and_write(corpus: Path) -> float:
     return time.perf_counter() - start
 
 
-def peer(python: Path, job: str, corpus: Path) -> float:
-    return float(subprocess.check_output([python, __file__, "--peer", job, corpus]))
+# Each peer's package, the function that times it, and the least ratio that tokenfeed aims for.
+PEERS = {
+    "gigatoken 0.10, encoding alone": ("gigatoken==0.10.*", encode_file, 1),
+    "tokenizers 0.23, encoding alone": ("tokenizers==0.23.3", encode_only, 15),
+    "tokenizers 1.0, with writing": ("tokenizers==1.0.0", encode_and_write, 1),
+}
+
+
+def python_of(name: str) -> Path:
+    return peers.python_with(PEERS[name][0], "numpy", "huggingface_hub")
+
+
+def peer(name: str, corpus: Path) -> float:
+    seconds = float(subprocess.check_output([python_of(name), __file__, "--peer", name, corpus]))
+    os.sync()  # Or the next turn would wait for this one's file.
+    return seconds
 
 
 def build(binary: Path, corpus: Path, out: Path) -> tuple[float, float]:
@@ -73,52 +109,67 @@ def build(binary: Path, corpus: Path, out: Path) -> tuple[float, float]:
 
 
 def prepare(corpus: Path, folders: list[Path], size: int) -> None:
-    """Writes the distinct documents under `folders` as often as it takes to reach `size`."""
+    """Writes `size` bytes of the distinct documents under `folders`, and repeats them only if they are too few."""
     texts = list(dict.fromkeys(peers.documents(folders)))
-    lines, once = peers.json_lines(texts), sum(len(text.encode()) for text in texts)
-    copies = -(-size // len(lines))
     corpus.parent.mkdir(parents=True, exist_ok=True)
+    written = 0
     with corpus.open("wb") as out:
-        out.writelines([lines] * copies)
+        for text in cycle(texts):
+            out.write(peers.json_lines([text]))
+            if (written := written + len(text.encode())) >= size:
+                break
         os.fsync(out)
-    corpus.with_suffix(".json").write_text(json.dumps({"distinct": once, "copies": copies}))
+    distinct = min(written, sum(len(text.encode()) for text in texts))
+    corpus.with_suffix(".json").write_text(json.dumps({"bytes": written, "distinct": distinct}))
+
+
+def check_ids(shards: Path, tokens: Path) -> None:
+    with tokens.open("rb") as theirs:
+        for shard in sorted(shards.glob("*.npy")):
+            ours = shard.read_bytes()[128:]
+            assert theirs.read(len(ours)) == ours, f"{shard} differs from {tokens}"
+        assert not theirs.read(1), f"{tokens} has more tokens"
 
 
 def main() -> None:
     if sys.argv[1:2] == ["--peer"]:
-        return print({"encode": encode_only, "write": encode_and_write}[sys.argv[2]](Path(sys.argv[3])))
+        return print(PEERS[sys.argv[2]][1](Path(sys.argv[3])))
     parser = peers.parser(__doc__)
-    parser.add_argument("--gigabytes", type=float, default=1)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--gigabytes", type=float, default=0.55)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument(
         "--work", type=Path, default=peers.ROOT / "target" / "build-bench", help="keeps the corpus"
     )
     parser.add_argument("--prepare", action="store_true", help="only write the corpus and install the peers")
     args = parser.parse_args()
-    old, new = (peers.python_with(f"tokenizers=={version}", "numpy") for version in ["0.23.3", "1.0.0"])
     corpus, out = args.work / "corpus.jsonl", args.work / "ours"
     if args.prepare:
+        for name in PEERS:
+            python_of(name)
         return prepare(corpus, args.text, int(args.gigabytes * 1e9))
     if not corpus.with_suffix(".json").exists():
         subprocess.run([sys.executable, *sys.argv, "--prepare"], check=True)
-    made = json.loads(corpus.with_suffix(".json").read_text())
-    size = made["distinct"] * made["copies"]
-    print(f"{size / 1e6:.0f} MB of text, in {made['copies']} copies; {os.cpu_count()} cores")
+    size, distinct = text_bytes(corpus), json.loads(corpus.with_suffix(".json").read_text())["distinct"]
+    print(f"{size / 1e6:.0f} MB of text, of which {distinct / 1e6:.0f} are distinct; {os.cpu_count()} cores")
 
-    rounds = []
-    for _ in range(args.rounds):
-        seconds, memory = build(args.binary, corpus, out)
-        rounds.append((seconds, peer(old, "encode", corpus) * size, peer(new, "write", corpus), memory))
-    with (args.work / "theirs.bin").open("rb") as theirs:
-        for shard in sorted(out.glob("*.npy")):
-            tokens = shard.read_bytes()[128:]
-            assert theirs.read(len(tokens)) == tokens, f"{shard} differs from the peer's tokens"
-        assert not theirs.read(1)
-    *times, memories = zip(*rounds, strict=True)
-    ours, encode, write = (size / statistics.median(column) / 1e6 for column in times)
-    print(f"tokenfeed build                 {ours:6.1f} MB/s, {max(memories):.0f} MiB (goal: under 512)")
-    print(f"tokenizers 0.23, encoding alone {encode:6.1f} MB/s, ratio {ours / encode:.1f} (goal: 15)")
-    print(f"tokenizers 1.0, with writing    {write:6.1f} MB/s, ratio {ours / write:.2f} (goal: 1)")
+    their_tokens = [args.work / "gigatoken.bin", args.work / "tokenizers.bin"]
+    for tokens in their_tokens:
+        tokens.unlink(missing_ok=True)
+    rounds = [
+        (*build(args.binary, corpus, out), *(peer(name, corpus) for name in PEERS)) for _ in range(args.rounds)
+    ]
+    for tokens in their_tokens:
+        check_ids(out, tokens)
+
+    def rate(times: tuple[float, ...]) -> str:
+        return f"{size / statistics.median(times) / 1e6:6.1f} MB/s"
+
+    ours, memories, *theirs = zip(*rounds, strict=True)
+    print(f"{'tokenfeed build':32} {rate(ours)}, {max(memories):.0f} MiB (goal: under 512)")
+    for (name, (_, _, goal)), times in zip(PEERS.items(), theirs, strict=True):
+        ratios = [their / our for their, our in zip(times, ours, strict=True)]
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{name:32} {rate(times)}, ratio {statistics.median(ratios):.2f} ({spread}; goal: {goal})")
 
 
 if __name__ == "__main__":
