@@ -3,11 +3,12 @@
 import json
 import shutil
 import subprocess
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
 from tempfile import mkdtemp
-from typing import Any
+from typing import Any, TypeAlias
 from zlib import crc32
 
 import install
@@ -24,6 +25,10 @@ STOP_STEP = 37
 """Where the run is cut for the comparisons. No count of workers divides it."""
 TAIL_STEPS = 4
 """The end of the epoch is not compared, since a loader may drop what its workers cannot share evenly."""
+
+
+Timer: TypeAlias = Callable[[Settings, float], dict[str, float]]
+"""Runs a loader with some settings for some seconds, and gives its figures."""
 
 
 class JobError(Exception):
@@ -46,6 +51,31 @@ class Figures:
 
     def median(self, figure: str) -> float:
         return median(self.values(figure))
+
+    def tune(self, time: Timer) -> list[tuple[Settings, dict[str, float]]]:
+        """Tries all its settings briefly and the near-best twice more, and keeps each rate's fastest."""
+        trials = [
+            (settings, [time(settings, TRIAL_SECONDS)]) for settings in self.about["settings"]
+        ]
+        top = {rate: max(runs[0][rate] for _, runs in trials) for rate in RATES}
+        close = [
+            (settings, runs) for settings, runs in trials if any(runs[0][r] > 0.65 * top[r] for r in RATES)
+        ]
+        for settings, runs in close * 2 if len(close) > 1 else ():
+            runs.append(time(settings, TRIAL_SECONDS))
+        medians = [
+            (settings, {r: median(run[r] for run in runs) for r in RATES}) for settings, runs in trials
+        ]
+        self.best = {rate: max(medians, key=lambda pair: pair[1][rate])[0] for rate in RATES}
+        return medians
+
+    def measure(self, time: Timer, seconds: float) -> dict[str, float]:
+        """Adds a round, with each rate at its fastest settings, and returns it."""
+        figures = time(self.best["rate"], seconds)
+        if self.best["read_rate"] != self.best["rate"]:
+            figures["read_rate"] = time(self.best["read_rate"], seconds)["read_rate"]
+        self.rounds.append(figures)
+        return figures
 
 
 def verdict(resumed: np.ndarray, expected: np.ndarray) -> str:
@@ -131,23 +161,6 @@ class Contender:
     def time(self, settings: Settings, seconds: float) -> dict[str, float]:
         return self.run(self.job("time", self.large, settings, seconds=seconds))[0]
 
-    def tune(self) -> list[tuple[Settings, dict[str, float]]]:
-        """Tries all its settings briefly and the near-best twice more, and keeps each rate's fastest."""
-        trials = [
-            (settings, [self.time(settings, TRIAL_SECONDS)]) for settings in self.figures.about["settings"]
-        ]
-        top = {rate: max(runs[0][rate] for _, runs in trials) for rate in RATES}
-        close = [
-            (settings, runs) for settings, runs in trials if any(runs[0][r] > 0.65 * top[r] for r in RATES)
-        ]
-        for settings, runs in close * 2 if len(close) > 1 else ():
-            runs.append(self.time(settings, TRIAL_SECONDS))
-        medians = [
-            (settings, {r: median(run[r] for run in runs) for r in RATES}) for settings, runs in trials
-        ]
-        self.figures.best = {rate: max(medians, key=lambda pair: pair[1][rate])[0] for rate in RATES}
-        return medians
-
     def check(self) -> None:
         """Fails unless the settings that are timed give real windows, shuffled, and new ones each step."""
         for settings in {json.dumps(settings): settings for settings in self.figures.best.values()}.values():
@@ -185,17 +198,13 @@ class Contender:
                 self.figures.exact[change] = "error"
 
     def round(self, seconds: float) -> None:
-        best = self.figures.best
-        figures = self.time(best["rate"], seconds)
-        if best["read_rate"] != best["rate"]:
-            figures["read_rate"] = self.time(best["read_rate"], seconds)["read_rate"]
+        figures = self.figures.measure(self.time, seconds)
         if self.figures.about["resumes"]:
             batch, figures["resume_seconds"] = self.take(
-                self.large, best["rate"], steps=1, resume=self.deep_state
+                self.large, self.figures.best["rate"], steps=1, resume=self.deep_state
             )
             if verdict(batch, self.deep_batch) != "yes":
                 self.figures.exact["same"] = "no"
-        self.figures.rounds.append(figures)
 
     def close(self) -> None:
         self.process.communicate()

@@ -8,9 +8,13 @@ from pathlib import Path
 from string import Template
 
 from contender import DEEP_STEP, RATES, STOP_STEP, TAIL_STEPS, Figures
+from documents import DOCUMENTS, MEDIAN_LENGTH
+from packed import CHECKED_STEPS
 from workload import Settings
 
 BASELINE = "tokenfeed_numpy"
+RATIO = "tokenfeed, Python ÷ this"
+SPEEDS = ["", "M tokens/s, delivered", RATIO, "M tokens/s, read", RATIO]
 
 
 def number(value: float) -> str:
@@ -23,7 +27,8 @@ def table(head: list[str], align: str, rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [head, rule, *rows])
 
 
-def speed(loader: Figures, baseline: Figures | None) -> list[str]:
+def speed(loader: Figures, loaders: list[Figures]) -> list[str]:
+    baseline = next((loader for loader in loaders if loader.name == BASELINE), None)
     cells = [loader.about["title"]]
     for rate in RATES:
         low, high = (number(end(loader.values(rate)) / 1e6) for end in (min, max))
@@ -57,9 +62,6 @@ def usage(loader: Figures) -> list[str]:
 
 
 def tables(loaders: list[Figures]) -> str:
-    baseline = next((loader for loader in loaders if loader.name == BASELINE), None)
-    ratio = "tokenfeed, Python ÷ this"
-    speeds = ["", "M tokens/s, delivered", ratio, "M tokens/s, read", ratio]
     starts = [
         "",
         "First batch, ms",
@@ -71,10 +73,19 @@ def tables(loaders: list[Figures]) -> str:
     ]
     return "\n\n".join(
         [
-            table(speeds, "lrrrr", (speed(loader, baseline) for loader in loaders)),
+            table(SPEEDS, "lrrrr", (speed(loader, loaders) for loader in loaders)),
             table(starts, "lrrrlll", map(start_and_resume, loaders)),
         ]
     )
+
+
+def packed_table(loaders: list[Figures]) -> str:
+    rows = ([*speed(loader, loaders), f"{number(100 * loader.median('padding'))}%"] for loader in loaders)
+    return table([*SPEEDS, "Padding"], "lrrrrr", rows)
+
+
+def usage_table(loaders: list[Figures]) -> str:
+    return table(["", "Versions", "How", "Tried", "Fastest"], "lllll", map(usage, loaders))
 
 
 def machine() -> str:
@@ -83,10 +94,15 @@ def machine() -> str:
     return f"{cores}, {platform.system()} and Python {platform.python_version()}"
 
 
-def page(loaders: list[Figures], seconds: float) -> str:
+def page(loaders: list[Figures], packed: list[Figures], seconds: float) -> str:
     return Template(Path(__file__).with_name("page.md.in").read_text(encoding="utf-8")).substitute(
         tables=tables(loaders),
-        usage=table(["", "Versions", "How", "Tried", "Fastest"], "lllll", map(usage, loaders)),
+        usage=usage_table(loaders),
+        packed=packed_table(packed),
+        packed_usage=usage_table(packed),
+        documents=f"{DOCUMENTS:,}",
+        median_length=MEDIAN_LENGTH,
+        checked_steps=CHECKED_STEPS,
         machine=machine(),
         rounds=len(loaders[0].rounds),
         seconds=seconds,

@@ -33,7 +33,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument(
         "--only", nargs="+", choices=install.ADAPTERS, metavar="NAME", help=f"write nothing, and run: {names}"
     )
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.5, help="for each rate in a round")
     parser.add_argument("--cores", type=int, default=2, help="every process is held to this many")
     parser.add_argument("--prepare", action="store_true", help="install, build and write the data, then stop")
@@ -53,9 +53,12 @@ def main() -> None:
     import page
     from contender import RATES, Contender
     from corpus import Corpus
+    from documents import Documents
+    from packed import PackedRecipe
 
     names = [name for name in install.ADAPTERS if name in (args.only or install.ADAPTERS)]
     large, small = (Corpus(install.HOME, steps) for steps in (LARGE_STEPS, SMALL_STEPS))
+    documents = Documents(install.HOME)
     if not args.no_build and any(name.startswith("tokenfeed") for name in names):
         install.tokenfeed()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.cores])
@@ -67,24 +70,34 @@ def main() -> None:
             contender.prepare()
         if args.prepare:
             return
+
+        def tune(recipe: Contender | PackedRecipe) -> None:
+            for settings, trial in recipe.figures.tune(recipe.time):
+                say(f"{recipe.figures.name} {settings}: " + ", ".join(f"{trial[r] / 1e6:.1f} M" for r in RATES))
+
         for contender in contenders:
             contender.warm()
-            for settings, trial in contender.tune():
-                say(f"{contender.name} {settings}: " + ", ".join(f"{trial[r] / 1e6:.1f} M" for r in RATES))
+            tune(contender)
             contender.check()
             if contender.figures.about["resumes"]:
                 contender.go_deep()
                 contender.compare_resumes()
+        packers = [PackedRecipe(c, documents) for c in contenders if c.figures.about["packed"]]
+        say("the packed recipe")
+        for packer in packers:
+            tune(packer)
         for number in range(args.rounds):
             say(f"round {number + 1} of {args.rounds}")
             for contender in contenders:
                 contender.round(args.seconds)
+            for packer in packers:
+                packer.figures.measure(packer.time, args.seconds)
 
-    figures = [contender.figures for contender in contenders]
-    say(f"done\n\n{page.tables(figures)}")
+    figures, packed = ([recipe.figures for recipe in recipes] for recipes in (contenders, packers))
+    say(f"done\n\n{page.tables(figures)}\n\n{page.packed_table(packed)}")
     if not args.only:
         docs = peers.ROOT / "docs"
-        (docs / "comparison.md").write_text(page.page(figures, args.seconds), encoding="utf-8")
+        (docs / "comparison.md").write_text(page.page(figures, packed, args.seconds), encoding="utf-8")
         (docs / "comparison.svg").write_text(chart.chart(figures), encoding="utf-8")
 
 

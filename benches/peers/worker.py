@@ -49,10 +49,10 @@ def array(batch: Any) -> np.ndarray:
 
 def rate(batches: Batches, job: Job, seconds: float, read: bool) -> float:
     started = perf_counter()
-    for steps, (ids, targets) in enumerate(batches, 1):
+    for steps, batch in enumerate(batches, 1):
         if read:
-            np.add.reduce(array(ids), None)
-            np.add.reduce(array(targets), None)
+            for rows in batch:
+                np.add.reduce(array(rows), None)
         if (elapsed := perf_counter() - started) >= seconds:
             return steps * job.rows * SEQ_LEN / elapsed
     raise RuntimeError("the batches came to an end")
@@ -68,8 +68,8 @@ def run(adapter: ModuleType, job: Job) -> dict[str, float]:
     state = pickle.loads(Path(job.resume).read_bytes()) if job.resume else None
     # The parent is counted too, since it shares the imports' pages with this process.
     before, started = memory(os.getppid()), perf_counter()
-    loader = adapter.Loader(job, state)
-    ids, targets = next(loader.batches)
+    loader = adapter.PackedLoader(job) if job.packed else adapter.Loader(job, state)
+    batch = next(loader.batches)
     result = {"first_seconds": perf_counter() - started}
 
     if job.kind == "time":
@@ -83,8 +83,8 @@ def run(adapter: ModuleType, job: Job) -> dict[str, float]:
             if step > 0:
                 if step == job.save_at:
                     Path(job.state).write_bytes(pickle.dumps(loader.state()))
-                ids, targets = next(loader.batches)
-            for rows in map(array, (ids, targets) if step >= job.keep_from else ()):
+                batch = next(loader.batches)
+            for rows in map(array, batch if step >= job.keep_from else ()):
                 if (rows.dtype, rows.shape, rows.flags.c_contiguous) != (np.int64, (job.rows, SEQ_LEN), True):
                     raise TypeError(f"a batch of {rows.dtype}, shape {rows.shape} and strides {rows.strides}")
                 out.write(rows.data)
@@ -134,6 +134,7 @@ def main() -> None:
         "prepares": hasattr(adapter, "prepare"),
         "resumes": adapter.RESUMES,
         "elastic": getattr(adapter, "ELASTIC", {}),
+        "packed": getattr(adapter, "PACKED", None),
     }
     print(json.dumps(about), file=replies)
     for line in sys.stdin:

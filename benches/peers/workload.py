@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 ROWS, SEQ_LEN, VOCAB_SIZE, SEED = 32, 1024, 50_257, 7
+EOS, IGNORED = VOCAB_SIZE - 1, -100
 
 Settings: TypeAlias = dict[str, Any]
-Batches: TypeAlias = Iterator[tuple[Any, Any]]
+Batches: TypeAlias = Iterator[tuple[Any, ...]]
+"""Ids and targets, or in the packed recipe ids, labels and position ids."""
 
 
 @dataclass
@@ -38,15 +40,31 @@ class Job:
     """For `take`: how many batches to take."""
     keep_from: int = 0
     out: str | None = None
-    """For `take`: gets the ids and targets of each step from `keep_from` on, as raw int64."""
+    """For `take`: gets the arrays of each step from `keep_from` on, as raw int64."""
     save_at: int | None = None
     state: str | None = None
     """For `take`: gets the state after `save_at` batches."""
+
+    packed: bool = False
+    """Whether `tokens` is one of the `DocumentFiles`, for the packed recipe."""
 
     @property
     def rows(self) -> int:
         """This rank's part of the global batch."""
         return ROWS // self.world_size
+
+
+class DocumentFiles(NamedTuple):
+    tokens: Path
+    """Raw u16 tokens. Each document ends with `EOS`."""
+    mask: Path
+    """A byte for each token, which is 1 if it is trained on."""
+    ends: Path
+    """An `.npy` file of where each document ends, for loaders that do not find that out themselves."""
+
+    @classmethod
+    def beside(cls, tokens: str | Path) -> Self:
+        return cls(Path(tokens), Path(tokens).with_name("mask.bin"), Path(tokens).with_name("ends.npy"))
 
 
 def mapped(path: str | Path) -> np.ndarray:

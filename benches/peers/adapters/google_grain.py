@@ -2,7 +2,7 @@ from typing import Any
 
 import grain
 import numpy as np
-from workload import ROWS, SEED, Job, widen, windows
+from workload import IGNORED, ROWS, SEED, SEQ_LEN, DocumentFiles, Job, mapped, widen, windows
 
 TITLE = "Grain"
 HOW = (
@@ -18,6 +18,10 @@ SETTINGS = [
     {"elastic": False, "workers": 0, "threads": 1},
     {"elastic": False, "workers": 2, "threads": 0},
 ]
+PACKED = {
+    "how": "It shuffles document numbers, NumPy makes each one's ids and labels, and `BestFitPackIterDataset` packs them.",
+    "settings": [{"workers": workers, "bins": bins} for workers in (0, 2) for bins in (32, 256)],
+}
 
 
 class Gather:
@@ -33,6 +37,26 @@ class Gather:
         return self.samples[numbers[self.job.rank :: self.job.world_size]]
 
 
+class ReadDocument:
+    """Gives a document's ids and labels. A worker process maps the files for itself."""
+
+    def __init__(self, files: DocumentFiles) -> None:
+        self.files, self.tokens, self.edges = files, mapped(files.tokens), [0, *np.load(files.ends).tolist()]
+        self.mask = np.asarray(np.memmap(files.mask, bool, "r"))
+
+    def __reduce__(self) -> tuple[type, tuple[DocumentFiles]]:
+        return ReadDocument, (self.files,)
+
+    def __call__(self, number: int) -> dict[str, np.ndarray]:
+        span = slice(self.edges[number], self.edges[number + 1])
+        ids = self.tokens[span].astype(np.int64)
+        return {"ids": ids, "labels": np.where(self.mask[span], ids, IGNORED)}
+
+
+def in_processes(workers: int) -> grain.MultiprocessingOptions | None:
+    return grain.MultiprocessingOptions(workers, per_worker_buffer_size=16) if workers else None
+
+
 class Loader:
     def __init__(self, job: Job, state: Any) -> None:
         gather, workers = Gather(job), job.settings["workers"]
@@ -42,7 +66,7 @@ class Loader:
         threads = grain.ReadOptions(
             job.settings["threads"], prefetch_buffer_size=16 * job.settings["threads"]
         )
-        processes = grain.MultiprocessingOptions(workers, per_worker_buffer_size=16) if workers else None
+        processes = in_processes(workers)
         if job.settings["elastic"]:
             iterator = grain.experimental.ElasticIterator(
                 steps, 1, grain.sharding.NoSharding(), read_options=threads, multiprocessing_options=processes
@@ -55,3 +79,21 @@ class Loader:
         if state is not None:
             iterator.set_state(state)
         self.state = iterator.get_state
+
+
+class PackedLoader:
+    def __init__(self, job: Job) -> None:
+        read = ReadDocument(DocumentFiles.beside(job.tokens))
+        documents = grain.MapDataset.range(len(read.edges) - 1).shuffle(SEED).repeat().map(read)
+        steps = grain.experimental.BestFitPackIterDataset(
+            documents.to_iter_dataset(grain.ReadOptions(0, prefetch_buffer_size=0)),
+            length_struct={"ids": SEQ_LEN, "labels": SEQ_LEN},
+            num_packing_bins=job.settings["bins"],
+            meta_features=["labels"],
+            padding_struct={"ids": 0, "labels": IGNORED},
+        ).batch(ROWS)
+        processes = in_processes(job.settings["workers"])
+        self.batches = (
+            (step["ids"], step["labels"], step["ids_positions"].astype(np.int64))
+            for step in (steps.mp_prefetch(processes) if processes else steps)
+        )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from workload import SEED, SEQ_LEN, Job
+from workload import EOS, SEED, SEQ_LEN, DocumentFiles, Job
 
 import tokenfeed
 
@@ -9,6 +9,7 @@ HOW = "`tokenfeed.Loader` on the raw file, in the `global` order."
 PACKAGES = ["tokenfeed"]
 RESUMES = True
 SETTINGS = [{"workers": workers} for workers in (0, 1, 2)]
+PACKED = {"how": '`layout="best-fit"`, with `eos_id`, `mask` and `extras`.', "settings": SETTINGS}
 
 
 class Loader:
@@ -27,3 +28,24 @@ class Loader:
             **job.settings,
         )
         self.batches, self.state = iter(loader), loader.state_dict
+
+
+class PackedLoader:
+    loader_class: Any = tokenfeed.Loader
+
+    def __init__(self, job: Job) -> None:
+        files = DocumentFiles.beside(job.tokens)
+        loader = self.loader_class(
+            job.tokens,
+            dtype="u16",
+            seq_len=SEQ_LEN,
+            batch_size=job.rows,
+            seed=SEED,
+            layout="best-fit",
+            eos_id=EOS,
+            mask=str(files.mask),
+            extras=["labels", "position_ids"],
+            cache_dir=job.folder,
+            **job.settings,
+        )
+        self.batches = ((batch.ids, batch.labels, batch.position_ids) for batch in loader)
