@@ -26,8 +26,8 @@ def check_out(commit: str) -> Path:
 
 
 def build(checkout: Path, bench: str) -> str:
-    command = ["cargo", "bench", "-p", "tokenfeed-benches", "--bench", bench, "--no-run", "--message-format=json"]
-    output = subprocess.check_output([*command, "--target-dir", "target"], cwd=checkout)
+    command = ["cargo", "bench", "-p", "tokenfeed-benches", "--bench", bench, "--no-run"]
+    output = subprocess.check_output([*command, "--message-format=json", "--target-dir=target"], cwd=checkout)
     return next(path for line in output.splitlines() if (path := json.loads(line).get("executable")))
 
 

@@ -31,7 +31,7 @@ def text_bytes(corpus: Path) -> int:
 
 
 def encode_file(corpus: Path) -> float:
-    """The seconds that gigatoken needs to turn the corpus into tokens in memory. They are saved afterwards."""
+    """The seconds that gigatoken needs to turn the corpus into tokens in memory. They are saved after."""
     import awkward
     import gigatoken
     import numpy as np
@@ -109,7 +109,7 @@ def build(binary: Path, corpus: Path, out: Path) -> tuple[float, float]:
 
 
 def prepare(corpus: Path, folders: list[Path], size: int) -> None:
-    """Writes `size` bytes of the distinct documents under `folders`, and repeats them only if they are too few."""
+    """Writes `size` bytes of distinct documents from `folders`, and repeats them only if they are too few."""
     texts = list(dict.fromkeys(peers.documents(folders)))
     corpus.parent.mkdir(parents=True, exist_ok=True)
     written = 0
@@ -156,7 +156,8 @@ def main() -> None:
     for tokens in their_tokens:
         tokens.unlink(missing_ok=True)
     rounds = [
-        (*build(args.binary, corpus, out), *(peer(name, corpus) for name in PEERS)) for _ in range(args.rounds)
+        (*build(args.binary, corpus, out), *(peer(name, corpus) for name in PEERS))
+        for _ in range(args.rounds)
     ]
     for tokens in their_tokens:
         check_ids(out, tokens)

@@ -39,7 +39,7 @@ class Documents:
         np.save(self.files.ends, ends)
 
     def padding(self, path: str) -> float:
-        """The share of padding in a file of batches. It fails unless the rest is whole, distinct documents."""
+        """The share of padding in a file of batches. The rest must be whole, distinct documents."""
         batches = np.fromfile(path, np.int64).reshape(-1, 3, ROWS, SEQ_LEN)
         rows = batches.swapaxes(1, 2).reshape(-1, 3, SEQ_LEN)
         spans = [span for row in rows for span in self.documents_in(*row)]

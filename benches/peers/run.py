@@ -73,7 +73,8 @@ def main() -> None:
 
         def tune(recipe: Contender | PackedRecipe) -> None:
             for settings, trial in recipe.figures.tune(recipe.time):
-                say(f"{recipe.figures.name} {settings}: " + ", ".join(f"{trial[r] / 1e6:.1f} M" for r in RATES))
+                rates = ", ".join(f"{trial[rate] / 1e6:.1f} M" for rate in RATES)
+                say(f"{recipe.figures.name} {settings}: {rates}")
 
         for contender in contenders:
             contender.warm()

@@ -6,6 +6,6 @@
 - `RESUMES`. If so, its `Loader` has `state()`, and its settings have `workers`;
 - `ELASTIC`, if it needs certain settings to resume on other workers or ranks;
 - `prepare(job)`, if it has a format of its own;
-- `PackedLoader(job)`, if it can pack whole documents into rows. Its `batches` are ids, labels and position ids.
-  `PACKED` then holds the `how` and the `settings` of that recipe.
+- `PackedLoader(job)`, if it can pack whole documents into rows. Its `batches` are ids, labels and
+  position ids. `PACKED` then holds the `how` and the `settings` of that recipe.
 """

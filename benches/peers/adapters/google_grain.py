@@ -19,7 +19,8 @@ SETTINGS = [
     {"elastic": False, "workers": 2, "threads": 0},
 ]
 PACKED = {
-    "how": "It shuffles document numbers, NumPy makes each one's ids and labels, and `BestFitPackIterDataset` packs them.",
+    "how": "It shuffles document numbers, NumPy makes each one's ids and labels, and "
+    "`BestFitPackIterDataset` packs them.",
     "settings": [{"workers": workers, "bins": bins} for workers in (0, 2) for bins in (32, 256)],
 }
 
