@@ -25,4 +25,4 @@ def test_processes_that_all_get_the_lock_all_work_and_leave_one_entry(tmp_path, 
         assert (status, out == expected) == (0, True) and "warn" not in errors.lower(), errors
     [lock] = cache.glob("*.lock")
     assert len(lock.read_text().splitlines()) > 1, "the lock file lists each builder"
-    assert sorted(path.suffix for path in cache.iterdir()) == ["", ".lock"]
+    assert sorted(path.suffix for path in cache.iterdir()) == ["", ".lock", ".summary"]
