@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Instant;
 
@@ -20,10 +21,22 @@ fn first_batch(mut loader: Loader) -> Result<Loader> {
     Ok(loader)
 }
 
+/// Writes a sparse file of `u16` tokens. It has real ones where the fingerprint samples it, because zeros look
+/// like padding, for which the sample is widened.
+fn write_sparse(path: &Path, tokens: u64) -> Result {
+    const RUN: u64 = 1024;
+    let (file, mut random) = (File::create(path)?, Random(tokens));
+    for start in [0, (tokens - RUN) / 2, tokens - RUN] {
+        let run: Vec<_> = (0..RUN).map(|_| random.below(EOS.into()) as u16).collect();
+        file.write_all_at(bytemuck::cast_slice(&run), 2 * start)?;
+    }
+    Ok(file.sync_all()?)
+}
+
 fn start(folder: &Path) -> Result {
     println!("a sparse file of 10^12 tokens, with none of it cached");
     let (path, saved) = (folder.join("sparse.bin"), folder.join("loader.ckpt"));
-    File::create(&path)?.set_len(2 * 10u64.pow(12))?;
+    write_sparse(&path, 10u64.pow(12))?;
     let (mut firsts, mut resumes) = (Vec::new(), Vec::new());
     for seed in 0..9 {
         let config = usual().path(path.as_path()).seed(seed).build();
@@ -62,16 +75,18 @@ fn write_documents(path: &Path, count: u64) -> Result {
         index.write_all(&end.to_le_bytes())?;
     }
     index.into_inner()?.sync_all()?;
-    Ok(File::create(path)?.set_len(2 * end)?)
+    write_sparse(path, end)
 }
 
-/// The milliseconds from opening to the first batch, and by how many MiB the resident memory rose at most.
+/// The milliseconds from opening to the first batch, and by how many MiB opening raised the resident
+/// memory at most.
 fn start_cost(config: &Config) -> Result<[f64; 2]> {
     // This resets the peak that `VmHWM` reports.
     std::fs::write("/proc/self/clear_refs", "5")?;
     let before = memory("VmRSS")?;
-    let (_, time) = timed(|| first_batch(Loader::open(config)?))?;
-    Ok([time, (memory("VmHWM")? - before) / f64::from(1 << 20)])
+    let (stream, opening) = timed(|| Ok(Stream::open(config)?))?;
+    let peak = (memory("VmHWM")? - before) / f64::from(1 << 20);
+    Ok([opening + timed(|| Ok(stream.batch(0)?))?.1, peak])
 }
 
 fn packing(folder: &Path) -> Result {
@@ -104,7 +119,7 @@ fn ranks(folder: &Path) -> Result {
     const RANKS: usize = 4096;
     let data = folder.join("huge");
     std::fs::create_dir(&data)?;
-    (0..150).try_for_each(|i| File::create(data.join(format!("{i}.bin")))?.set_len(2 * 10u64.pow(11)))?;
+    (0..150).try_for_each(|i| write_sparse(&data.join(format!("{i}.bin")), 10u64.pow(11)))?;
     println!(
         "{RANKS} ranks, each opened on its own, on 150 sparse files of 15 trillion tokens, at [4, 4096]"
     );
