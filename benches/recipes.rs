@@ -40,6 +40,15 @@ fn write_shards(folder: &Path, tokens: &[u16], count: usize) -> Result<PathBuf> 
     Ok(shards)
 }
 
+/// A case that is measured from its second epoch on. The first one maps the files, which takes seconds when they are
+/// many.
+fn recipe_case(name: &str, config: &Config) -> Result<Case<'static>> {
+    let mut loader = Loader::open(config)?;
+    loader.by_ref().take(TOKENS / (SHAPE.0 * SHAPE.1)).try_for_each(|batch| batch.map(drop))?;
+    speed(&mut loader, 5 * TURN)?;
+    Ok((name.to_owned(), Box::new(move || speed(&mut loader, TURN))))
+}
+
 /// A case whose consumer reads all of each batch.
 fn summing_case(name: &str, config: &Config) -> Result<Case<'static>> {
     let mut loader = Loader::open(config)?;
@@ -79,7 +88,7 @@ fn main() -> Result {
     let run = |cases: Vec<(&str, Config)>| {
         rustix::fs::sync();
         let cases = [("plain", plain.clone().build())].into_iter().chain(cases);
-        compare(ROUNDS, cases.map(|(name, config)| loader_case(name, &config)).collect::<Result<_>>()?)
+        compare(ROUNDS, cases.map(|(name, config)| recipe_case(name, &config)).collect::<Result<_>>()?)
     };
 
     if is_chosen("plain") {
