@@ -5,6 +5,7 @@ torchrun --nproc-per-node 2 examples/torch/train.py data runs/gpt
 """
 
 import argparse
+import contextlib
 import os
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from torch.nn.functional import cross_entropy
 
 import tokenfeed.torch
 
-SEQ_LEN, GLOBAL_BATCH, WIDTH = 64, 16, 64
+SEQ_LEN, GLOBAL_BATCH, MICRO_BATCH, WIDTH = 64, 16, 4, 64
 
 
 class Gpt(nn.Module):
@@ -42,7 +43,6 @@ class Gpt(nn.Module):
 def evaluate(model: nn.Module, loader: tokenfeed.torch.Loader, device: torch.device) -> float:
     """The mean loss of every held-out token, each counted once on any number of ranks."""
     totals = torch.zeros(2, dtype=torch.float64, device=device)
-    loader.seek(0)
     for batch in loader:
         totals[0] += cross_entropy(model(batch.ids), batch.targets.flatten(), reduction="sum")
         totals[1] += batch.target_count
@@ -55,21 +55,29 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("run", type=Path, help="the folder for checkpoints")
     parser.add_argument("--vocab-size", type=int, default=257)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=300, help="optimizer steps")
     parser.add_argument("--save-every", type=int, default=50)
     args = parser.parse_args()
 
     has_gpu = torch.cuda.is_available()
     device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if has_gpu else "cpu")
     dist.init_process_group("nccl" if has_gpu else "gloo", device_id=device if has_gpu else None)
-    rows, spare = divmod(GLOBAL_BATCH, dist.get_world_size())
-    if spare:
-        parser.error(f"the number of processes must divide the global batch size, {GLOBAL_BATCH}")
+    ranks = dist.get_world_size()
 
-    shared = {"seq_len": SEQ_LEN, "batch_size": rows, "vocab_size": args.vocab_size, "device": device}
-    max_tokens = args.steps * GLOBAL_BATCH * SEQ_LEN
-    loader = tokenfeed.torch.Loader(args.data, range="..95%", max_tokens=max_tokens, **shared)
-    held_out = tokenfeed.torch.Loader(args.data, range="95%..", epochs=1, tail="pad", **shared)
+    loader, held_out = (
+        tokenfeed.torch.Loader(
+            args.data,
+            split=split,
+            holdout="5%",
+            seq_len=SEQ_LEN,
+            batch_size=min(MICRO_BATCH, max(GLOBAL_BATCH // ranks, 1)),
+            global_batch_size=GLOBAL_BATCH,
+            max_tokens=args.steps * GLOBAL_BATCH * SEQ_LEN,
+            vocab_size=args.vocab_size,
+            device=device,
+        )
+        for split in ("train", "validation")
+    )
 
     torch.manual_seed(0)
     model = nn.parallel.DistributedDataParallel(Gpt(args.vocab_size).to(device))
@@ -88,15 +96,22 @@ def main() -> None:
         )
     loader.check_ranks()
 
-    for ids, targets in loader:
-        cross_entropy(model(ids), targets.flatten()).backward()
+    for update in loader.updates():
+        target_count = torch.tensor(update.target_count, device=device)
+        dist.all_reduce(target_count)
+        for batch in update:
+            # Gradients are exchanged only after the last batch. That takes their mean over the ranks.
+            with contextlib.nullcontext() if batch.ends_update else model.no_sync():
+                summed = cross_entropy(model(batch.ids), batch.targets.flatten(), reduction="sum")
+                (summed * ranks / target_count.clamp(min=1)).backward()
         optimizer.step()
         optimizer.zero_grad()
-        if loader.step % args.save_every == 0 or loader.step == len(loader):
-            dcp.save(state(), checkpoint_id=args.run / f"step-{loader.step:09}")
+        done = update.update + 1
+        if done % args.save_every == 0 or done == loader.update_count:
+            dcp.save(state(), checkpoint_id=args.run / f"step-{done:09}")
             loss = evaluate(model, held_out, device)
             if dist.get_rank() == 0:
-                print(f"step {loader.step}: held-out loss {loss:.4f}", flush=True)
+                print(f"step {done}: held-out loss {loss:.4f}", flush=True)
     dist.destroy_process_group()
 
 

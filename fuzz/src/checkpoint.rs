@@ -3,7 +3,7 @@
 //! An input is one byte that picks a config and a format, two patches, and a payload. The payload is patched and given
 //! a valid header and checksum, so that the fuzzer gets past those checks.
 
-use tokenfeed::{Checkpoint, Config, Layout, Loader, Order, Phase, SourceSettings, Stream, Tail, Tokens};
+use tokenfeed::{Checkpoint, Config, Layout, Loader, Order, Phase, Skip, SourceSettings, Split, Stream, Tail, Tokens};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Target, folder};
@@ -37,7 +37,22 @@ fn configs() -> Vec<Config> {
         };
         names.iter().fold(base(), add)
     };
+    let ramp = Phase::new(8, [("a", 0.1), ("b", 0.9)]).ramp_tokens(400);
+    let steered = mixed(&["a"]).phase(ramp).global_batch_size(4).skip(Skip::new(1, 2)).skip(Skip::new(3, 1));
+    let capped = |max_epochs, banned: &[u64]| {
+        let mut source = SourceSettings::new(tokens(60, 3));
+        (source.name, source.weight, source.max_epochs) = (Some("b".into()), Some(1.0), Some(max_epochs));
+        source.exclude_documents = Some(banned.to_vec().into());
+        source
+    };
+    let padded = base().path(tokens(80, 0)).sample_len(3).seq_len(7).batch_size(4).tail(Tail::Pad);
     let all = [
+        steered.clone().source(capped(0.5, &[1])),
+        steered.clone().source(capped(1.5, &[0, 2])).batch_size(1).max_tokens(900),
+        steered.source(capped(1.5, &[])).seq_len(10).mask_across_documents(true),
+        padded.clone().epochs(1),
+        padded.epochs(3),
+        mixed(&["a", "b"]).holdout(30.into()).split(Split::Validation),
         base().path(tokens(80, 0)),
         base().source(halves.clone()).order(Order::Partitioned).partitions(3).world_size(2).workers(2),
         base().source(halves.clone()).order(Order::Partitioned),
@@ -87,7 +102,7 @@ pub fn target() -> Target {
         // change.
         if let Some(earlier) = earlier
             && let Ok(changed) =
-                Stream::resume_with_change(config, &earlier.checkpoint(earlier.start_step() + 3).unwrap())
+                Stream::resume_with_change(config, &earlier.checkpoint(earlier.steps().unwrap_or(u64::MAX).min(earlier.start_step() + 3)).unwrap())
         {
             add(number, &earlier, changed.start_step());
             add(number, &changed, changed.start_step() + 2);
@@ -118,6 +133,7 @@ pub fn target() -> Target {
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         Checkpoint::from_bytes(&bytes).is_ok_and(|saved| {
             check_round_trips(&saved);
+            let _ = tokenfeed::report::history(&saved);
             resume(config, &saved)
         })
     };
@@ -136,9 +152,12 @@ fn resume(config: &Config, saved: &Checkpoint) -> bool {
     let Ok(mut loader) = loader else { return false };
     let (stream, step) = (loader.stream().clone(), saved.step());
     assert_eq!(loader.step(), step);
-    let _ = (stream.plan(), stream.stream_id());
+    let _ = (stream.plan(), stream.stream_id(), stream.source_stats(step));
+    if saved.position() < 1000 && saved.state().history.iter().all(|change| change.seq_len < 100) {
+        let _ = stream.steps().is_some_and(|steps| steps < 1000).then(|| (stream.plan_with_scan(), stream.find("memory", 9)));
+    }
     // `explain` allocates as many rows as the checkpoint says that the step had, so skip huge ones.
-    let is_small = saved.state().history.iter().all(|change| change.batch_size < 1000);
+    let is_small = saved.state().history.iter().all(|change| change.batch_size.max(change.seq_len) < 1000);
     (0..saved.position().min(8)).for_each(|position| _ = stream.sample(position));
     for past in [0, step / 2, step.saturating_sub(1)] {
         let _ = (stream.batch(past), is_small.then(|| stream.explain(past)));
@@ -146,6 +165,8 @@ fn resume(config: &Config, saved: &Checkpoint) -> bool {
     let Some(batch) = loader.next() else { return false };
     assert_eq!(batch.unwrap().ids(), stream.batch(step).unwrap().ids());
     let again = Stream::resume(config, &loader.checkpoint()).expect("a run resumes from its own checkpoint");
-    assert_eq!(again.stream_id(), stream.stream_id());
+    // An update that the end has cut short moves the skips that lie beyond.
+    let has_moved_skips = stream.steps() == Some(loader.step()) && !config.skips.is_empty();
+    assert!(again.stream_id() == stream.stream_id() || has_moved_skips);
     true
 }

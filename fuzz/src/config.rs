@@ -1,9 +1,9 @@
 //! Parses settings, and makes a batch with them. Their paths are replaced by tokens in memory.
 //!
 //! The first byte of an input says what the rest is: 0 for a TOML file, 1 for lines of `key=value`, 2 for a
-//! JSON object of overrides, and 3 for a whole config in JSON.
+//! JSON object of overrides, 3 for a whole config in JSON, and 4 for a file of banned documents.
 
-use tokenfeed::{Config, Stream, TokenRange};
+use tokenfeed::{Config, DocumentList, Stream, TokenRange};
 
 use crate::checkpoint::tokens;
 use crate::{Target, folder};
@@ -15,6 +15,7 @@ order = "block"
 block_size = 3
 window_blocks = 2
 max_tokens = 3e3
+global_batch_size = 4
 eos_id = 7
 cache_dir = "~/cache"
 cache_size = "1.5 GiB"
@@ -26,15 +27,23 @@ path = ["a/*.bin", "b"]
 weight = 0.7
 range = "..99.5%"
 stride = 3
+holdout = "10%"
+max_epochs = 2.5
 [[source]]
 name = "code"
 path = "c"
 weight = 3e-1
 layout = "best-fit"
+sample_len = 2
+exclude_documents = [0, 2]
 long_documents = "truncate"
 [[phase]]
 from_token = 40
+ramp_tokens = 900
 weights = { web = 1, code = 2.5 }
+[[skip]]
+at_update = 9
+updates = 3
 "#;
 
 const ROWS: &str =
@@ -55,6 +64,8 @@ pub fn target() -> Target {
         (1, FLAGS.into()),
         (2, JSON.into()),
         (3, JSON.into()),
+        (1, "path=a\nseq_len=3\nsplit=validation\nholdout=20\neos_id=7\nextras=source_ids\nexclude_documents=1,3".into()),
+        (4, "\u{feff}1\r\n\r\n3\n".into()),
     ];
     // `Config::set` checks whether a relative path exists, so work in an empty folder.
     std::env::set_current_dir(folder::empty("config")).unwrap();
@@ -68,7 +79,7 @@ pub fn target() -> Target {
 
 fn parse(kind: u8, bytes: &[u8]) -> Option<Config> {
     let mut config = Config::default();
-    match kind % 4 {
+    match kind % 5 {
         0 => {
             folder::write(&folder::at("config"), "run.toml", bytes);
             config = Config::load(folder::at("config/run.toml")).ok()?;
@@ -83,7 +94,17 @@ fn parse(kind: u8, bytes: &[u8]) -> Option<Config> {
             }
         }
         2 => config.update(&mut serde_json::Deserializer::from_slice(bytes)).ok()?,
-        _ => config = serde_json::from_slice(bytes).ok()?,
+        3 => config = serde_json::from_slice(bytes).ok()?,
+        _ => {
+            folder::write(&folder::at("config"), "banned.txt", bytes);
+            config = Config::builder().path("a").seq_len(4).eos_id(7).build();
+            config.sources[0].exclude_documents = Some(folder::at("config/banned.txt").into());
+            return Some(config);
+        }
+    }
+    // An input must not choose a file to read.
+    for source in &mut config.sources {
+        source.exclude_documents.take_if(|list| matches!(list, DocumentList::File(_)));
     }
     Some(config)
 }

@@ -1,7 +1,7 @@
 //! The stream and the checkpoint format are permanent. A failure here means that users' runs would break:
 //! mend the code, never these values.
 
-use tokenfeed::{Checkpoint, Config, Input, Layout, Loader, Phase, SourceSettings, Stream};
+use tokenfeed::{Checkpoint, Config, Input, Layout, Loader, Phase, Skip, SourceSettings, Stream};
 
 use crate::support::{first_ids, small, take, with};
 
@@ -94,4 +94,65 @@ fn a_stored_checkpoint_opens_and_continues_its_stream() {
     let mut loader = Loader::resume(&config, &Checkpoint::from_bytes(stored).unwrap()).unwrap();
     assert_eq!((loader.step(), &loader.checkpoint().to_bytes()[..]), (5, &stored[..]));
     assert_eq!(first_ids(&mut loader, 2), [976, 268, 20808, 21220, 22300, 21536]);
+}
+
+#[test]
+fn a_first_release_run_counts_whole_updates_of_the_given_size_or_else_its_steps() {
+    let stored = Checkpoint::from_bytes(include_bytes!("../golden/format-1.ckpt")).unwrap();
+    let mut config = with(&mixture(), "batch_size=3");
+    config.sources[1].weight = Some(0.5);
+    // It has had 12 rows in 5 steps.
+    for (size, update) in [(6, 2), (12, 1), (3, 5), (9, 5)] {
+        let config = with(&config, &format!("global_batch_size={size}"));
+        let batch = Loader::resume(&config, &stored).unwrap().next().unwrap().unwrap();
+        assert_eq!((batch.update(), batch.ids()[[0, 0]]), (update, 976));
+        let later = Stream::resume(&config, &batch.checkpoint()).unwrap();
+        assert_eq!(later.batch(6).unwrap().update(), update + u64::from(size == 3));
+    }
+}
+
+#[test]
+fn a_joined_row_is_as_it_always_was() {
+    let config = small().source(source("data", 0, None)).seed(7).sample_len(4).seq_len(6).build();
+    let batch = Stream::open(&config).unwrap().batch(0).unwrap();
+    assert_eq!(batch.ids_slice(), [648, 649, 650, 651, 1912, 1913, 1914, 1915, 908, 909, 910, 911]);
+}
+
+fn ramp() -> Config {
+    let mut config = mixture();
+    config.phases[0].ramp_tokens = Some(400);
+    config
+}
+
+#[test]
+fn a_ramp_is_as_it_always_was() {
+    let mut loader = Loader::open(&ramp()).unwrap();
+    let initials: String =
+        take(&mut loader, 60).iter().map(|row| &row.source.as_ref().unwrap()[..1]).collect();
+    let expected = [
+        "wmwwwwcwcwwmwwwccwwwwmwwmwwwcwmwwcwmwwcmwwmwcwwwmmwwwcmmwwmw",
+        "mwmwwwmcmwwwmwcmmwmwwmmcmwmwwmmwmwmmwwmwmmmwmmwmmwmmmwmwmmwm",
+    ];
+    assert_eq!((initials, &loader.stream().stream_id()[..]), (expected.concat(), "6073fbd475281429"));
+}
+
+/// After 8 steps of this config without the ban and at `seq_len = 4`, then 7 steps of it as it is.
+fn steered() -> Config {
+    let mut config = with(&ramp(), "global_batch_size=4 seq_len=6 eos_id=900");
+    config.skips = vec![Skip::new(2, 3)];
+    config.sources[0].exclude_documents = Some(vec![0].into());
+    config.sources[1].max_epochs = Some(0.01);
+    config
+}
+
+#[test]
+fn a_stored_checkpoint_of_format_2_opens_and_continues_its_stream() {
+    let mut first = with(&steered(), "seq_len=4");
+    first.sources[0].exclude_documents = None;
+    let saved = Stream::open(&first).unwrap().checkpoint(8).unwrap();
+    let made = Stream::resume_with_change(&steered(), &saved).unwrap().checkpoint(15).unwrap();
+    let stored = include_bytes!("../golden/format-2.ckpt");
+    assert_eq!(made.to_bytes(), stored);
+    let mut loader = Loader::resume(&steered(), &Checkpoint::from_bytes(stored).unwrap()).unwrap();
+    assert_eq!(first_ids(&mut loader, 4), [1364, 0, 0, 0, 22052, 0, 2182, 21134]);
 }

@@ -1,6 +1,7 @@
 //! Tests of the whole loader, through the public API.
 
 mod bad_input;
+mod chains;
 mod changed_files;
 mod changes;
 mod defaults;
@@ -14,7 +15,9 @@ mod queries;
 mod recipes;
 mod resume;
 mod shuffle;
+mod steering;
 mod stream;
 mod support;
+mod validation;
 mod warnings;
 mod workers;

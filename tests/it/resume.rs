@@ -127,7 +127,7 @@ fn a_setting_that_shapes_the_stream_is_refused_with_both_values() {
     let (_folder, config, saved, _) = saved_run();
     for (change, words) in [
         ("seed=3", ["seed", "was 0", "now 3"]),
-        ("seq_len=8", ["seq_len", "was 4", "now 8"]),
+        ("sample_len=8", ["sample_len", "was 4", "now 8"]),
         ("order=block", ["order", "was global", "now block"]),
         ("stride=2", ["stride", "was 4", "now 2"]),
         ("tail=pad", ["tail", "was drop", "now pad"]),
@@ -195,7 +195,7 @@ fn a_history_that_leaves_out_a_source_which_was_drawn_from_is_refused() {
     assert_eq!(Stream::resume(&one, &saved).unwrap().start_step(), 7);
 
     let mut state = saved.state().clone();
-    state.history[0].sources.remove("a");
+    state.history[0].sources.as_mut().unwrap().remove(&0);
     refused(Stream::resume(&one, &Checkpoint::from_state(state)), &["contradict"]);
 }
 

@@ -17,9 +17,9 @@ WEIGHTS = {"web": (5, 1), "code": (3, 0), "books": (1, 2)}
 def run(box, random, args):
     sources = {}
     for i, name in enumerate(WEIGHTS):
-        rows = random.randint(20, 40) if i else 300
-        sources[name] = counting(random, 100_000 * (i + 1), rows * ROW_LEN, 12)
-        box.shards(name, sources[name], [ROW_LEN * cut for cut in random.sample(range(1, rows), 5)])
+        count = random.randint(20, 40) if i else 300
+        sources[name] = counting(random, 100_000 * (i + 1), count * ROW_LEN, 12)
+        box.shards(name, sources[name], [ROW_LEN * cut for cut in random.sample(range(1, count), 5)])
 
     recipes, totals = list(product(ORDERS, LAYOUTS, [1, len(sources)])), Counter()
     for i, (order, layout, count) in enumerate(recipes):
@@ -28,7 +28,9 @@ def run(box, random, args):
         (box / "job.ckpt").unlink(missing_ok=True)
         samples, jobs = [], 0
         while jobs < len(range(i, args.kills, len(recipes))) or not samples:
-            samples += killed_job(box, random, len(samples), totals)
+            steps = killed_job(box, random, (random.randint(1, 4), random.randint(1, 5)), totals)
+            assert not steps or steps[0][0]["position"] == len(samples)
+            samples += [row for lines in steps for line in lines for row in rows(line)]
             jobs += 1
         assert samples == uninterrupted(box, len(samples)), f"{order}, {layout}, {count} source(s)"
         for name, tokens in chosen.items():
@@ -58,11 +60,15 @@ def rows(step):
     return list(zip(step["sources"], step["ids"], step["targets"], strict=True))
 
 
-def killed_job(box, random, position, totals):
-    """The samples that a trainer would keep: those before the checkpoint of its slowest rank."""
-    ranks, batch_size = range(random.randint(1, 4)), random.randint(1, 5)
+def killed_job(box, random, shape, totals, flags=""):
+    """The steps that a trainer would keep: those before the checkpoint of its slowest rank.
+
+    `shape` is the number of ranks and the batch size. Each step is a list with every rank's line.
+    """
+    ranks, batch_size = range(shape[0]), shape[1]
+    first = box.json("inspect job.ckpt")["step"] if (box / "job.ckpt").exists() else 0
     checkpoints, outputs = [box / f"{rank}.ckpt" for rank in ranks], [box / f"{rank}.out" for rank in ranks]
-    shared = f"--world-size {len(ranks)} --batch-size {batch_size} --workers {random.randint(0, 4)}"
+    shared = f"--world-size {len(ranks)} --batch-size {batch_size} --workers {random.randint(0, 4)} {flags}"
     processes = []
     for rank, checkpoint, output in zip(ranks, checkpoints, outputs, strict=True):
         checkpoint.unlink(missing_ok=True)
@@ -81,14 +87,11 @@ def killed_job(box, random, position, totals):
     if not all(checkpoint.exists() for checkpoint in checkpoints):
         return []
 
-    end, slowest = min((box.json(f"inspect {path.name}")["position"], path) for path in checkpoints)
+    end, slowest = min((box.json(f"inspect {path.name}")["step"], path) for path in checkpoints)
     slowest.replace(box / "job.ckpt")
-    steps, partial = divmod(end - position, batch_size * len(ranks))
-    assert steps >= 0 and partial == 0
-    printed = [output.read_text().split("\n")[:steps] for output in outputs]
-    samples = [row for step in zip(*printed, strict=True) for line in step for row in rows(json.loads(line))]
-    assert len(samples) == end - position, "a checkpoint is ahead of what was delivered"
-    return samples
+    printed = [output.read_text().split("\n")[:-1][: end - first] for output in outputs]
+    assert all(len(lines) == end - first for lines in printed), "a checkpoint is ahead of what was delivered"
+    return [[json.loads(line) for line in lines] for lines in zip(*printed, strict=True)]
 
 
 def uninterrupted(box, count):

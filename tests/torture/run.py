@@ -18,9 +18,10 @@ from random import Random
 import disk
 import kills
 import soak
+import steering
 from support import Sandbox
 
-PARTS = {"kills": kills.run, "disk": disk.run, "soak": soak.run}
+PARTS = {"kills": kills.run, "steering": steering.run, "disk": disk.run, "soak": soak.run}
 ROOT = Path(__file__).resolve().parents[2]
 NAMESPACE = ["unshare", "--map-root-user", "--mount"]
 

@@ -2,15 +2,16 @@
 
 use shard_reader::internal::Warnings;
 
-use crate::mixture::{Mix, Mixture};
-use crate::run::Origin;
-use crate::settings::{Order, ResolvedSettings, Settings};
+use crate::run::Run;
+use crate::settings::{Order, Settings, Split};
 use crate::source::SampledSource;
 
 /// For a new run. `workers` is otherwise free to differ between ranks, as it may on unequal machines.
 pub(crate) fn check_partitions(settings: &Settings, warnings: &Warnings) {
     if let (Order::Partitioned, None, Some(workers), Some(ranks @ 2..)) =
         (settings.order, settings.partitions, settings.workers, settings.world_size)
+        && settings.split == Split::Train
+        && !settings.has_one_row_per_step
     {
         let message = format!(
             "partitions is unset, so it follows workers, and ranks with different workers would repeat and skip \
@@ -22,33 +23,28 @@ pub(crate) fn check_partitions(settings: &Settings, warnings: &Warnings) {
 }
 
 /// Warns if `epochs` ends the run at `end` because of a small source, with most of the other data unused.
-pub(crate) fn check_end(
-    settings: &ResolvedSettings,
-    sources: &[SampledSource],
-    mixes: &[Mix],
-    mixture: &Mixture,
-    end: u64,
-    warnings: &Warnings,
-) {
-    let Some(epochs) = settings.epochs else { return };
-    let Origin { source: last, epoch, .. } = Origin::at(end, sources, mixture);
+pub(crate) fn check_end(run: &Run, end: u64) {
+    let Some(epochs) = run.settings.epochs else { return };
+    let last = run.origin(end).source;
     let is_in_use = |source: &SampledSource| {
-        source.data.is_some() && mixes.iter().any(|mix| mix.weights.contains_key(source.name()))
+        source.data.is_some() && run.history.mixes.iter().any(|mix| mix.weights.contains_key(source.name()))
     };
     let (mut used, mut available, mut largest) = (0.0, 0.0, 0);
-    for (source, count) in sources.iter().zip(mixture.counts(end)).filter(|(source, _)| is_in_use(source)) {
-        used += count as f64;
-        available += source.record.samples as f64 * epochs as f64;
-        largest = largest.max(source.record.samples);
+    for (number, source) in run.sources.iter().enumerate().filter(|(_, source)| is_in_use(source)) {
+        let allowed = source.record.max_epochs.map_or(epochs as f64, |most| most.min(epochs as f64));
+        used += run.mixture.slots_before(number, end) as f64;
+        available += source.record.epoch_slots() as f64 * allowed;
+        largest = largest.max(source.record.epoch_slots());
     }
-    if epoch >= epochs && used < available / 2.0 && last.record.samples < largest / 2 {
+    if used < available / 2.0 && last.record.epoch_slots() < largest / 2 {
         let message = format!(
             "source {:?} ends the run after {end} samples, since epochs is {epochs} and it has only {}; that is \
-             {:.1}% of what the sources could give, so lower its weight, or set max_tokens in place of epochs",
+             {:.1}% of what the sources could give, so give it max_epochs, lower its weight, or set max_tokens in \
+             place of epochs",
             last.name(),
             last.record.samples,
             100.0 * used / available
         );
-        warnings.add("small-source-ends-run", message);
+        run.store.warnings.add("small-source-ends-run", message);
     }
 }

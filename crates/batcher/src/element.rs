@@ -10,7 +10,7 @@ pub trait Element:
 
 pub(crate) mod sealed {
     /// What the loader needs to know about an element type. Being private, it keeps the list of types closed.
-    pub trait Sealed: Sized {
+    pub trait Sealed: bytemuck::Pod {
         const NAME: &str;
         /// Only tokens below this can be delivered in this type.
         const TOKEN_LIMIT: u64;

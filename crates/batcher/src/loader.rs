@@ -8,7 +8,7 @@ use std::time::Duration;
 use checkpoint::Checkpoint;
 use shard_reader::Warning;
 
-use crate::batch::{Batch, BatchMut, Buffers, batch_bytes, check_memory};
+use crate::batch::{Batch, BatchMut, Buffers, Update, batch_bytes, check_memory};
 use crate::element::Element;
 use crate::error::{BoxError, Result};
 use crate::fill::{Filler, WorkerStep};
@@ -105,7 +105,7 @@ impl Loader {
         Self::resume_as(settings, checkpoint)
     }
 
-    /// Continues with new weights, sources or excluded shards; see [`Stream::resume_with_change`].
+    /// Continues with a change that needs `allow_change`; see [`Stream::resume_with_change`].
     #[doc(alias = "allow_change")]
     pub fn resume_with_change(settings: &impl AsRef<Settings>, checkpoint: &Checkpoint) -> Result<Self> {
         Self::from_stream(Stream::resume_with_change(settings, checkpoint)?)
@@ -135,7 +135,7 @@ impl<T: Element> Loader<T> {
         // Each worker has a full queue and one batch that it is filling, and the consumer has one.
         check_memory::<T>(settings, settings.workers * (prefetch + 1) + 1)?;
         let producer = BatchProducer { stream, transforms: Vec::new(), live_buffers: Arc::default() };
-        let pool = Pool::new(producer, run.start_step..run.timeline.steps, settings.workers, prefetch)?;
+        let pool = Pool::new(producer, run.start_step()..run.timeline.steps(), settings.workers, prefetch)?;
         Ok(Self { pool, delivered: 0 })
     }
 
@@ -165,6 +165,30 @@ impl<T: Element> Loader<T> {
         self.pool.index()
     }
 
+    /// Delivers the remaining batches, with those of each update together.
+    ///
+    /// If the loader stands inside an update, the first item has only the rest of it. If a step fails, the loader
+    /// goes back to the first batch of that item, so that its checkpoint counts no batch that was not handed over.
+    pub fn updates(&mut self) -> impl Iterator<Item = Result<Update<T>>> {
+        std::iter::from_fn(|| self.next_update().transpose())
+    }
+
+    fn next_update(&mut self) -> Result<Option<Update<T>>> {
+        let (first_step, delivered, mut batches) = (self.step(), self.delivered, Vec::new());
+        while !batches.last().is_some_and(Batch::ends_update) {
+            match self.next() {
+                None => return Ok(None),
+                Some(Ok(batch)) => batches.push(batch),
+                Some(Err(error)) => {
+                    self.pool.fail_at(first_step);
+                    self.delivered = delivered;
+                    return Err(error);
+                }
+            }
+        }
+        Ok(Some(Update { batches }))
+    }
+
     /// Makes `step` the next to deliver, in a time that does not depend on it. `nth` and `skip` use it.
     pub fn seek(&mut self, step: u64) -> Result<()> {
         self.stream().run.check_can_be_next(step)?;
@@ -191,7 +215,7 @@ impl<T: Element> Loader<T> {
         self.pool.wait(timeout)
     }
 
-    /// What it has delivered, and what it holds.
+    /// What it has delivered, and what it holds. [`Stream::source_stats`] adds the figures of each source.
     pub fn stats(&self) -> Stats {
         let run = &self.stream().run;
         let (rows, seq_len) = self.stream().shape();
@@ -209,7 +233,7 @@ impl<T: Element> Loader<T> {
 
     fn deliver(&mut self, buffers: Lease<Buffers<T>>) -> Result<Batch<T>> {
         let (run, step) = (Arc::clone(&self.stream().run), buffers.index());
-        let checked = if step + 1 == run.timeline.steps {
+        let checked = if step + 1 == run.timeline.steps() {
             // No later step is left to report a changed file.
             run.check_files_before(step + 1).map_err(Doubt::into_error)
         } else {

@@ -1,17 +1,19 @@
 //! Builds a [`Run`] from settings, either new or resumed from a checkpoint.
 
+use std::sync::Arc;
+
 use shard_reader::Store;
 
 use crate::batch::check_memory;
 use crate::doubts;
+use crate::end::{self, Cause, Limit};
 use crate::error::{Error, Result};
-use crate::mixture::{Mix, Mixture};
 use crate::run::{Run, mixture_of};
-use crate::settings::limits::MAX_POSITION;
-use crate::settings::{ResolvedSettings, Settings};
-use crate::source::{Corpus, SampledSource, find_record, implied_seq_len, sizes};
+use crate::schedule::{self, Schedule};
+use crate::settings::{ResolvedPhase, ResolvedSettings, Settings, Split};
+use crate::source::{Corpus, Past, SampledSource, implied_seq_len};
 use crate::state::Resume;
-use crate::timeline::{History, Period, Timeline};
+use crate::timeline::{Counters, History, Period, Timeline};
 use crate::watch::Watch;
 
 /// Opens the data of `settings`, and builds the run.
@@ -41,102 +43,91 @@ pub(crate) fn assemble_run(
             "is unset, and only stored rows imply one; set it to the number of ids in a row",
         )
     })?;
-    let settings = ResolvedSettings::new(given, seq_len, resume.map(Resume::saved_settings))?;
+    let mut settings = ResolvedSettings::new(given, seq_len, resume.map(Resume::saved_settings).as_ref())?;
     check_memory::<i64>(&settings, 1)?;
-    if let Some(resume) = resume {
+    match resume {
         // Before the sources are cut into samples, which may take long.
-        resume.check_settings(&settings.stream)?;
-    } else {
-        doubts::check_partitions(given, &store.warnings);
+        Some(resume) => resume.check_settings(&settings)?,
+        None => doubts::check_partitions(given, &store.warnings),
     }
 
     let mut sources = Vec::new();
     for corpus in corpora {
-        let saved = resume.and_then(|resume| find_record(resume.saved_sources(), corpus.name()));
-        sources.push(SampledSource::open(corpus, &settings, store, saved)?);
+        let past = resume.map_or(Past::default(), |resume| resume.past_of(corpus.name()));
+        sources.push(SampledSource::open(corpus, &settings, store, past)?);
     }
     sources.sort_by(|a, b| a.name().cmp(b.name()));
-    let wanted_mixes =
-        Mix::of_schedule(&settings.schedule, &sizes(sources.iter().map(|source| &source.record)));
+    if settings.stream.split == Split::Validation {
+        read_each_once(&mut settings, &sources);
+    }
 
-    let history = match resume {
-        None => {
-            let periods = vec![period_from(0, 0, &settings, &sources)];
-            History { step: 0, position: 0, periods, mixes: wanted_mixes.clone() }
-        }
-        Some(resume) => {
-            resume.reconcile(&settings, &mut sources)?;
-            let saved = resume.saved_history();
-            saved.resumed(period_from(saved.step, saved.position, &settings, &sources), &wanted_mixes)
-        }
+    let period = current_period(&settings, &sources);
+    let mut history = match resume {
+        None => History::starting_with(period),
+        Some(resume) => resume.reconcile(&settings, period, &mut sources)?,
     };
-    let older_checkpoint = resume.and_then(|resume| resume.older_checkpoint(&history));
-    let History { step, position, periods, mixes } = history;
-    let mixture = mixture_of(&sources, &mixes, settings.stream.seed);
-    let limit = position_limit(&settings, &sources, &mixture, position);
-    if let Some(limit) = limit {
-        doubts::check_end(&settings, &sources, &mixes, &mixture, limit, &store.warnings);
+    let mut timeline = Timeline::new(&history, &settings.skips)?;
+    let stages = schedule::stages(&settings.phases, &timeline);
+    if let Some(resume) = resume {
+        resume.check_stages(&stages, &sources, &timeline)?;
+        resume.note_changes(&mut history, &settings);
     }
-    let timeline = Timeline::new(periods, limit, settings.stream.tail);
-    if resume.is_none() && timeline.steps == 0 {
-        return Err(no_step(&settings, limit.unwrap_or(0)));
-    }
-    let earliest_step = timeline.earliest_repeatable_step(&mixes, &wanted_mixes);
-    tracing::debug!(step, position, sources = sources.len(), "opened the stream");
-    Ok(Run {
+
+    let mut mixture = mixture_of(&sources, &history, &timeline, settings.stream.seed);
+    let all_paused = Schedule { stages: &stages, sources: &sources, timeline: &timeline }
+        .extend(&mut history, &mut mixture);
+    let limit = Limit::of(&settings, &sources, &timeline, all_paused, &mut history, &mut mixture);
+    timeline.extend_to(limit.position, settings.stream.tail);
+    timeline.is_endless = limit.cause.is_none() && settings.epochs.is_none();
+
+    let lengths = timeline.row_lengths(&history.short_rows);
+    let is_sample_len =
+        |&len: &u64| sources.iter().all(|source| source.record.settings.sample_len as u64 == len);
+    tracing::debug!(step = history.now.step, sources = sources.len(), "opened the stream");
+    let run = Run {
         watch: Watch::new(&sources),
         store: store.clone(),
+        rows_are_samples: lengths.values().all(is_sample_len),
+        earliest_step: timeline.earliest_repeatable_step(history.last_change, &settings.skips),
+        older_checkpoint: resume.and_then(|resume| resume.older_checkpoint(&history)),
         settings,
         sources,
-        mixes,
+        stages,
+        history,
         mixture,
         timeline,
-        start_step: step,
-        earliest_step,
-        older_checkpoint,
-    })
+    };
+    if limit.cause == Some(Cause::Epochs) {
+        doubts::check_end(&run, limit.position);
+    }
+    if resume.is_none() {
+        end::check_has_step(&run, &limit)?;
+    }
+    Ok(run)
 }
 
-/// The period that the current config starts at `step` and `position`.
-fn period_from(step: u64, position: u64, settings: &ResolvedSettings, sources: &[SampledSource]) -> Period {
-    let in_use =
-        |source: &SampledSource| Some((source.name().to_owned(), source.data.as_ref()?.excluded.clone()));
+/// Gives each of `sources` a phase of its own that lasts for one epoch, and ends the run after the last.
+fn read_each_once(settings: &mut ResolvedSettings, sources: &[SampledSource]) {
+    let mut tokens = 0u64;
+    settings.phases.clear();
+    for source in sources {
+        let weights = Some([(source.name().to_owned(), 1.0)].into());
+        settings.phases.push(ResolvedPhase { from_token: tokens, weights, ramp_end: None });
+        tokens = tokens.saturating_add(source.record.epoch_slots().try_into().unwrap_or(u64::MAX));
+    }
+    settings.max_tokens = Some(tokens);
+}
+
+/// The period of the current config, as a new run would start it.
+fn current_period(settings: &ResolvedSettings, sources: &[SampledSource]) -> Period {
+    let in_use = |source: &SampledSource| (source.name().to_owned(), source.live_data().excluded.clone());
     Period {
-        step,
-        position,
+        start: Counters::default(),
         batch_size: settings.batch_size as u64,
         world_size: settings.world_size as u64,
-        sources: sources.iter().filter_map(in_use).collect(),
+        global_batch_size: settings.global_batch_size,
+        seq_len: settings.stream.seq_len as u64,
+        mask_across_documents: settings.stream.mask_across_documents,
+        sources: Arc::new(sources.iter().map(in_use).collect()),
     }
-}
-
-/// The first position from `start` on that `epochs` or `max_tokens` forbids, or `None` if both are unset.
-fn position_limit(
-    settings: &ResolvedSettings,
-    sources: &[SampledSource],
-    mixture: &Mixture,
-    start: u64,
-) -> Option<u64> {
-    let seq_len = settings.stream.seq_len as u64;
-    let by_tokens = settings.max_tokens.map(|tokens| (tokens / seq_len).clamp(start, MAX_POSITION));
-    let Some(epochs) = settings.epochs else { return by_tokens };
-    // A resume may lower `epochs`. A source that is already past the new limit ends the stream only when it
-    // is next drawn from.
-    let counts_at_start = mixture.counts(start);
-    let max_samples =
-        |source: usize| sources[source].record.samples.saturating_mul(epochs).max(counts_at_start[source]);
-    Some(mixture.first_past_limit(start..by_tokens.unwrap_or(MAX_POSITION), max_samples))
-}
-
-/// The error for a new run whose `samples` are too few for one step.
-fn no_step(settings: &ResolvedSettings, samples: u64) -> Error {
-    if samples == 0 {
-        return Error::setting("max_tokens", "is less than one sample of seq_len; raise it");
-    }
-    let problem = format!(
-        "a step takes {} samples (batch_size × world_size), but epochs and max_tokens leave only {samples}, so \
-         there is no step; lower batch_size, or set tail = \"pad\"",
-        settings.batch_size * settings.world_size
-    );
-    Error::setting("batch_size", problem)
 }

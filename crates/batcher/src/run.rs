@@ -1,4 +1,4 @@
-//! A whole run, which maps each position to a sample. `open.rs` builds it.
+//! A whole run, which maps each position to slots of samples. `open.rs` builds it.
 
 use std::ops::Range;
 
@@ -7,10 +7,10 @@ use shard_reader::Store;
 use shard_reader::internal::FileChange;
 
 use crate::error::{Error, Result};
-use crate::mixture::{Mix, Mixture, Pick};
+use crate::mixture::{Mixture, Pick, Stage};
 use crate::settings::ResolvedSettings;
 use crate::source::{SampledSource, SourceData};
-use crate::timeline::Timeline;
+use crate::timeline::{History, Timeline};
 use crate::watch::Watch;
 
 /// Everything that decides what a run delivers.
@@ -22,14 +22,15 @@ pub(crate) struct Run {
     pub store: Store,
     /// In order of name, including those that were removed at a resume. A source's number is its index here.
     pub sources: Vec<SampledSource>,
-    /// The weights that `mixture` was built from.
-    pub mixes: Vec<Mix>,
+    /// The starting weights, followed by those of each phase.
+    pub stages: Vec<Stage>,
+    /// As it stood when the run was opened or resumed. `mixture` and `timeline` were built from it.
+    pub history: History,
     pub mixture: Mixture,
     pub timeline: Timeline,
-    /// The step that the run was opened or resumed at.
-    pub start_step: u64,
-    /// Steps before this one had another global batch size, other weights or other sources. They can be
-    /// explained, but not delivered again.
+    /// Whether every row so far has been exactly one sample, as it is unless `seq_len` and `sample_len` differ.
+    pub rows_are_samples: bool,
+    /// Steps before this one were run with other settings. They can be explained, but not delivered again.
     pub earliest_step: u64,
     /// The checkpoint that it was resumed from, if that has an older format and the resume changed nothing. Until
     /// the run moves on it is the run's checkpoint, so a job that fails at its start can go back to the older release.
@@ -49,34 +50,85 @@ impl Doubt {
     }
 }
 
-/// The sample at one position of a run.
+/// The slots that a row takes from one sample.
+#[derive(Clone, Debug)]
+pub(crate) struct SamplePart {
+    /// The source, and how many samples it gave before this one.
+    pub pick: Pick,
+    /// The slots, as indexes in the sample.
+    pub slots: Range<usize>,
+    /// The index in the row of the first of them.
+    pub column: usize,
+}
+
+/// The parts of the row at `position`, for which `mixture` has made the `pick`. There is at least one.
+#[inline]
+pub(crate) fn parts_of_row(
+    position: u64,
+    pick: Pick,
+    sources: &[SampledSource],
+    mixture: &Mixture,
+) -> impl Iterator<Item = SamplePart> + use<> {
+    let record = &sources[pick.source as usize].record;
+    let (first_slot, len) = mixture.slots_of_row(position, pick);
+    let ((mut samples_before, mut slot), sample_len) =
+        (record.locate_slot(first_slot), record.settings.sample_len);
+    let mut column = 0;
+    std::iter::from_fn(move || {
+        let slots = slot..sample_len.min(slot + len - column);
+        let part = SamplePart { pick: Pick { position: samples_before, ..pick }, slots, column };
+        (samples_before, slot, column) = (samples_before + 1, 0, column + part.slots.len());
+        (!part.slots.is_empty()).then_some(part)
+    })
+}
+
+/// The sample in which the row at one position starts.
 pub(crate) struct Origin<'a> {
     pub source: &'a SampledSource,
     pub epoch: u64,
     pub sample: u64,
+    /// The index in that sample of the row's first slot.
+    pub slot: usize,
 }
 
 impl<'a> Origin<'a> {
     /// Looks up a single position. For a whole batch, the planner in `fill` does the same much faster.
     pub fn at(position: u64, sources: &'a [SampledSource], mixture: &Mixture) -> Self {
-        let mut pick = Pick::default();
-        mixture.pick(position, std::slice::from_mut(&mut pick));
+        let pick = mixture.pick_one(position);
         let source = &sources[pick.source as usize];
-        let epoch = pick.position / source.record.samples;
-        Self { source, epoch, sample: source.order.epoch(epoch).sample(pick.position) }
+        let (samples_before, slot) = source.record.locate_slot(mixture.slots_of_row(position, pick).0);
+        let (epoch, sample) = source.sample_after(samples_before);
+        Self { source, epoch, sample, slot }
     }
 }
 
-/// The mixture that `mixes` give over `sources`.
-pub(crate) fn mixture_of(sources: &[SampledSource], mixes: &[Mix], seed: u64) -> Mixture {
-    let names: Vec<_> = sources.iter().map(SampledSource::name).collect();
-    Mixture::new(seed, mixes, &names)
+/// The mixture that `history` gives over `sources`.
+pub(crate) fn mixture_of(
+    sources: &[SampledSource],
+    history: &History,
+    timeline: &Timeline,
+    seed: u64,
+) -> Mixture {
+    let names = sources.iter().map(|source| source.name().to_owned()).collect();
+    Mixture::new(seed, names, &history.mixes, &timeline.row_lengths(&history.short_rows))
 }
 
 impl Run {
     #[inline]
     pub fn seq_len(&self) -> usize {
         self.settings.stream.seq_len
+    }
+
+    /// The step that it was opened or resumed at.
+    pub fn start_step(&self) -> u64 {
+        self.history.now.step
+    }
+
+    /// How many samples source number `source` has begun before `position`.
+    pub fn samples_begun(&self, source: usize, position: u64) -> u64 {
+        let (whole, slot) =
+            self.sources[source].record.locate_slot(self.mixture.slots_before(source, position));
+        whole + u64::from(slot > 0)
     }
 
     /// The data of source number `source`, which must not have been removed.
@@ -109,25 +161,25 @@ impl Run {
 
     /// Refuses a step past the last.
     pub fn check_exists(&self, step: u64) -> Result<()> {
-        if step < self.timeline.steps {
+        if step < self.timeline.steps() {
             return Ok(());
         }
         Err(Error::out_of_range(format!(
             "step {step} is past the end: the stream has {} steps, counted from 0",
-            self.timeline.steps
+            self.timeline.steps()
         )))
     }
 
     /// Refuses a step that cannot be the next to deliver. The step after the last one can: that is where a
     /// finished run stands.
     pub fn check_can_be_next(&self, step: u64) -> Result<()> {
-        if step != self.timeline.steps {
+        if step != self.timeline.steps() {
             self.check_exists(step)?;
         }
         if step < self.earliest_step {
             return Err(Error::out_of_range(format!(
-                "step {step} came before step {}, where this run changed its global batch size, weights or \
-                 data; resume from an earlier checkpoint with the earlier settings, or use explain",
+                "step {step} came before step {}, since when this run has had its global batch size, seq_len, \
+                 weights, skips and data; resume from an earlier checkpoint with the earlier settings, or use explain",
                 self.earliest_step
             )));
         }

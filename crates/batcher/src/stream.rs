@@ -16,8 +16,8 @@ use crate::fill::{Filler, TokenRules};
 use crate::open::open_run;
 use crate::pool::Lease;
 use crate::run::{Doubt, Run};
-use crate::settings::Settings;
-use crate::source::sizes;
+use crate::settings::{Settings, Split};
+use crate::source::{SampledSource, sizes};
 use crate::state::{self, Resume};
 
 /// An open run, from which any step or sample can be computed on the calling thread.
@@ -43,8 +43,8 @@ impl Stream {
         Self::new(open_run(settings.as_ref(), Some(&resume))?.into())
     }
 
-    /// Like [`resume`](Self::resume), but with `allow_change`: it also accepts new weights, sources that were
-    /// added or removed, and shards that were excluded.
+    /// Like [`resume`](Self::resume), but with `allow_change`: it also accepts new weights, another `seq_len`,
+    /// sources that were added or removed, shards or documents that were excluded, and a few more changes.
     ///
     /// Later checkpoints remember the change, so they resume with plain [`resume`](Self::resume).
     #[doc(alias = "allow_change")]
@@ -76,22 +76,33 @@ impl<T: Element> Stream<T> {
 
     /// The number of steps in the whole run, including those before a resume, or `None` if it is endless.
     pub fn steps(&self) -> Option<u64> {
-        (!self.run.timeline.is_endless).then_some(self.run.timeline.steps)
+        (!self.run.timeline.is_endless).then_some(self.run.timeline.steps())
     }
 
-    /// The number of samples that the whole run delivers over all ranks, or `None` if it is endless.
+    /// The same for its updates.
+    pub fn update_count(&self) -> Option<u64> {
+        (!self.run.timeline.is_endless).then_some(self.run.timeline.end.ending_the_update().update)
+    }
+
+    /// The number of rows that the whole run delivers over all ranks, or `None` if it is endless.
     pub fn samples(&self) -> Option<u64> {
-        (!self.run.timeline.is_endless).then_some(self.run.timeline.end)
+        (!self.run.timeline.is_endless).then_some(self.run.timeline.end.row)
     }
 
-    /// The number of samples in one epoch of each source, added up.
+    /// The number of whole rows in one epoch of each source, added up.
     pub fn epoch_samples(&self) -> u64 {
-        sizes(self.run.sources.iter().map(|source| &source.record)).values().sum()
+        let slots = sizes(self.run.sources.iter().map(|source| &source.record)).into_values();
+        slots.map(|slots| slots / self.run.seq_len() as u128).sum::<u128>().try_into().unwrap_or(u64::MAX)
     }
 
     /// The step that it was opened or resumed at.
     pub fn start_step(&self) -> u64 {
-        self.run.start_step
+        self.run.start_step()
+    }
+
+    /// Which part of the sources it delivers.
+    pub fn split(&self) -> Split {
+        self.run.settings.stream.split
     }
 
     /// A digest of the data and the settings that shape the stream. All ranks of one job have the same.
@@ -131,16 +142,21 @@ impl<T: Element> Stream<T> {
         self.run.check_files_before(u64::MAX).err().map(|doubt| doubt.step)
     }
 
-    /// The ids and targets at `position` of the run, whichever rank they go to.
+    /// The ids and targets at `position` of the run, whichever rank they go to, and even if they are skipped.
     pub fn sample(&self, position: u64) -> Result<(Array1<T>, Array1<T>)> {
         let timeline = &self.run.timeline;
-        if position >= timeline.end {
-            let problem = format!("sample {position} is past the end: the stream has {}", timeline.end);
+        if position >= timeline.end_position() {
+            let problem =
+                format!("sample {position} is past the end: the stream has {}", timeline.end_position());
             return Err(Error::out_of_range(problem));
         }
-        // A sample does not depend on the batch size, so only a change of sources puts it out of reach.
+        // A row does not depend on the batch size or on the weights to come, so only other changes put it out of reach.
         let step = timeline.locate(position).step;
-        if timeline.period_at(step).sources != timeline.current_period().sources {
+        let has_other_bans =
+            |source: &SampledSource| source.record.bans.0.last().is_some_and(|last| last.step > step);
+        let (has_same_rows, sources) =
+            (timeline.period_at(step).has_same_rows(timeline.current_period()), &self.run.sources);
+        if !has_same_rows || sources.iter().any(has_other_bans) {
             self.run.check_can_be_next(step)?;
         }
         let mut ids = vec![T::default(); self.run.seq_len()];

@@ -14,7 +14,7 @@ use burn::nn::transformer::{TransformerEncoder, TransformerEncoderConfig, Transf
 use burn::nn::{Embedding, EmbeddingConfig, Linear, LinearConfig};
 use burn::optim::{AdamConfig, GradientsParams};
 use burn::prelude::{Device, Int, Module, Tensor};
-use tokenfeed::{BoxError, Config, Input, Stream, Tail};
+use tokenfeed::{BoxError, Config, Input, Split, Stream};
 use tokenfeed_burn::{TokenBatch, TokenLoader};
 
 const PAGES: [&str; 3] = [
@@ -76,11 +76,13 @@ fn run() -> Result<(), BoxError> {
     let pages = PAGES.iter().flat_map(|page| page.bytes().map(u16::from).chain([END]));
     let input: Input = args.next().map_or_else(|| pages.collect::<Vec<_>>().into(), Input::from);
 
-    let common = Config::builder().path(input).seq_len(SEQ_LEN).batch_size(8).vocab_size(VOCAB as u64);
-    let mut training = common.clone().build();
-    training.set("range", "..95%")?;
-    let mut held_out = common.epochs(1).max_tokens(4096).tail(Tail::Pad).build();
-    held_out.set("range", "95%..")?;
+    let config = Config::builder()
+        .path(input)
+        .holdout("5%".parse()?)
+        .seq_len(SEQ_LEN)
+        .batch_size(8)
+        .vocab_size(VOCAB as u64);
+    let (training, held_out) = (config.clone().build(), config.split(Split::Validation).build());
 
     let device = Device::flex().autodiff();
     device.seed(0);

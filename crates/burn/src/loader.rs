@@ -53,7 +53,7 @@ impl TokenLoader {
     pub fn evaluation(stream: Stream, device: &Device) -> Result<Self> {
         let steps = stream.steps().ok_or_else(|| Error::Setting {
             setting: "epochs".into(),
-            problem: "is unset, so an evaluation would never end; set epochs = 1 and tail = \"pad\"".into(),
+            problem: "is unset, so an evaluation would never end; set split = \"validation\", or epochs = 1 and tail = \"pad\"".into(),
         })?;
         Ok(Self { cursor: None, ..Self::training(stream, steps, device)? })
     }

@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn a_string_far_longer_than_the_checkpoint_is_refused_before_it_is_allocated() {
         // The first worker's source has 2^28 bytes.
-        let payload = [1, 0, 0, 1, 0, 252, 0, 0, 0, 16];
+        let payload = [1, 0, 0, 0, 0, 1, 0, 252, 0, 0, 0, 16];
         assert!(matches!(decode_payload::<State>(&payload), Err(DecodeError::LimitExceeded)));
     }
 
@@ -167,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_huge_length_under_a_valid_checksum_is_refused() {
-        let mut bytes = example().to_bytes()[..15].to_vec();
+        let mut bytes = example().to_bytes()[..17].to_vec();
         bytes.extend([253, 255, 255, 255, 255, 255, 255, 255, 127]);
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         assert!(matches!(Checkpoint::from_bytes(&bytes), Err(Error::Damaged { .. })));

@@ -13,6 +13,7 @@ mod encoding;
 mod error;
 mod file;
 mod format_1;
+mod packed;
 #[doc(hidden)]
 pub mod paths;
 #[doc(hidden)]
@@ -76,7 +77,12 @@ impl Checkpoint {
         self.state.step
     }
 
-    /// The next position to deliver: how many samples all ranks together have had.
+    /// The update that the next step belongs to.
+    pub fn update(&self) -> u64 {
+        self.state.update
+    }
+
+    /// The next position: how many rows all ranks together have had or skipped.
     pub fn position(&self) -> u64 {
         self.state.position
     }
@@ -146,7 +152,7 @@ impl Checkpoint {
 pub struct SourceProgress<'a> {
     /// The source's name.
     pub name: &'a str,
-    /// How many of its samples have been delivered, over all epochs.
+    /// How many of its samples have been delivered or skipped, over all epochs.
     pub position: u64,
     /// How many samples one of its epochs has.
     pub samples: u64,

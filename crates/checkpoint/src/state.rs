@@ -16,6 +16,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::packed::Packed;
+
 /// Settings by name. A setting that is absent from the map is unset.
 pub type Values = BTreeMap<String, Value>;
 
@@ -50,6 +52,10 @@ pub struct State {
     pub step: u64,
     /// The next position to deliver.
     pub position: u64,
+    /// The update that the next step belongs to.
+    pub update: u64,
+    /// How many rows of that update have been delivered.
+    pub rows_in_update: u64,
     pub workers: Vec<Cursor>,
     /// The settings of the whole run that shape the stream.
     pub settings: Values,
@@ -59,9 +65,14 @@ pub struct State {
     pub schedule: Vec<Stage>,
     /// The weights that were really used since position 0, followed by those of the phases to come.
     pub mixes: Vec<Mix>,
-    /// One entry for the start of the run, and one for each resume that changed the batch size, the world
-    /// size or the sources.
+    /// One entry for the start of the run, and one for each resume that changed what an entry holds.
     pub history: Vec<Change>,
+    /// The skips that have been made, in order.
+    pub skips: Vec<Skip>,
+    /// The rows that were padded because the run ended inside them, in order.
+    pub short_rows: Vec<ShortRow>,
+    /// The position of the last resume that needed `allow_change`, or 0.
+    pub last_change: u64,
 }
 
 /// The first sample that a worker has yet to deliver.
@@ -86,8 +97,10 @@ pub struct SourceState {
     pub name: String,
     /// Whether it was removed from the config at a resume.
     pub removed: bool,
-    /// How many of its samples have been delivered, over all epochs.
+    /// How many of its samples have been used up, over all epochs.
     pub position: u64,
+    /// How many slots of the next sample have been used.
+    pub slots_in_sample: u64,
     /// How many samples one epoch has.
     pub samples: u64,
     /// Its own settings that shape the stream.
@@ -102,6 +115,22 @@ pub struct SourceState {
     pub applies_only_labels: bool,
     /// Whether a mask is read. The setting `mask` is false all the same if that mask is optional and looks like ones.
     pub reads_mask: bool,
+    pub max_epochs: Option<f64>,
+    /// The position at which `max_epochs` paused it, or will.
+    pub paused_at: Option<u64>,
+    /// Each change of `exclude_documents`, in order.
+    pub bans: Vec<BanChange>,
+    /// A hash of the offsets of the documents that are banned now, or 0 if there are none.
+    pub banned_tokens_hash: u64,
+}
+
+/// The documents that are banned from `step` on, and those that no longer are. Each list is in rising order, and holds
+/// the difference of each number from the one before.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BanChange {
+    pub step: u64,
+    pub added: Packed,
+    pub removed: Packed,
 }
 
 /// The fingerprint of a source's non-empty documents.
@@ -152,25 +181,57 @@ pub struct Stage {
     pub position: u64,
     /// `None` if no weights were given, so that the sources are mixed by size.
     pub weights: Option<BTreeMap<String, f64>>,
+    /// `from_token + ramp_tokens`, if it has a ramp.
+    pub ramp_end: Option<u64>,
 }
 
 /// The integer weights that the mixture uses from `position` on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mix {
     pub position: u64,
-    /// In lowest terms. A source with no weight is left out.
-    pub weights: BTreeMap<String, u64>,
+    /// One for each of [`State::sources`], in lowest terms.
+    pub weights: Packed,
+    pub ramp: Option<Ramp>,
 }
 
-/// The batch size, world size and sources that apply from `step` on.
+/// Moves the shares from those of `from` to a [`Mix`]'s own, over `tokens` tokens in rows of `seq_len`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ramp {
+    pub from: Packed,
+    pub tokens: u64,
+    pub seq_len: u64,
+}
+
+/// What applies from `step` on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub step: u64,
-    pub position: u64,
+    /// The rows that were delivered before that step. Skipped rows do not count.
+    pub row: u64,
+    pub update: u64,
+    pub rows_in_update: u64,
     pub batch_size: u64,
     pub world_size: u64,
-    /// The sources in use, each with its excluded shards as indexes into [`SourceState::shards`].
-    pub sources: BTreeMap<String, Vec<u64>>,
+    pub global_batch_size: u64,
+    pub seq_len: u64,
+    pub mask_across_documents: bool,
+    /// The sources in use as indexes into [`State::sources`], each with its excluded shards as indexes into
+    /// [`SourceState::shards`]. `None` if they are those of the entry before.
+    pub sources: Option<BTreeMap<u64, Vec<u64>>>,
     /// Always empty so far.
     pub settings: Values,
+}
+
+/// A `[[skip]]` of the config.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skip {
+    pub at_update: u64,
+    pub updates: u64,
+}
+
+/// The row at `position` took only `slots` slots from its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShortRow {
+    pub position: u64,
+    pub slots: u64,
 }

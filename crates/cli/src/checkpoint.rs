@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use tokenfeed::Checkpoint;
-use tokenfeed::report::Value;
+use tokenfeed::report::{Value, history};
 
 use crate::output::{count, plain, say, table};
 
@@ -12,7 +12,12 @@ pub fn print(checkpoint: &Checkpoint) -> Result<()> {
     let list = |settings: &BTreeMap<String, Value>| {
         settings.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
     };
-    say!("next step {}, at position {}", checkpoint.step(), checkpoint.position())?;
+    say!(
+        "next step {}, in update {}, at position {}",
+        checkpoint.step(),
+        checkpoint.update(),
+        checkpoint.position()
+    )?;
     say!("{}\n", plain(&list(checkpoint.settings())))?;
     let sources = checkpoint.sources().map(|source| {
         let name = format!("{}{}", source.name, if source.removed { " (removed)" } else { "" });
@@ -25,7 +30,12 @@ pub fn print(checkpoint: &Checkpoint) -> Result<()> {
     });
     table(["source", ">position", ">epochs", "settings"], sources)?;
     say!()?;
-    print_cursors(checkpoint)
+    print_cursors(checkpoint)?;
+    say!()?;
+    let events = history(checkpoint)?
+        .into_iter()
+        .map(|event| [count(event.update), count(event.step), event.description]);
+    Ok(table([">update", ">step", "history"], events)?)
 }
 
 pub fn print_cursors(checkpoint: &Checkpoint) -> Result<()> {

@@ -27,7 +27,7 @@ pub struct Args {
     /// Also save after every N steps
     #[arg(long, value_name = "N", value_parser = flags::positive_count, requires = "checkpoint")]
     checkpoint_every: Option<NonZeroU64>,
-    /// At this resume, accept new weights, sources added or removed, and shards excluded
+    /// At this resume, accept a change such as new weights, sources, bans or seq_len
     #[arg(long)]
     allow_change: bool,
     #[command(flatten)]
@@ -102,6 +102,7 @@ impl Args {
 /// The JSON is written directly, because a `serde_json::Value` would hold every token as a separate value.
 fn write_line<T: Element>(line: &mut Vec<u8>, batch: &Batch<T>) -> Result<()> {
     write!(line, r#"{{"step":{},"position":{}"#, batch.step(), batch.position())?;
+    write!(line, r#","update":{},"ends_update":{}"#, batch.update(), batch.ends_update())?;
     for (name, array) in batch.arrays() {
         write!(line, r#","{name}":"#)?;
         write_array(line, array.to_i64().view());

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use serde_json::json;
+use tokenfeed::report::SkippedRow;
 
 use crate::flags;
-use crate::output::{self, say, table};
+use crate::output::{self, plain, say, table};
 use crate::target::Query;
 
 #[derive(clap::Args)]
@@ -21,19 +22,27 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let hits = self.query.stream()?.find(&self.shard, self.offset)?;
+        let stream = self.query.stream()?;
+        let (hits, skipped) =
+            (stream.find(&self.shard, self.offset)?, stream.find_skipped(&self.shard, self.offset)?);
         if self.query.json {
-            return output::json(&json!({ "hits": hits }));
+            return output::json(&json!({ "hits": hits, "skipped": skipped }));
         }
-        if hits.is_empty() {
-            say!("No step holds that token: it is outside the range, dropped, or after the run's end.")?;
-            return Ok(());
+        if !hits.is_empty() {
+            let rows = hits.into_iter().map(|hit| {
+                let [epoch, update, step, rank, row] =
+                    [hit.epoch, hit.update, hit.step, hit.rank, hit.row].map(|number| number.to_string());
+                [hit.source, epoch, update, step, rank, row]
+            });
+            table(["source", ">epoch", ">update", ">step", ">rank", ">row"], rows)?;
+        } else if skipped.is_empty() {
+            say!(
+                "No step holds that token: it is outside the range, dropped, banned, or after the run's end."
+            )?;
         }
-        let rows = hits.into_iter().map(|hit| {
-            let [epoch, step, rank, row] =
-                [hit.epoch, hit.step, hit.rank, hit.row].map(|number| number.to_string());
-            [hit.source, epoch, step, rank, row]
-        });
-        Ok(table(["source", ">epoch", ">step", ">rank", ">row"], rows)?)
+        for SkippedRow { source, epoch, position, .. } in skipped {
+            say!("skipped, and not trained on: position {position}, in epoch {epoch} of {}", plain(&source))?;
+        }
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use tokenfeed::report::{SourceSummary, Summary, inspect};
 use tokenfeed::{Checkpoint, checkpoint_report};
 
 use crate::checkpoint;
-use crate::output::{self, count, or_dash, say, table};
+use crate::output::{self, count, or_dash, plain, say, table};
 use crate::target::Target;
 
 #[derive(clap::Args)]
@@ -78,6 +78,9 @@ fn print_summary(summary: &Summary) -> Result<()> {
     ];
     table(headings, rows.chain(total))?;
     say!()?;
+    for source in summary.sources.iter().filter(|source| source.holdout_tokens > 0) {
+        say!("{} has a holdout of {} tokens", plain(&source.name), count(source.holdout_tokens))?;
+    }
     if let Some(size) = summary.vocab_size {
         print_training(&summary.sources)?;
         say!("vocab_size {size} (the largest token + 1)")?;

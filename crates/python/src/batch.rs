@@ -118,6 +118,12 @@ impl Batch {
         array(this, "cu_seqlens")
     }
 
+    /// If among the `extras`: the place of each row's source among all by name, or -1 for padding, as `int32`.
+    #[getter]
+    fn source_ids<'py>(this: &Bound<'py, Self>) -> Array<'py> {
+        array(this, "source_ids")
+    }
+
     /// Makes every extra an attribute. The getters above only add a docstring and a type.
     fn __getattr__<'py>(this: &Bound<'py, Self>, name: &str) -> PyResult<Array<'py>> {
         if !Extra::NAMES.contains(&name) {
@@ -140,7 +146,19 @@ impl Batch {
         with_typed!(&*self.0, shared => shared.batch.step())
     }
 
-    /// The position of the step's first sample, over all ranks.
+    /// The update that its step belongs to. Updates count from 0, and go on counting across resumes.
+    #[getter]
+    fn update(&self) -> u64 {
+        with_typed!(&*self.0, shared => shared.batch.update())
+    }
+
+    /// Whether its step is the last of its update.
+    #[getter]
+    fn ends_update(&self) -> bool {
+        with_typed!(&*self.0, shared => shared.batch.ends_update())
+    }
+
+    /// The position of the step's first row, over all ranks.
     #[getter]
     fn position(&self) -> u64 {
         with_typed!(&*self.0, shared => shared.batch.position())

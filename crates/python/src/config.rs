@@ -80,10 +80,10 @@ impl Config {
         Ok(Self { settings: config, reporter: Reporter::new(reporter) })
     }
 
-    /// The same stream with one sample a step, so that step `i` is position `i` with its extras.
+    /// The same stream with one row a step, so that step `i` is the `i`-th row with its extras.
     fn by_sample(&self) -> Self {
         let mut settings = self.settings.clone();
-        settings.use_one_sample_per_step();
+        (settings.has_one_row_per_step, settings.rank) = (true, 0);
         Self { settings, reporter: self.reporter.clone() }
     }
 

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use serde::Serialize;
 use tokenfeed::typed::{AnyStream, OutputDtype};
-use tokenfeed::{map_typed, with_typed};
+use tokenfeed::{Split, map_typed, with_typed};
 
 use crate::batch::Batch;
 use crate::config::Config;
@@ -79,6 +79,16 @@ impl Stream {
     }
 
     #[getter]
+    fn update_count(&self) -> Option<u64> {
+        with_typed!(&*self.typed, stream => stream.update_count())
+    }
+
+    #[getter]
+    fn is_validation(&self) -> bool {
+        with_typed!(&*self.typed, stream => stream.split() == Split::Validation)
+    }
+
+    #[getter]
     fn epoch_samples(&self) -> u64 {
         with_typed!(&*self.typed, stream => stream.epoch_samples())
     }
@@ -110,7 +120,19 @@ impl Stream {
         interruptible(py, move || json(with_typed!(typed, stream => stream.find(&shard, offset))))
     }
 
-    fn plan(&self, py: Python<'_>) -> Result<String, Failure> {
-        py.detach(|| json(with_typed!(&*self.typed, stream => stream.plan())))
+    fn find_skipped(&self, py: Python<'_>, shard: String, offset: u64) -> PyResult<String> {
+        let typed = self.typed.clone();
+        interruptible(py, move || json(with_typed!(typed, stream => stream.find_skipped(&shard, offset))))
+    }
+
+    fn plan(&self, py: Python<'_>, scan: bool) -> PyResult<String> {
+        let typed = self.typed.clone();
+        interruptible(py, move || {
+            json(with_typed!(typed, stream => if scan { stream.plan_with_scan() } else { stream.plan() }))
+        })
+    }
+
+    fn source_stats(&self, py: Python<'_>, step: u64) -> Result<String, Failure> {
+        py.detach(|| json(with_typed!(&*self.typed, stream => stream.source_stats(step))))
     }
 }

@@ -60,4 +60,6 @@ mod types;
 
 pub use source::{Report, ShardInfo, Source, verify};
 pub use storage::{Store, StoreOptions};
-pub use types::{Dtype, Error, Format, Input, Io, Result, Shard, SourceOptions, TokenRange, Tokens, Warning};
+pub use types::{
+    Dtype, Error, Format, Holdout, Input, Io, Result, Shard, SourceOptions, TokenRange, Tokens, Warning,
+};

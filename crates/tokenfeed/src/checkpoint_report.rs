@@ -45,9 +45,12 @@ pub fn to_json(checkpoint: &Checkpoint) -> serde_json::Value {
     });
     json!({
         "step": checkpoint.step(),
+        "update": checkpoint.update(),
         "position": checkpoint.position(),
         "workers": checkpoint.workers(),
         "sources": sources.collect::<Vec<_>>(),
         "settings": settings_json(checkpoint.settings()),
+        // The rest is worth showing even for a checkpoint that cannot be resumed.
+        "history": batcher::history(checkpoint).ok(),
     })
 }

@@ -38,13 +38,14 @@ mod config;
 pub mod typed;
 
 pub use batcher::{
-    Batch, BatchArray, BatchMut, BoxError, Element, Error, Extra, Layout, Loader, LongDocuments, Order,
-    Phase, Result, Settings, SourceSettings, Stats, Stream, Tail, pool,
+    Batch, BatchArray, BatchMut, BoxError, DocumentList, Element, Error, Extra, Layout, Loader,
+    LongDocuments, Order, Phase, Result, Settings, Skip, SourceSettings, SourceStats, Split, Stats, Stream,
+    Tail, Update, pool,
 };
 pub use checkpoint::Checkpoint;
 pub use config::{Config, ConfigBuilder, Key};
 pub use ndarray;
-pub use shard_reader::{Dtype, Format, Input, Io, Shard, TokenRange, Tokens, Warning};
+pub use shard_reader::{Dtype, Format, Holdout, Input, Io, Shard, TokenRange, Tokens, Warning};
 #[cfg(feature = "build")]
 pub use shard_writer as build;
 #[doc(hidden)]
@@ -63,7 +64,8 @@ pub mod data {
 /// Descriptions of data, runs and checkpoints.
 pub mod report {
     pub use batcher::{
-        DocumentSpan, Hit, MaskedSpan, Plan, PlanSource, PlanStage, Row, SourceSummary, Summary, inspect,
+        DocumentSpan, Event, Hit, MaskedSpan, Plan, PlanPause, PlanRamp, PlanSkip, PlanSource, PlanStage,
+        Row, SkippedRow, SourceSummary, Summary, history, inspect,
     };
     pub use checkpoint::{Cursor, Error as CheckpointError, SourceProgress, Value};
 }

@@ -2,7 +2,9 @@
 //! code with the loader.
 
 mod layout;
+mod mixing;
 pub mod order;
+pub mod run;
 mod scenario;
 
 use std::collections::HashMap;
@@ -40,7 +42,7 @@ impl Scenario {
         let mut mixer = None;
         for position in 0..self.max_tokens.map_or(usize::MAX, |tokens| tokens / self.seq_len) {
             if let Some((_, weights)) = stages.iter().rfind(|(start, _)| *start == position) {
-                mixer = Some(order::Mixer::new(self.seed, position, weights));
+                mixer = Some(order::Mixer::new(self.seed, position, weights, 3));
             }
             let source = mixer.as_mut().unwrap().next();
             let (epoch, nth) = (given[source] / samples[source].len(), given[source] % samples[source].len());
@@ -58,7 +60,7 @@ impl Scenario {
     /// `rows` cut into steps of `size`, the last dropped or padded.
     pub fn steps(&self, rows: &[Drawn], size: usize) -> Vec<Vec<Row>> {
         let whole = rows.chunks(size).filter(|step| step.len() == size || self.tail == Tail::Pad);
-        let padding = layout::finish(self, None, &[]);
+        let padding = layout::finish(self, None, &[], self.seq_len);
         let pad = |step: &[Drawn]| {
             (0..size).map(|i| step.get(i).map_or(&padding, |drawn| &drawn.sample.row).clone()).collect()
         };

@@ -86,6 +86,7 @@ pub fn epoch(scenario: &Scenario, name: &str, samples: &[Sample], epoch: usize) 
 }
 
 /// Plays the mixture one position after another.
+#[derive(Clone)]
 pub enum Mixer {
     Source(usize),
     Split { share: u128, key: u64, seen: u128, turns: u64, sides: Box<[Mixer; 2]> },
@@ -93,8 +94,8 @@ pub enum Mixer {
 
 impl Mixer {
     /// `weights` are in order of name.
-    pub fn new(seed: u64, start: usize, weights: &[u64]) -> Self {
-        let mut keys = keys(seed, "", start, 3);
+    pub fn new(seed: u64, start: usize, weights: &[u64], purpose: u64) -> Self {
+        let mut keys = keys(seed, "", start, purpose);
         let positive = weights.iter().enumerate().filter(|(_, weight)| **weight > 0);
         let mut trees: Vec<_> =
             positive.map(|(source, &weight)| (u128::from(weight), Self::Source(source))).collect();

@@ -29,6 +29,7 @@ pub struct Source {
     pub shard_sizes: Vec<usize>,
     pub range: (usize, usize),
     pub layout: Layout,
+    pub sample_len: usize,
     pub stride: usize,
     pub row_len: usize,
     pub long: LongDocuments,
@@ -114,6 +115,7 @@ impl Source {
                 (0, total)
             },
             layout,
+            sample_len: seq_len,
             stride: if random.one_in(2) { seq_len } else { random.between(1, seq_len + 3) },
             row_len,
             long: if truncates {
@@ -139,6 +141,18 @@ impl Source {
             (Some(ends), ..) => ends.binary_search(&token).is_ok(),
             (_, Some(eos), _) => self.tokens[token - 1] == eos && self.tokens[token] != eos,
             (_, _, bos) => Some(self.tokens[token]) == bos,
+        }
+    }
+
+    pub fn has_boundaries(&self) -> bool {
+        self.ends.is_some() || self.eos.is_some() || self.bos.is_some()
+    }
+
+    /// Empty documents are counted too.
+    pub fn document_of(&self, token: usize) -> u64 {
+        match &self.ends {
+            Some(ends) => ends.iter().filter(|&&end| end <= token).count() as u64,
+            None => (1..=token).filter(|&token| self.starts_document(token)).count() as u64,
         }
     }
 

@@ -22,6 +22,7 @@ pub(super) fn format(extra: Extra) -> (ValueType, Shape) {
         Extra::CuSeqlens => (ValueType::I32, Shape::List),
         Extra::LossMask => (ValueType::U8, Shape::LikeIds),
         Extra::Labels => (ValueType::Element, Shape::LikeIds),
+        Extra::SourceIds => (ValueType::I32, Shape::Rows),
     }
 }
 
@@ -37,6 +38,8 @@ pub(super) enum ValueType {
 pub(super) enum Shape {
     /// `[batch_size, seq_len]`.
     LikeIds,
+    /// `[batch_size]`.
+    Rows,
     /// One dimension, whose length depends on the data.
     List,
 }
@@ -46,6 +49,7 @@ impl Shape {
     pub fn initial_len(self, (batch_size, seq_len): (usize, usize)) -> usize {
         match self {
             Self::LikeIds => batch_size * seq_len,
+            Self::Rows => batch_size,
             Self::List => 0,
         }
     }
@@ -54,7 +58,7 @@ impl Shape {
     fn dimensions(self, (batch_size, seq_len): (usize, usize), len: usize) -> IxDyn {
         match self {
             Self::LikeIds => IxDyn(&[batch_size, seq_len]),
-            Self::List => IxDyn(&[len]),
+            Self::Rows | Self::List => IxDyn(&[len]),
         }
     }
 }
@@ -177,5 +181,10 @@ impl<T: Element> Batch<T> {
     /// [`Extra::Labels`], if it is among the config's `extras`.
     pub fn labels(&self) -> Option<ArrayView2<'_, T>> {
         Some(self.as_rows(self.buffers.extras.elements(Extra::Labels)?))
+    }
+
+    /// [`Extra::SourceIds`], if it is among the config's `extras`.
+    pub fn source_ids(&self) -> Option<&[i32]> {
+        self.buffers.extras.i32s(Extra::SourceIds)
     }
 }

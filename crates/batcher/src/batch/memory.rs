@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 use crate::settings::ResolvedSettings;
 use crate::settings::limits::MAX_BATCH_IDS;
 
-/// About what a worker needs to plan one row. For very short rows, that is more than the row itself.
-const PLAN_BYTES_PER_ROW: u64 = 256;
+/// About what a worker needs to plan one sample. For very short ones, that is more than the sample itself.
+const PLAN_BYTES_PER_SAMPLE: u64 = 256;
 
 /// The bytes in the buffers of one batch, which must not have more than `MAX_BATCH_IDS` ids.
 pub(crate) fn batch_bytes<T: Element>(settings: &ResolvedSettings) -> u64 {
@@ -38,7 +38,8 @@ pub(crate) fn check_memory<T: Element>(settings: &ResolvedSettings, batches: usi
         );
         return Err(Error::setting("batch_size and seq_len", problem));
     }
-    let bytes_each = batch_bytes::<T>(settings) + rows * PLAN_BYTES_PER_ROW;
+    let bytes_each =
+        batch_bytes::<T>(settings) + rows * settings.samples_in_row() as u64 * PLAN_BYTES_PER_SAMPLE;
     let memory = machine_memory();
     if bytes_each.saturating_mul(batches as u64) <= memory {
         return Ok(());

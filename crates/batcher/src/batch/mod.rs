@@ -3,6 +3,7 @@
 mod arrays;
 mod buffers;
 mod memory;
+mod update;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ pub(crate) use buffers::{Buffers, Extras, NO_SOURCE};
 use checkpoint::Checkpoint;
 pub(crate) use memory::{batch_bytes, check_memory};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+pub use update::Update;
 
 use crate::element::Element;
 use crate::pool::Lease;
@@ -44,9 +46,19 @@ impl<T: Element> Batch<T> {
         self.buffers.index()
     }
 
-    /// The position of the step's first sample, over all ranks.
+    /// The update that its step belongs to. Updates count from 0, and go on counting across resumes.
+    pub fn update(&self) -> u64 {
+        self.run.timeline.counters(self.step()).update
+    }
+
+    /// Whether its step is the last of its update.
+    pub fn ends_update(&self) -> bool {
+        self.run.timeline.counters(self.step() + 1).rows_in_update == 0
+    }
+
+    /// The position of the step's first row, over all ranks.
     pub fn position(&self) -> u64 {
-        self.run.timeline.position(self.step())
+        self.run.timeline.positions(self.step(), 0, 1).start
     }
 
     /// `(batch_size, seq_len)`.

@@ -4,9 +4,10 @@
 
 use std::ops::Range;
 
-use crate::batch::{Buffers, Extras};
+use crate::batch::{Buffers, Extras, NO_SOURCE};
 use crate::element::Element;
 use crate::fill::cpu::{CACHE_LINE, Cpu};
+use crate::run::Run;
 use crate::settings::Extra;
 
 /// The segment id of padding.
@@ -67,6 +68,13 @@ fn add_segment<T: Element>(extras: &mut Extras<T>, slots: Range<usize>, segment_
     }
     if let Some(cu_seqlens) = extras.i32s_mut(Extra::CuSeqlens) {
         cu_seqlens.push(slots.end as i32);
+    }
+}
+
+/// Computes the extras that depend on the number of each row's source.
+pub(super) fn derive_from_sources<T>(run: &Run, extras: &mut Extras<T>, sources: &[u32]) {
+    for (id, &source) in extras.i32s_mut(Extra::SourceIds).into_iter().flatten().zip(sources) {
+        *id = if source == NO_SOURCE { -1 } else { run.data(source).id };
     }
 }
 

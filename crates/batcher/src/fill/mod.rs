@@ -25,6 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use copier::{Copier, Output};
+pub(crate) use plan::PartRows;
 use plan::{Plan, Planner};
 use prefetch::Prefetcher;
 use read_ahead::ReadAhead;
@@ -59,7 +60,7 @@ impl<T: Element> Filler<T> {
         }
     }
 
-    /// Fills `buffers` with the samples at `positions`, and any remaining rows with padding.
+    /// Fills `buffers` with the rows at `positions`, and any remaining rows with padding.
     ///
     /// The extras that depend on the targets are left for [`finish`](Self::finish), so that a transform can
     /// change the targets in between. `worker_step` is given on a loader's worker, which can read ahead.
@@ -72,10 +73,10 @@ impl<T: Element> Filler<T> {
     ) -> Result<()> {
         let Buffers { ids, targets, extras, sources, .. } = buffers;
         self.fill_slices(run, positions, worker_step, ids, targets, extras)?;
-        sources.fill(NO_SOURCE);
-        for read in &self.plan.reads {
-            sources[read.row as usize] = read.source;
-        }
+        let (planned, padding) = sources.split_at_mut(self.plan.sources.len());
+        planned.copy_from_slice(&self.plan.sources);
+        padding.fill(NO_SOURCE);
+        extras::derive_from_sources(run, extras, sources);
         Ok(())
     }
 
@@ -99,7 +100,7 @@ impl<T: Element> Filler<T> {
         } else {
             self.planner.plan(run, positions, &mut self.plan)?;
         }
-        let next_step = worker_step.map(WorkerStep::next_step).filter(|&step| step < run.timeline.steps);
+        let next_step = worker_step.map(WorkerStep::next_step).filter(|&step| step < run.timeline.steps());
         // If this fails, it does so again when that step is due.
         let _ =
             self.planner.plan(run, next_step.map_or(0..0, |step| run.positions(step)), &mut self.next_plan);
@@ -113,16 +114,15 @@ impl<T: Element> Filler<T> {
         Ok(())
     }
 
-    /// Fills a row with each of `samples` of source number `source`, wherever they lie in the run.
-    pub fn fill_samples(
+    /// Fills `rows`, for a scan.
+    pub fn fill_parts(
         &mut self,
         run: &Run,
-        source: u32,
-        samples: Range<u64>,
+        rows: &PartRows<'_>,
         ids: &mut [T],
         targets: &mut [T],
     ) -> Result<()> {
-        self.planner.plan_samples(run, source, samples, &mut self.plan)?;
+        self.planner.plan_parts(run, rows, &mut self.plan)?;
         self.copy(run, ids, targets, &mut Extras::none())
     }
 

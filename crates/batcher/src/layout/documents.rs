@@ -19,7 +19,7 @@ pub(crate) struct DocumentsFingerprint {
 /// How one document is cut.
 #[derive(Clone, Copy)]
 pub(super) struct Pieces {
-    /// The number of pieces of exactly `seq_len` tokens.
+    /// The number of pieces of exactly `sample_len` tokens.
     pub full: u64,
     /// The length of the shorter piece after them, or 0 if there is none.
     pub remainder: u64,
@@ -32,13 +32,13 @@ pub(crate) struct Documents {
     pub(super) ends: DocumentEnds,
     /// The offset of the range in the whole source.
     base: u64,
-    pub(super) seq_len: u64,
+    pub(super) sample_len: u64,
     pub(super) long_documents: LongDocuments,
 }
 
 impl Documents {
-    pub fn new(ends: DocumentEnds, seq_len: u64, long_documents: LongDocuments) -> Self {
-        Self { base: ends.tokens().start, ends, seq_len, long_documents }
+    pub fn new(ends: DocumentEnds, sample_len: u64, long_documents: LongDocuments) -> Self {
+        Self { base: ends.tokens().start, ends, sample_len, long_documents }
     }
 
     #[inline]
@@ -67,9 +67,9 @@ impl Documents {
         let tokens = self.tokens(document);
         let len = tokens.end - tokens.start;
         match self.long_documents {
-            _ if len < self.seq_len => Pieces { full: 0, remainder: len },
-            LongDocuments::Split => Pieces { full: len / self.seq_len, remainder: len % self.seq_len },
-            LongDocuments::Drop if len > self.seq_len => Pieces { full: 0, remainder: 0 },
+            _ if len < self.sample_len => Pieces { full: 0, remainder: len },
+            LongDocuments::Split => Pieces { full: len / self.sample_len, remainder: len % self.sample_len },
+            LongDocuments::Drop if len > self.sample_len => Pieces { full: 0, remainder: 0 },
             LongDocuments::Drop | LongDocuments::Truncate => Pieces { full: 1, remainder: 0 },
         }
     }
@@ -78,14 +78,14 @@ impl Documents {
     #[inline]
     pub(super) fn span(&self, document: usize, piece: u64) -> Span {
         let tokens = self.tokens(document);
-        let start = tokens.start + piece * self.seq_len;
+        let start = tokens.start + piece * self.sample_len;
         let left = tokens.end - start;
         let end = match self.long_documents {
-            _ if left <= self.seq_len => SpanEnd::DocumentEnd,
+            _ if left <= self.sample_len => SpanEnd::DocumentEnd,
             LongDocuments::Split => SpanEnd::Continues,
             LongDocuments::Drop | LongDocuments::Truncate => SpanEnd::Truncated,
         };
-        Span { start, ids: left.min(self.seq_len) as usize, end }
+        Span { start, ids: left.min(self.sample_len) as usize, end }
     }
 
     /// The first document that ends past `token`, which must lie in the range.

@@ -1,6 +1,6 @@
 //! The layouts `documents` and `best-fit`, and the index that finds the pieces of a sample.
 //!
-//! A document is cut into full pieces of `seq_len` tokens, and perhaps a shorter remainder. Each full piece
+//! A document is cut into full pieces of `sample_len` tokens, and perhaps a shorter remainder. Each full piece
 //! is a sample. Under `documents` each remainder is a sample too. Under `best-fit` several remainders share
 //! a sample, in file order, and that sample counts as starting in the first of their documents.
 //!
@@ -9,7 +9,7 @@
 //!
 //! # Example
 //!
-//! With `seq_len = 4`, `best-fit` puts the remainders of documents 0 and 1 into one row, and those of 2 and
+//! With `sample_len = 4`, `best-fit` puts the remainders of documents 0 and 1 into one row, and those of 2 and
 //! 4 into another:
 //!
 //! ```text
@@ -110,13 +110,13 @@ impl DocumentSamples {
     /// Builds the index, or loads it from the cache. `share_rows` is true for `best-fit`. `shard_ends` has the token at
     /// which each shard ends.
     pub fn new(documents: Documents, share_rows: bool, shard_ends: &[u64], store: &Store) -> Result<Self> {
-        if documents.token_count() / documents.seq_len + documents.count() as u64 > MAX_SAMPLES {
+        if documents.token_count() / documents.sample_len + documents.count() as u64 > MAX_SAMPLES {
             return Err(Error::setting(
-                "seq_len",
+                "seq_len or sample_len",
                 "cuts the documents into more than 2^48 samples; raise it",
             ));
         }
-        let settings = (documents.seq_len, documents.long_documents, share_rows);
+        let settings = (documents.sample_len, documents.long_documents, share_rows);
         let name = (documents.count() >= MIN_CACHED_DOCUMENTS)
             .then(|| documents.ends.entry_name(CacheKind::Packing, settings, shard_ends));
         let read_tables = |index: &CachedArray| Tables::read(index, documents.count(), shard_ends.len());
@@ -174,7 +174,7 @@ impl DocumentSamples {
         let mut document = sample.document;
         let first = self.documents.span(document, sample.number - self.samples_before_document(document));
         visit(first);
-        if first.ids as u64 == self.documents.seq_len {
+        if first.ids as u64 == self.documents.sample_len {
             // This is a full piece. The document's distance belongs to its remainder, in another sample.
             return;
         }
@@ -194,7 +194,7 @@ impl DocumentSamples {
             // The search was led astray by ends outside this window.
             return Err(self.documents.ends.discard().into());
         }
-        let piece = (token - tokens.start) / self.documents.seq_len;
+        let piece = (token - tokens.start) / self.documents.sample_len;
         let Pieces { full, remainder } = self.documents.pieces(document);
         if piece < full {
             return Ok(Some(self.samples_before_document(document) + piece));

@@ -81,7 +81,7 @@ fn pack(documents: &Documents, window: Range<usize>, share_rows: bool) -> Packed
     let remainders: Vec<_> =
         pieces.iter().map(|pieces| pieces.remainder as u32).filter(|&len| len > 0).collect();
     let rows = if share_rows {
-        best_fit::pack(&remainders, documents.seq_len as u32)
+        best_fit::pack(&remainders, documents.sample_len as u32)
     } else {
         (0..remainders.len() as u32).collect()
     };
@@ -93,7 +93,7 @@ fn pack(documents: &Documents, window: Range<usize>, share_rows: bool) -> Packed
     for (document, Pieces { full, remainder }) in pieces.into_iter().enumerate() {
         packed.entries.push(entry(packed.samples, 0));
         packed.samples += full;
-        packed.kept_tokens += full * documents.seq_len + remainder;
+        packed.kept_tokens += full * documents.sample_len + remainder;
         if remainder > 0 {
             let row = rows.next().expect("each remainder has a row");
             match last_document_of_row[row as usize].replace(document) {
@@ -111,7 +111,7 @@ fn count_before(documents: &Documents, window: &Packed, samples_through: u64, to
         documents.tokens(window.documents.start + at as usize).end > token
     }) as usize;
     let pieces_before =
-        (token - documents.tokens(window.documents.start + at).start).div_ceil(documents.seq_len);
+        (token - documents.tokens(window.documents.start + at).start).div_ceil(documents.sample_len);
     let before_next = window.entries.get(at + 1).map_or(samples_through, |&next| samples_before(next));
     (samples_before(window.entries[at]) + pieces_before).min(before_next)
 }

@@ -79,8 +79,7 @@ impl ResolvedLayout {
     /// Calls `visit` with each span of `sample`, in order. There is at least one.
     #[inline]
     pub fn for_each_span(&self, sample: u64, visit: impl FnMut(Span)) -> Result<()> {
-        let mut samples = [Sample::new(sample)];
-        find_documents(|_| self, &mut samples).map(|()| self.for_each_span_of(samples[0], visit))
+        self.sample(sample).map(|sample| self.for_each_span_of(sample, visit))
     }
 
     /// The same for a sample that [`find_documents`] has had.
@@ -90,6 +89,24 @@ impl ResolvedLayout {
             Self::Strided(samples) => visit(samples.span(sample.number)),
             Self::Documents(samples) => samples.for_each_span(sample, visit),
         }
+    }
+
+    /// Makes `span` reach to the end of `next`, if that goes on with its text and the layout lets samples flow into
+    /// each other. Says whether it did.
+    #[inline]
+    pub fn join(&self, span: &mut Span, next: Span) -> bool {
+        let goes_on = span.end == SpanEnd::Continues && span.start + span.ids as u64 == next.start;
+        let joins = goes_on && matches!(self, Self::Strided(_));
+        if joins {
+            (span.ids, span.end) = (span.ids + next.ids, next.end);
+        }
+        joins
+    }
+
+    /// The sample with this `number`, ready for [`for_each_span_of`](Self::for_each_span_of).
+    pub fn sample(&self, number: u64) -> Result<Sample> {
+        let mut samples = [Sample::new(number)];
+        find_documents(|_| self, &mut samples).map(|()| samples[0])
     }
 
     /// The range from the first token that `sample` reads to the last.

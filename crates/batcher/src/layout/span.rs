@@ -19,7 +19,7 @@ pub(crate) struct Span {
 pub(crate) enum SpanEnd {
     /// The text goes on, and the next token is the last target.
     Continues,
-    /// The data ends here, or a long document was truncated. The last target is ignored.
+    /// The data ends here, a long document was truncated, or a banned one begins. The last target is ignored.
     Truncated,
     /// A document ends here. The last target is ignored, unless the source has a stop token.
     DocumentEnd,
@@ -36,5 +36,12 @@ impl Span {
     #[inline]
     pub fn tokens(&self) -> Range<u64> {
         self.start..self.start + self.token_count() as u64
+    }
+
+    /// The span of its ids with the indexes `ids`, which must not be empty. Each keeps its target.
+    #[inline]
+    pub fn part(self, ids: Range<usize>) -> Self {
+        let end = if ids.end < self.ids { SpanEnd::Continues } else { self.end };
+        Self { start: self.start + ids.start as u64, ids: ids.len(), end }
     }
 }

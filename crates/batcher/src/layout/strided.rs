@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::layout::{Span, SpanEnd, Usage};
-use crate::settings::{StreamSettings, Tail};
+use crate::settings::Tail;
 
 /// Sample `k` starts at token `k × stride`, and reads `ids + 1` tokens.
 #[derive(Clone, Copy, Debug)]
@@ -18,19 +18,19 @@ pub(crate) struct StridedSamples {
 
 impl StridedSamples {
     /// With `tail = "pad"`, the tokens after the last whole sample make one more, if they hold a target.
-    pub fn packed(tokens: u64, stride: u64, settings: &StreamSettings) -> Self {
-        let ids = settings.seq_len as u64;
+    pub fn packed(tokens: u64, stride: u64, sample_len: usize, tail: Tail) -> Self {
+        let ids = sample_len as u64;
         let whole = tokens.checked_sub(ids + 1).map_or(0, |spare| spare / stride + 1);
         let covered = whole.checked_sub(1).map_or(0, |last| last * stride + ids + 1);
-        let has_partial = settings.tail == Tail::Pad && covered < tokens && whole * stride + 1 < tokens;
+        let has_partial = tail == Tail::Pad && covered < tokens && whole * stride + 1 < tokens;
         Self { tokens, stride, ids, count: whole + u64::from(has_partial) }
     }
 
-    /// `tokens` must be a whole number of rows. A row that is too long for `seq_len` is truncated.
-    pub fn rows(tokens: u64, row_len: u64, settings: &StreamSettings) -> Self {
+    /// `tokens` must be a whole number of rows. A row that is too long for `sample_len` is truncated.
+    pub fn rows(tokens: u64, row_len: u64, sample_len: usize) -> Self {
         // A row of one token has no target.
         let count = if row_len > 1 { tokens / row_len } else { 0 };
-        Self { tokens, stride: row_len, ids: (row_len - 1).min(settings.seq_len as u64), count }
+        Self { tokens, stride: row_len, ids: (row_len - 1).min(sample_len as u64), count }
     }
 
     pub fn count(&self) -> u64 {

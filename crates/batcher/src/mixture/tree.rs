@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::mixture::Pick;
-use crate::order::{Key, Purpose, stir};
+use crate::order::stir;
 
 /// A node of the tree is a `u32`. With this bit set it is a source, and otherwise an index into the splits.
 const LEAF: u32 = 1 << 31;
 /// How many positions go down the tree together.
-const GROUP: usize = 64;
+pub(super) const GROUP: usize = 64;
 
 /// An inner node, which shares the positions that reach it between its two children.
 ///
@@ -54,19 +54,19 @@ impl Split {
     }
 }
 
-/// The mixture from position `start` of the run until the weights next change.
+/// Shares positions among the sources by fixed weights. It numbers the positions that it is given from 0.
 #[derive(Debug)]
 pub(super) struct Tree {
-    pub start: u64,
-    /// How many samples each source has given before `start`.
-    counts_at_start: Vec<u64>,
     splits: Vec<Split>,
+    /// For each source and then for each split, the split above it. It is `None` for the root, and for a source with
+    /// no weight.
+    parents: Vec<Option<u32>>,
     root: u32,
 }
 
 impl Tree {
     /// Builds the Huffman tree of `weights`, by joining the two lightest nodes until one is left.
-    pub fn new(seed: u64, start: u64, weights: &[u64], counts_at_start: Vec<u64>) -> Self {
+    pub fn new(weights: &[u64], mut random: impl FnMut() -> u64) -> Self {
         // Ties go to sources before splits, and then to the lower number. To sort that way, the heap holds
         // each node with its `LEAF` bit flipped.
         let entry = |weight: u128, node: u32| Reverse((weight, node ^ LEAF));
@@ -75,24 +75,49 @@ impl Tree {
             sources.map(|(source, &weight)| entry(weight.into(), source | LEAF)).collect();
         let pop = |heap: &mut BinaryHeap<_>| heap.pop().map(|Reverse((weight, node))| (weight, node ^ LEAF));
 
-        let mut random = Key::new(seed, "").random(start, Purpose::Mixture);
-        let mut splits = Vec::new();
+        let mut tree = Self { splits: Vec::new(), parents: vec![None; weights.len()], root: 0 };
         loop {
             let (light_weight, light): (u128, u32) = pop(&mut heap).expect("a mix has a positive weight");
             let Some((heavy_weight, heavy)) = pop(&mut heap) else {
-                return Self { start, counts_at_start, splits, root: light };
+                return Self { root: light, ..tree };
             };
             let total = light_weight + heavy_weight;
-            heap.push(entry(total, splits.len() as u32));
+            let split = tree.splits.len() as u32;
+            heap.push(entry(total, split));
             let share = (light_weight << 64).div_ceil(total) as u64;
-            splits.push(Split { share, key: random(), children: [heavy, light] });
+            tree.splits.push(Split { share, key: random(), children: [heavy, light] });
+            tree.parents.push(None);
+            for child in [heavy, light].map(|child| tree.index_of(child)) {
+                tree.parents[child] = Some(split);
+            }
         }
     }
 
-    /// How many samples each source gives before `position` of the run.
-    pub fn counts(&self, position: u64) -> Vec<u64> {
-        let mut counts = self.counts_at_start.clone();
-        let mut pending = vec![(self.root, position - self.start)];
+    /// The index of `node` in `parents`.
+    #[inline]
+    fn index_of(&self, node: u32) -> usize {
+        let sources = self.parents.len() - self.splits.len();
+        (node & !LEAF) as usize + if node & LEAF == 0 { sources } else { 0 }
+    }
+
+    /// How many of the first `n` positions go to `source`.
+    #[inline]
+    pub fn count_of(&self, source: u32, n: u64) -> u64 {
+        self.count_at(source | LEAF, n)
+    }
+
+    fn count_at(&self, node: u32, n: u64) -> u64 {
+        let Some(parent) = self.parents[self.index_of(node)] else {
+            return if node == self.root { n } else { 0 };
+        };
+        let (split, count) = (&self.splits[parent as usize], self.count_at(parent, n));
+        let (light_count, _) = split.route(count);
+        std::hint::select_unpredictable(split.children[1] == node, light_count, count - light_count)
+    }
+
+    /// Adds to each of `counts` how many of the first `n` positions go to that source.
+    pub fn add_counts(&self, n: u64, counts: &mut [u64]) {
+        let mut pending = vec![(self.root, n)];
         while let Some((node, count)) = pending.pop() {
             if node & LEAF != 0 {
                 counts[(node ^ LEAF) as usize] += count;
@@ -103,7 +128,6 @@ impl Tree {
                 pending.extend([(heavy, count - light_count), (light, light_count)]);
             }
         }
-        counts
     }
 
     /// Fills `picks` for the positions from `start` on.
@@ -111,7 +135,7 @@ impl Tree {
     /// On its way down the tree, a pick holds its current node in `source`, and in `position` the number of
     /// earlier positions that reached that node.
     pub fn pick(&self, start: u64, picks: &mut [Pick]) {
-        for (n, pick) in (start - self.start..).zip(picks.iter_mut()) {
+        for (n, pick) in (start..).zip(picks.iter_mut()) {
             *pick = Pick { source: self.root, position: n };
         }
         if self.root & LEAF == 0 {
@@ -121,7 +145,6 @@ impl Tree {
         }
         for pick in picks {
             pick.source ^= LEAF;
-            pick.position += self.counts_at_start[pick.source as usize];
         }
     }
 

@@ -20,6 +20,8 @@ pub(crate) enum Purpose {
     Shards,
     Blocks,
     Mixture,
+    /// The mixture that a ramp starts from.
+    Ramp,
     /// The shuffle within the window of the `block` order that starts at this index of the epoch's list.
     Window(u64),
 }
@@ -38,6 +40,7 @@ impl Key {
             Purpose::Shards => 1,
             Purpose::Blocks => 2,
             Purpose::Mixture => 3,
+            Purpose::Ramp => 4,
             Purpose::Window(first_index) => (1 << 63) + first_index,
         };
         let seed = [self.seed, self.name_hash, epoch, purpose].map(u64::to_le_bytes);

@@ -4,16 +4,14 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use serde::Serialize;
-use shard_reader::ShardInfo;
-use shard_reader::internal::{self, Boundaries, Scratch};
+use shard_reader::internal::{self, Boundaries, PADDING, Scratch};
 
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::layout::Span;
-use crate::run::Origin;
-use crate::source::{SampledSource, SourceData};
+use crate::run::{Origin, Run, parts_of_row};
+use crate::source::{BannedTokens, Blanks, SampledSource, SourceData};
 use crate::stream::Stream;
-use crate::timeline::Period;
 
 /// The most tokens that are scanned just to find the numbers of documents.
 const MAX_SCANNED_TOKENS: u64 = 1 << 30;
@@ -26,21 +24,22 @@ pub struct Row {
     pub position: Option<u64>,
     /// Its source's name.
     pub source: Option<String>,
-    /// That source's epoch, from 0.
+    /// That source's epoch at the row's first slot, from 0.
     pub epoch: Option<u64>,
-    /// Which of the source's samples it is, in file order.
+    /// Which of the source's samples that slot lies in, in file order.
     pub sample: Option<u64>,
     /// The name of the shard that holds its first token.
     pub shard: Option<String>,
     /// How many tokens into that shard it starts. This is unknown if the source has been removed and had
     /// the layout `documents` or `best-fit`.
     pub offset: Option<u64>,
-    /// Whether it was padding because it touches an excluded shard.
+    /// Whether it was padding because its samples touch an excluded shard.
     pub excluded: bool,
     /// The documents, or parts of them, that its ids hold. This is empty if the data has no document
-    /// boundaries, or is gone.
+    /// boundaries, or is gone. Documents that were banned at the time are left out.
     pub documents: Vec<DocumentSpan>,
-    /// The stored tokens behind its ids, without the padding at the end. It is `None` if the data is gone.
+    /// The stored tokens behind its ids, without the padding at the end. Other padding, and a banned document, is
+    /// -100. It is `None` if the data is gone.
     pub tokens: Option<Vec<i64>>,
     /// The runs of `tokens` that the source's mask keeps from being trained on, in order.
     pub masked: Vec<MaskedSpan>,
@@ -89,24 +88,24 @@ impl<T: Element> Stream<T> {
             return Err(Error::setting("rank", problem));
         }
 
-        let mut numberings = HashMap::new();
+        let (mut bans, mut numberings) = (HashMap::new(), HashMap::new());
         let mut rows = Vec::new();
         for position in run.timeline.positions(step, rank, period.batch_size) {
             let origin = run.origin(position);
-            let (source, spans) = (origin.source, spans_of(&origin)?);
-            let mut row = locate_row(position, &origin, &spans, period)?;
-            // The row can be read unless one of its shards was excluded then, or is excluded now.
-            if let Some(data) = &source.data
-                && !row.excluded
-                && !overlaps_shards(source, &spans, &data.excluded)
+            let (source, mut row) = (origin.source, locate_row(position, &origin)?);
+            let excluded_then = period.sources.get(source.name()).map_or(&[][..], Vec::as_slice);
+            let banned = get_or_try_insert(&mut bans, source.name(), || source.banned_at(step))?;
+            let no_tokens = BannedTokens::default();
+            let blanks = Blanks { shards: excluded_then, tokens: banned.as_deref().unwrap_or(&no_tokens) };
+            let spans = spans_of(run, position, blanks)?;
+            row.excluded = spans.is_none();
+            // The row can be read unless one of its shards is excluded now.
+            if let (Some(data), Some(spans), Some(_)) = (&source.data, spans, banned)
+                && !spans.iter().any(|(_, span)| source.overlaps_shards(&data.excluded, &span.tokens()))
             {
-                let numbering = match numberings.entry(source.name()) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(entry) if can_number_documents(source, data) => {
-                        entry.insert(data.document_numbers()?)
-                    }
-                    Entry::Vacant(entry) => entry.insert(None),
-                };
+                let numbering = get_or_try_insert(&mut numberings, source.name(), || {
+                    if can_number_documents(source, data) { data.document_numbers() } else { Ok(None) }
+                })?;
                 read_row(&mut row, source, data, &spans, numbering.as_ref())?;
             }
             rows.push(row);
@@ -135,24 +134,40 @@ impl<T: Element> Stream<T> {
     }
 }
 
-/// The spans of a sample. There are none if its source's layout is no longer known.
-fn spans_of(origin: &Origin<'_>) -> Result<Vec<Span>> {
-    let mut spans = Vec::new();
-    if let Some(layout) = &origin.source.layout {
-        layout.for_each_span(origin.sample, |span| spans.push(span))?;
+fn get_or_try_insert<'a, 'k, V>(
+    map: &'a mut HashMap<&'k str, V>,
+    key: &'k str,
+    make: impl FnOnce() -> Result<V>,
+) -> Result<&'a V> {
+    Ok(match map.entry(key) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(entry) => entry.insert(make()?),
+    })
+}
+
+/// The spans of the row at `position`, each with the index in the row of its first id. There are none if its source's
+/// layout is no longer known. It is `None` if all the row's samples touch an excluded shard.
+fn spans_of(run: &Run, position: u64, blanks: Blanks<'_>) -> Result<Option<Vec<(usize, Span)>>> {
+    let pick = run.mixture.pick_one(position);
+    let source = &run.sources[pick.source as usize];
+    let Some(layout) = &source.layout else { return Ok(Some(Vec::new())) };
+    let (mut spans, mut is_read) = (Vec::<(usize, Span)>::new(), false);
+    for part in parts_of_row(position, pick, &run.sources, &run.mixture) {
+        let sample = layout.sample(source.sample_after(part.pick.position).1)?;
+        is_read |= source.for_each_span_in(sample, part.slots, blanks, |offset, span| {
+            let before = spans.last_mut().filter(|(start, last)| start + last.ids == part.column + offset);
+            if !before.is_some_and(|(_, last)| layout.join(last, span)) {
+                spans.push((part.column + offset, span));
+            }
+        });
     }
-    Ok(spans)
+    Ok(is_read.then_some(spans))
 }
 
-fn overlaps_shards(source: &SampledSource, spans: &[Span], shards: &[u64]) -> bool {
-    spans.iter().any(|span| source.overlaps_shards(shards, &span.tokens()))
-}
-
-/// Everything about a row that is known without reading its data.
-fn locate_row(position: u64, origin: &Origin<'_>, spans: &[Span], period: &Period) -> Result<Row> {
-    let &Origin { source, epoch, sample } = origin;
-    let (shard, offset) = source.locate_sample(sample)?;
-    let excluded_then = period.sources.get(source.name());
+/// Where a row starts, which is known without reading its data.
+fn locate_row(position: u64, origin: &Origin<'_>) -> Result<Row> {
+    let &Origin { source, epoch, sample, slot } = origin;
+    let (shard, offset) = source.locate_sample(sample, slot)?;
     Ok(Row {
         position: Some(position),
         source: Some(source.name().to_owned()),
@@ -160,19 +175,17 @@ fn locate_row(position: u64, origin: &Origin<'_>, spans: &[Span], period: &Perio
         sample: Some(sample),
         shard: Some(source.record.shards[shard].name.clone()),
         offset,
-        excluded: excluded_then.is_some_and(|shards| overlaps_shards(source, spans, shards)),
-        documents: Vec::new(),
-        tokens: None,
-        masked: Vec::new(),
+        ..Row::default()
     })
 }
 
 /// A document's number depends on all documents before it. They cannot be counted across an excluded shard,
-/// and counting them is not worth a scan of a large source.
+/// and counting them is not worth a scan of a large source. A ban has had them counted already.
 fn can_number_documents(source: &SampledSource, data: &SourceData) -> bool {
-    let needs_no_scan = source.record.documents.is_some() || data.boundaries() == Some(Boundaries::Index);
-    let is_whole = !data.reader().shards().iter().any(ShardInfo::is_excluded);
-    is_whole && (needs_no_scan || data.whole_token_count() <= MAX_SCANNED_TOKENS)
+    let needs_no_scan = source.record.documents.is_some()
+        || data.boundaries() == Some(Boundaries::Index)
+        || !data.banned.is_empty();
+    data.is_whole() && (needs_no_scan || data.whole_token_count() <= MAX_SCANNED_TOKENS)
 }
 
 /// Adds the tokens, the mask and the documents of `spans` to `row`.
@@ -180,13 +193,12 @@ fn read_row(
     row: &mut Row,
     source: &SampledSource,
     data: &SourceData,
-    spans: &[Span],
+    spans: &[(usize, Span)],
     document_number: Option<&impl Fn(u64) -> u64>,
 ) -> Result<()> {
     let tokens = row.tokens.insert(Vec::new());
-    for span in spans {
-        let row_offset = tokens.len();
-        tokens.resize(row_offset + span.ids, 0);
+    for &(row_offset, ref span) in spans {
+        tokens.resize(row_offset + span.ids, PADDING);
         data.read(span.start, &mut tokens[row_offset..])?;
         if data.has_mask {
             add_masked(&mut row.masked, data, span, row_offset)?;

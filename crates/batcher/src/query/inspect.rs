@@ -6,7 +6,7 @@ use shard_reader::{Store, Warning};
 
 use crate::error::Result;
 use crate::open::{assemble_run, resolve_seq_len};
-use crate::query::scan::TargetCounts;
+use crate::query::scan::counts_in_epoch;
 use crate::run::Run;
 use crate::settings::{LayoutSettings, Settings};
 use crate::source::{Corpus, SampledSource};
@@ -30,7 +30,7 @@ pub struct Summary {
     pub dropped_tokens: Option<u64>,
     /// The share of those samples' ids that is padding, from 0 to 1.
     pub padding: Option<f64>,
-    /// Targets that count in those samples, after a scan.
+    /// Targets that count in those samples, if that is known for every source.
     pub trained_tokens: Option<u64>,
     /// Those of the samples in which no target counts, after a scan.
     pub untrained_samples: Option<u64>,
@@ -76,11 +76,15 @@ pub struct SourceSummary {
     pub eos_id: Option<u64>,
     /// Shards, empty ones included.
     pub shards: usize,
-    /// Stored tokens inside its range.
+    /// Stored tokens inside its range. Under the split `train` that leaves out its holdout.
     pub tokens: u64,
+    /// Stored tokens in its holdout.
+    pub holdout_tokens: u64,
     /// Documents that start inside its range, including empty ones. If they are marked by end or start
     /// tokens, they may be known only after a scan.
     pub documents: Option<u64>,
+    /// Ids in a sample.
+    pub sample_len: Option<usize>,
     /// Samples in an epoch.
     pub samples: Option<u64>,
     /// Tokens in no sample: after the last, between strides, or lost to `truncate` or `drop`.
@@ -88,7 +92,7 @@ pub struct SourceSummary {
     /// The share of its samples' ids that is padding, from 0 to 1. A -100 in a stored row is counted only
     /// after a scan.
     pub padding: Option<f64>,
-    /// Targets that count in an epoch, after a scan. Padding and masked tokens do not.
+    /// Targets that count in an epoch. Padding and masked tokens do not. For most data it is known only after a scan.
     pub trained_tokens: Option<u64>,
     /// Samples in which no target counts, after a scan. A prompt that fills a whole row gives one.
     pub untrained_samples: Option<u64>,
@@ -120,10 +124,14 @@ fn summarize(settings: &Settings, store: &Store, scan: bool) -> Result<Summary> 
         }
     }
 
-    let total = |field: fn(&SourceSummary) -> Option<u64>| sources.iter().map(field).sum::<Option<u64>>();
+    let total = |field: fn(&SourceSummary) -> Option<u64>| {
+        sources.iter().try_fold(0u64, |sum, source| Some(sum.saturating_add(field(source)?)))
+    };
     let samples = total(|source| source.samples);
-    let padding_in_samples: Option<f64> =
-        sources.iter().map(|source| Some(source.padding? * source.samples? as f64)).sum();
+    let slots_of = |source: &SourceSummary| Some(source.samples? as f64 * source.sample_len? as f64);
+    let slots: Option<f64> = sources.iter().map(slots_of).sum();
+    let padded_slots: Option<f64> =
+        sources.iter().map(|source| Some(source.padding? * slots_of(source)?)).sum();
     Ok(Summary {
         shards: sources.iter().map(|source| source.shards).sum(),
         tokens: sources.iter().map(|source| source.tokens).sum(),
@@ -131,7 +139,7 @@ fn summarize(settings: &Settings, store: &Store, scan: bool) -> Result<Summary> 
         seq_len,
         samples,
         dropped_tokens: total(|source| source.dropped_tokens),
-        padding: padding_in_samples.zip(samples).map(|(padding, samples)| padding / samples as f64),
+        padding: padded_slots.zip(slots).map(|(padded, slots)| padded / slots),
         trained_tokens: total(|source| source.trained_tokens),
         untrained_samples: total(|source| source.untrained_samples),
         stream_id: run.as_ref().map(stream_id),
@@ -154,7 +162,9 @@ fn describe(corpus: &Corpus, scan: bool) -> Result<SourceSummary> {
         eos_id: source.eos_id(),
         shards: source.shards().len(),
         tokens: tokens.end - tokens.start,
+        holdout_tokens: corpus.holdout_tokens,
         documents: corpus.document_count(scan)?,
+        sample_len: None,
         samples: None,
         dropped_tokens: None,
         padding: None,
@@ -166,19 +176,17 @@ fn describe(corpus: &Corpus, scan: bool) -> Result<SourceSummary> {
 
 /// Adds the fields that do.
 fn describe_samples(summary: &mut SourceSummary, run: &Run, number: usize, scan: bool) -> Result<()> {
-    let (source, seq_len) = (&run.sources[number], run.seq_len());
-    let samples = source.record.samples;
+    let source = &run.sources[number];
     let usage = source.live_layout().usage();
     let holds_rows = matches!(source.record.settings.layout, LayoutSettings::Rows { .. });
     let stored_padding = if scan && holds_rows { count_stored_padding(source)? } else { 0 };
-    summary.samples = Some(samples);
+    summary.sample_len = Some(source.record.settings.sample_len);
+    summary.samples = Some(source.record.samples);
     summary.dropped_tokens = Some(usage.dropped_tokens);
-    summary.padding = Some(1.0 - (usage.ids - stored_padding) as f64 / (samples as f64 * seq_len as f64));
-    if scan {
-        let counts = TargetCounts::of(run, number)?;
-        summary.trained_tokens = Some(counts.trained_tokens);
-        summary.untrained_samples = Some(counts.untrained_samples);
-    }
+    summary.padding = Some(1.0 - (usage.ids - stored_padding) as f64 / source.record.epoch_slots() as f64);
+    let counts = counts_in_epoch(run, number, scan)?;
+    summary.trained_tokens = counts.map(|counts| counts.trained_tokens);
+    summary.untrained_samples = counts.filter(|_| scan).map(|counts| counts.untrained_samples);
     Ok(())
 }
 

@@ -6,10 +6,12 @@ mod find;
 mod inspect;
 mod plan;
 mod scan;
+mod usage;
 mod verify;
 
 pub use explain::{DocumentSpan, MaskedSpan, Row};
-pub use find::Hit;
+pub use find::{Hit, SkippedRow};
 pub use inspect::{SourceSummary, Summary, inspect};
-pub use plan::{Plan, PlanSource, PlanStage};
+pub use plan::{Plan, PlanPause, PlanRamp, PlanSkip, PlanSource, PlanStage};
+pub use usage::SourceStats;
 pub use verify::verify;

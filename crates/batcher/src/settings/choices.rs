@@ -11,7 +11,7 @@ fn unknown<T: VariantNames>(name: &str) -> String {
 #[strum(serialize_all = "kebab-case", parse_err_ty = String, parse_err_fn = unknown::<Self>)]
 #[non_exhaustive]
 pub enum Layout {
-    /// A sample is `seq_len + 1` consecutive tokens, and a new one starts every `stride` tokens.
+    /// A sample is `sample_len + 1` consecutive tokens, and a new one starts every `stride` tokens.
     Packed,
     /// A sample is one stored row.
     Rows,
@@ -50,18 +50,30 @@ pub enum Tail {
     Pad,
 }
 
-/// What happens to a document or stored row that is longer than `seq_len`.
+/// What happens to a document or stored row that is longer than `sample_len`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
 #[strum(serialize_all = "kebab-case", parse_err_ty = String, parse_err_fn = unknown::<Self>)]
 #[non_exhaustive]
 pub enum LongDocuments {
-    /// It is cut into pieces of `seq_len`.
+    /// It is cut into pieces of `sample_len`.
     #[default]
     Split,
     /// Only its start is kept.
     Truncate,
     /// It is left out.
     Drop,
+}
+
+/// Which part of the sources a run delivers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "kebab-case", parse_err_ty = String, parse_err_fn = unknown::<Self>)]
+#[non_exhaustive]
+pub enum Split {
+    /// All but their holdouts.
+    #[default]
+    Train,
+    /// Each holdout exactly once, in order of the sources' names and in file order.
+    Validation,
 }
 
 /// An array that a batch can carry beside its ids and targets.
@@ -92,6 +104,8 @@ pub enum Extra {
     LossMask,
     /// The targets, for models that shift them by themselves: `labels[j] = targets[j-1]`.
     Labels,
+    /// For each row, the place of its source among all in the config, in order of name. It is -1 for a row of padding.
+    SourceIds,
 }
 
 impl Extra {
@@ -103,7 +117,7 @@ impl Extra {
     pub(crate) fn needs_boundaries(self) -> bool {
         match self {
             Self::PositionIds | Self::SegmentIds | Self::CuSeqlens => true,
-            Self::LossMask | Self::Labels => false,
+            Self::LossMask | Self::Labels | Self::SourceIds => false,
         }
     }
 }

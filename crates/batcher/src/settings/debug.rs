@@ -29,16 +29,16 @@ macro_rules! debug_without_secrets {
 
 debug_without_secrets! {
     Settings {
-        sources, defaults, phases, seq_len, batch_size, seed, order, shuffle_shards, partitions, run_length,
-        block_size, window_blocks, rank, is_rank_given, world_size, epochs, max_tokens, tail, pad_id, ignore_index,
-        vocab_size, extras, mask_across_documents, workers, prefetch, io, max_open_shards, cache_dir, cache_size,
-        decoded_cache_size
+        sources, defaults, phases, skips, split, seq_len, batch_size, global_batch_size, seed, order, shuffle_shards,
+        partitions, run_length, block_size, window_blocks, rank, is_rank_given, world_size, epochs, max_tokens, tail,
+        pad_id, ignore_index, vocab_size, extras, mask_across_documents, workers, prefetch, io, max_open_shards,
+        cache_dir, cache_size, decoded_cache_size, has_one_row_per_step
     }
 }
 
 debug_without_secrets! {
     SourceSettings {
-        name, path, base_dir, weight, range, exclude, format, dtype, column, mask, row_len, eos_id, bos_id, layout,
-        stride, long_documents
+        name, path, base_dir, weight, max_epochs, range, exclude, exclude_documents, format, dtype, column, mask,
+        row_len, eos_id, bos_id, layout, sample_len, stride, long_documents, holdout
     }
 }

@@ -7,13 +7,18 @@ use crate::settings::Settings;
 
 /// The position where an endless stream stops. It is low enough that arithmetic on positions cannot overflow.
 pub(crate) const MAX_POSITION: u64 = 1 << 62;
+/// Lookups may go past the end of the stream, as for a worker's next step, but never past this position. A source's
+/// own position has the same bound.
+pub(crate) const MAX_LOOKUP: u64 = MAX_POSITION + MAX_POSITION / 2;
+/// The most rows that all skips together pass over.
+pub(crate) const MAX_SKIPPED_ROWS: u64 = 1 << 56;
 /// The most ids in one batch, so that `cu_seqlens` and `position_ids` fit every element type.
 pub(crate) const MAX_BATCH_IDS: u64 = i32::MAX as u64;
 
 pub(crate) const WORKERS: RangeInclusive<u64> = 0..=1024;
 pub(crate) const PREFETCH: RangeInclusive<u64> = 1..=4096;
 pub(crate) const PARTITIONS: RangeInclusive<u64> = 1..=1 << 30;
-/// For `seq_len`, `batch_size` and `run_length`.
+/// For `seq_len`, `sample_len`, `batch_size` and `run_length`.
 pub(crate) const BATCH_DIMENSION: RangeInclusive<u64> = 1..=MAX_BATCH_IDS;
 /// For a number of tokens, samples or blocks.
 pub(crate) const COUNT: RangeInclusive<u64> = 1..=MAX_POSITION;
@@ -35,6 +40,7 @@ pub(crate) fn check(settings: &Settings) -> Result<()> {
     let of_run = [
         ("seq_len", as_u64(settings.seq_len), BATCH_DIMENSION),
         ("batch_size", as_u64(settings.batch_size), BATCH_DIMENSION),
+        ("global_batch_size", settings.global_batch_size, COUNT),
         ("world_size", as_u64(settings.world_size), WORLD_SIZE),
         ("workers", as_u64(settings.workers), WORKERS),
         ("prefetch", as_u64(settings.prefetch), PREFETCH),
@@ -47,7 +53,9 @@ pub(crate) fn check(settings: &Settings) -> Result<()> {
         ("pad_id", Some(settings.pad_id), 0..=i64::MAX as u64),
     ];
     let sources = settings.sources.iter().chain([&settings.defaults]);
-    let of_sources = sources.map(|source| ("stride", source.stride, COUNT));
+    let of_sources = sources.flat_map(|source| {
+        [("stride", source.stride, COUNT), ("sample_len", as_u64(source.sample_len), BATCH_DIMENSION)]
+    });
     for (setting, value, allowed) in of_run.into_iter().chain(of_sources) {
         if let Some(value) = value {
             check_range(setting, value, allowed)?;

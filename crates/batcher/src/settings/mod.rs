@@ -9,6 +9,7 @@
 
 mod choices;
 mod debug;
+mod document_list;
 mod ignore_index;
 pub(crate) mod limits;
 mod resolved;
@@ -18,11 +19,12 @@ mod source;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use choices::{Extra, Layout, LongDocuments, Order, Tail};
+pub use choices::{Extra, Layout, LongDocuments, Order, Split, Tail};
+pub use document_list::DocumentList;
 pub(crate) use ignore_index::IgnoreIndex;
-pub(crate) use resolved::{ResolvedSettings, StreamSettings};
-pub(crate) use schedule::Stage;
-use shard_reader::{Dtype, Format, Input, Io, TokenRange};
+pub(crate) use resolved::{ResolvedSettings, SavedSettings, StreamSettings};
+pub(crate) use schedule::ResolvedPhase;
+use shard_reader::{Dtype, Format, Holdout, Input, Io, TokenRange};
 pub(crate) use source::{DEFAULT_SOURCE_NAME, LayoutSettings, ResolvedSource, SampleSettings};
 
 /// All settings of a loader. A field that is `None` takes its default.
@@ -36,10 +38,16 @@ pub struct Settings {
     pub defaults: SourceSettings,
     /// Scheduled changes of the weights, in order.
     pub phases: Vec<Phase>,
+    /// Updates whose rows the run passes over.
+    pub skips: Vec<Skip>,
+    /// Whether to deliver the training data, or the sources' holdouts.
+    pub split: Split,
     /// The number of ids in a row of a batch. It is required unless every source holds stored rows.
     pub seq_len: Option<usize>,
     /// Rows in a batch, per rank. Default: 1.
     pub batch_size: Option<usize>,
+    /// Rows in an update, over all ranks. Default: `batch_size` × `world_size`, so that each step is an update.
+    pub global_batch_size: Option<u64>,
     /// The seed of the shuffle and the mixture.
     pub seed: u64,
     /// The order of each source's samples.
@@ -49,7 +57,7 @@ pub struct Settings {
     /// The number of contiguous parts that each epoch is read in. Default: workers × ranks for the order
     /// `partitioned`, and ranks for `block`.
     pub partitions: Option<u64>,
-    /// How many consecutive positions go to one partition. Default: `batch_size`.
+    /// How many consecutive samples come from one partition. Default: as many as fill a batch.
     pub run_length: Option<u64>,
     /// Samples in a block of the order `block`. Default: as many as hold 2^20 ids.
     pub block_size: Option<u64>,
@@ -92,6 +100,9 @@ pub struct Settings {
     pub cache_size: Option<u64>,
     /// The most bytes of decoded shards to keep in the cache. Default: all of them.
     pub decoded_cache_size: Option<u64>,
+    /// Makes step `i` hold just the `i`-th row that these settings deliver, over all ranks.
+    #[doc(hidden)]
+    pub has_one_row_per_step: bool,
 }
 
 impl AsRef<Self> for Settings {
@@ -111,12 +122,16 @@ pub struct SourceSettings {
     pub path: Vec<Input>,
     /// The folder that relative paths in `path` and `mask` start from. Default: the working directory.
     pub base_dir: Option<PathBuf>,
-    /// Its share of the samples. Give every source one, or none to mix them by size.
+    /// Its share of the rows. Give every source one, or none to mix them by size.
     pub weight: Option<f64>,
+    /// It pauses once one more row would take it past this many epochs.
+    pub max_epochs: Option<f64>,
     /// The part of its tokens to use.
     pub range: TokenRange,
     /// Shards that are never opened.
     pub exclude: Vec<String>,
+    /// Documents that become padding where they lie.
+    pub exclude_documents: Option<DocumentList>,
     /// The format of the files. Default: detected.
     pub format: Option<Format>,
     /// The stored type, for files that do not state it.
@@ -133,10 +148,14 @@ pub struct SourceSettings {
     pub bos_id: Option<u64>,
     /// How its tokens are cut into samples. Default: `rows` if the files hold rows, else `packed`.
     pub layout: Option<Layout>,
-    /// Tokens between the starts of `packed` samples. Default: `seq_len`.
+    /// The number of ids in a sample. Default: the `seq_len` at which the source joined the run.
+    pub sample_len: Option<usize>,
+    /// Tokens between the starts of `packed` samples. Default: `sample_len`.
     pub stride: Option<u64>,
-    /// What happens to a document or row that is longer than `seq_len`. Default: `split`.
+    /// What happens to a document or row that is longer than `sample_len`. Default: `split`.
     pub long_documents: Option<LongDocuments>,
+    /// The end of its `range` that is set aside for validation.
+    pub holdout: Option<Holdout>,
 }
 
 impl SourceSettings {
@@ -154,6 +173,8 @@ pub struct Phase {
     pub from_token: u64,
     /// A weight for every source; 0 pauses one.
     pub weights: BTreeMap<String, f64>,
+    /// The shares move in a straight line to those of `weights` over this many ids. Default: they change at once.
+    pub ramp_tokens: Option<u64>,
 }
 
 impl Phase {
@@ -162,6 +183,30 @@ impl Phase {
         Self {
             from_token,
             weights: weights.into_iter().map(|(name, weight)| (name.into(), weight)).collect(),
+            ramp_tokens: None,
         }
+    }
+
+    /// Sets [`ramp_tokens`](Self#structfield.ramp_tokens).
+    #[must_use]
+    pub fn ramp_tokens(self, ramp_tokens: u64) -> Self {
+        Self { ramp_tokens: Some(ramp_tokens), ..self }
+    }
+}
+
+/// Passes over the rows of some updates. The numbers of steps and updates go on with no gap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skip {
+    /// The skip is made when this update is next.
+    pub at_update: u64,
+    /// How many updates' rows it passes over.
+    pub updates: u64,
+}
+
+impl Skip {
+    /// A skip of `updates` updates, which is made when `at_update` is next.
+    pub fn new(at_update: u64, updates: u64) -> Self {
+        Self { at_update, updates }
     }
 }

@@ -1,12 +1,15 @@
 //! Applies the defaults of the whole run's settings, and sorts them by whether they shape the stream.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use shard_reader::{Store, StoreOptions};
 use strum::VariantArray;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::order::{Partitioning, ResolvedOrder};
-use crate::settings::schedule::{self, Stage};
-use crate::settings::{Extra, IgnoreIndex, Order, Settings, Tail, limits};
+use crate::settings::schedule::{self, ResolvedPhase};
+use crate::settings::{Extra, IgnoreIndex, Order, Settings, Skip, Split, Tail, limits};
 
 /// By default a block of the `block` order holds this many ids.
 const DEFAULT_BLOCK_IDS: usize = 1 << 20;
@@ -14,9 +17,11 @@ const DEFAULT_WINDOW_BLOCKS: u64 = 32;
 
 /// The settings of the whole run that shape the stream.
 ///
-/// Checkpoints hold them, the `stream_id` covers them, and a resume refuses a change to any of them.
+/// Checkpoints hold them, the `stream_id` covers them, and a resume refuses a change to any of them. With
+/// `allow_change` it accepts another `seq_len` or `mask_across_documents`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StreamSettings {
+    pub split: Split,
     pub seq_len: usize,
     pub seed: u64,
     pub order: ResolvedOrder,
@@ -26,15 +31,28 @@ pub(crate) struct StreamSettings {
     pub mask_across_documents: bool,
 }
 
+/// What a resume takes from its checkpoint for the settings that are unset.
+pub(crate) struct SavedSettings<'a> {
+    pub stream: &'a StreamSettings,
+    /// By source name.
+    pub sample_lens: BTreeMap<&'a str, usize>,
+}
+
 /// The settings of the whole run, with their defaults applied.
 #[derive(Debug)]
 pub(crate) struct ResolvedSettings {
     pub stream: StreamSettings,
+    /// Of every source in the config, by name.
+    pub sample_lens: BTreeMap<String, usize>,
     /// The starting weights, followed by those of each phase. A resume may change them with `allow_change`.
-    pub schedule: Vec<Stage>,
+    pub phases: Vec<ResolvedPhase>,
+    /// In order. A resume may change those that lie ahead.
+    pub skips: Vec<Skip>,
 
     // The rest is free to change at a resume.
     pub batch_size: usize,
+    pub global_batch_size: u64,
+    pub is_global_batch_size_given: bool,
     pub rank: usize,
     pub is_rank_given: Option<bool>,
     pub world_size: usize,
@@ -52,10 +70,12 @@ pub(crate) struct ResolvedSettings {
 impl ResolvedSettings {
     /// `seq_len` is passed in because its default comes from the data. `saved` comes from the checkpoint, if
     /// this is a resume.
-    pub fn new(settings: &Settings, seq_len: usize, saved: Option<&StreamSettings>) -> Result<Self> {
+    pub fn new(settings: &Settings, seq_len: usize, saved: Option<&SavedSettings<'_>>) -> Result<Self> {
+        let settings = &*settings.for_split(seq_len);
         // This pattern has no `..` on purpose: a new setting must be put into one of these groups.
         let &Settings {
             // These shape the stream, and go into `StreamSettings`.
+            split,
             seq_len: _,
             seed,
             tail,
@@ -73,8 +93,11 @@ impl ResolvedSettings {
             sources: _,
             defaults: _,
             phases: _,
+            skips: _,
             // These say how the stream is cut into batches and delivered, and where it ends.
             batch_size: _,
+            global_batch_size,
+            has_one_row_per_step,
             rank,
             is_rank_given,
             world_size,
@@ -93,18 +116,26 @@ impl ResolvedSettings {
         } = settings;
 
         limits::check_range("seq_len", seq_len as u64, limits::BATCH_DIMENSION)?;
-        Ok(Self {
+        let sample_lens = settings.resolve_sample_lens(seq_len, saved);
+        let longest_sample = sample_lens.values().copied().max().unwrap_or(seq_len);
+        let saved = saved.map(|saved| saved.stream);
+        let mut resolved = Self {
             stream: StreamSettings {
+                split,
                 seq_len,
                 seed,
-                order: settings.resolve_order(seq_len, saved.map(|saved| saved.order)),
+                order: settings.resolve_order(seq_len, longest_sample, saved.map(|saved| saved.order)),
                 tail,
                 pad_id,
                 ignore_index: IgnoreIndex::new(ignore_index, saved.map(|saved| saved.ignore_index)),
                 mask_across_documents,
             },
-            schedule: schedule::resolve(settings, seq_len)?,
+            sample_lens,
+            phases: schedule::resolve_phases(settings)?,
+            skips: schedule::resolve_skips(settings)?,
             batch_size: settings.batch_size(),
+            global_batch_size: settings.resolve_global_batch_size()?,
+            is_global_batch_size_given: global_batch_size.is_some(),
             rank,
             is_rank_given,
             world_size: settings.world_size(),
@@ -115,7 +146,20 @@ impl ResolvedSettings {
             extras: Extra::VARIANTS.iter().copied().filter(|extra| extras.contains(extra)).collect(),
             workers: settings.workers(),
             prefetch,
-        })
+        };
+        if has_one_row_per_step {
+            (resolved.batch_size, resolved.rank, resolved.world_size) = (1, 0, 1);
+            // Skips are counted in updates, which must keep their size.
+            if global_batch_size.is_none() && resolved.skips.is_empty() {
+                resolved.global_batch_size = 1;
+            }
+        }
+        Ok(resolved)
+    }
+
+    /// The most samples that one row holds slots of.
+    pub fn samples_in_row(&self) -> usize {
+        self.sample_lens.values().map(|&len| self.stream.seq_len.div_ceil(len)).max().unwrap_or(1)
     }
 
     /// `(batch_size, seq_len)`.
@@ -138,10 +182,62 @@ impl Settings {
         self.workers.unwrap_or(2)
     }
 
+    /// These settings, with those that validation ignores replaced. It ignores `max_epochs` and `stride` too, which
+    /// `source.rs` resolves.
+    fn for_split(&self, seq_len: usize) -> Cow<'_, Self> {
+        if self.split == Split::Train {
+            return Cow::Borrowed(self);
+        }
+        let mut settings = self.clone();
+        (settings.order, settings.tail) = (Order::Sequential, Tail::Pad);
+        (settings.epochs, settings.max_tokens, settings.global_batch_size) = (None, None, None);
+        settings.phases.clear();
+        settings.skips.clear();
+        for source in &mut settings.sources {
+            (source.weight, source.sample_len) = (None, Some(seq_len));
+        }
+        Cow::Owned(settings)
+    }
+
+    fn resolve_sample_lens(
+        &self,
+        seq_len: usize,
+        saved: Option<&SavedSettings<'_>>,
+    ) -> BTreeMap<String, usize> {
+        let lens = self.sources.iter().map(|source| {
+            let name = source.resolved_name();
+            let saved_len = saved.and_then(|saved| saved.sample_lens.get(name).copied());
+            (name.to_owned(), source.sample_len.or(self.defaults.sample_len).or(saved_len).unwrap_or(seq_len))
+        });
+        lens.collect()
+    }
+
+    fn resolve_global_batch_size(&self) -> Result<u64> {
+        let (batch_size, world_size) = (self.batch_size(), self.world_size());
+        let step_size = batch_size as u64 * world_size as u64;
+        let size = self.global_batch_size.unwrap_or(step_size);
+        if size.is_multiple_of(step_size) {
+            return Ok(size);
+        }
+        let problem = format!(
+            "is {size}, which is no multiple of the {step_size} rows in a step (batch_size {batch_size} × world_size \
+             {world_size}); change batch_size, or use a multiple such as {}",
+            size.next_multiple_of(step_size)
+        );
+        Err(Error::setting("global_batch_size", problem))
+    }
+
     /// A number that is unset keeps its value from the checkpoint. Its default may depend on the workers,
     /// the ranks or the batch size, and those are free to change.
-    fn resolve_order(&self, seq_len: usize, saved: Option<ResolvedOrder>) -> ResolvedOrder {
-        let partitioning = self.resolve_partitioning(saved.and_then(ResolvedOrder::partitioning));
+    fn resolve_order(
+        &self,
+        seq_len: usize,
+        longest_sample: usize,
+        saved: Option<ResolvedOrder>,
+    ) -> ResolvedOrder {
+        let samples_in_batch = (self.batch_size() as u64 * seq_len as u64).div_ceil(longest_sample as u64);
+        let partitioning =
+            self.resolve_partitioning(samples_in_batch, saved.and_then(ResolvedOrder::partitioning));
         match self.order {
             Order::Global => ResolvedOrder::Global,
             Order::Sequential => ResolvedOrder::Sequential,
@@ -154,7 +250,7 @@ impl Settings {
                     Some(ResolvedOrder::Block { block_size, window_blocks, .. }) => {
                         (block_size, window_blocks)
                     }
-                    _ => (DEFAULT_BLOCK_IDS.div_ceil(seq_len) as u64, DEFAULT_WINDOW_BLOCKS),
+                    _ => (DEFAULT_BLOCK_IDS.div_ceil(longest_sample) as u64, DEFAULT_WINDOW_BLOCKS),
                 };
                 ResolvedOrder::Block {
                     partitioning,
@@ -165,11 +261,11 @@ impl Settings {
         }
     }
 
-    fn resolve_partitioning(&self, saved: Option<Partitioning>) -> Partitioning {
+    fn resolve_partitioning(&self, samples_in_batch: u64, saved: Option<Partitioning>) -> Partitioning {
         let partitions_per_rank = if self.order == Order::Partitioned { self.workers().max(1) } else { 1 };
         let default = saved.unwrap_or(Partitioning {
             partitions: partitions_per_rank.saturating_mul(self.world_size()) as u64,
-            run_length: self.batch_size() as u64,
+            run_length: samples_in_batch,
         });
         Partitioning {
             partitions: self.partitions.unwrap_or(default.partitions),
@@ -180,20 +276,6 @@ impl Settings {
     /// Whether a setting needs the document boundaries inside a sample.
     pub(crate) fn needs_boundaries(&self) -> bool {
         self.mask_across_documents || self.extras.iter().any(|extra| extra.needs_boundaries())
-    }
-
-    /// Changes these settings so that step `i` holds just the sample at position `i` of the same stream.
-    #[doc(hidden)]
-    pub fn use_one_sample_per_step(&mut self) {
-        if matches!(self.order, Order::Partitioned | Order::Block) {
-            // Their defaults depend on the settings that are about to change.
-            let partitioning = self.resolve_partitioning(None);
-            self.partitions = Some(partitioning.partitions);
-            self.run_length = Some(partitioning.run_length);
-        }
-        self.batch_size = Some(1);
-        self.rank = 0;
-        self.world_size = Some(1);
     }
 
     /// Runs `open` with the open files and the cache that all sources share. It then gives the warnings, even after a

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use checkpoint::paths;
 use shard_reader::internal::{as_url, redact_urls};
-use shard_reader::{Input, SourceOptions};
+use shard_reader::{Holdout, Input, SourceOptions};
 
 use crate::error::{Error, Result};
-use crate::settings::{Layout, LongDocuments, Settings, SourceSettings};
+use crate::settings::{Layout, LongDocuments, Settings, SourceSettings, Split};
 
 /// The name of the only source of a config, if it is given none.
 pub(crate) const DEFAULT_SOURCE_NAME: &str = "data";
@@ -20,11 +20,16 @@ pub(crate) struct ResolvedSource {
     pub reader_options: SourceOptions,
     /// The default depends on whether the files hold rows.
     pub layout: Option<Layout>,
-    /// The default is `seq_len`, which may itself depend on the files.
+    /// The default is `sample_len`, which may itself depend on the files.
     pub stride: Option<u64>,
     /// Whether `stride` was set on this source, and not just for all sources.
     pub has_own_stride: bool,
     pub long_documents: LongDocuments,
+    /// Never zero.
+    pub holdout: Option<Holdout>,
+    pub max_epochs: Option<f64>,
+    /// The numbers in `exclude_documents`, in rising order.
+    pub banned_documents: Vec<u64>,
 }
 
 /// The settings of an opened source that shape the stream.
@@ -33,6 +38,7 @@ pub(crate) struct ResolvedSource {
 /// setting that this source does not use is left out, so that it stays free to change.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SampleSettings {
+    pub sample_len: usize,
     pub layout: LayoutSettings,
     pub has_mask: bool,
     /// Set if this token marks document boundaries, and those decide the samples or the targets.
@@ -59,11 +65,17 @@ impl SourceSettings {
 }
 
 impl ResolvedSource {
-    /// Every source of `settings`, in the config's order.
+    /// The sources of `settings`, in the config's order. For validation, those are the ones with a holdout.
     pub fn all(settings: &Settings) -> Result<Vec<Self>> {
         check_names_and_paths(&settings.sources)?;
-        let sources: Vec<_> = settings.sources.iter().map(|source| Self::new(source, settings)).collect();
+        let mut sources: Vec<_> =
+            settings.sources.iter().map(|source| Self::new(source, settings)).collect::<Result<_>>()?;
         sources.iter().try_for_each(Self::check_urls)?;
+        sources.retain(|source| settings.split == Split::Train || source.holdout.is_some());
+        if sources.is_empty() {
+            let problem = "is validation, but no source has a holdout; set one, such as holdout = \"1%\", for training too";
+            return Err(Error::setting("split", problem));
+        }
         Ok(sources)
     }
 
@@ -87,22 +99,27 @@ impl ResolvedSource {
         Err(Error::of_source(&self.name, setting, problem))
     }
 
-    fn new(source: &SourceSettings, settings: &Settings) -> Self {
+    fn new(source: &SourceSettings, settings: &Settings) -> Result<Self> {
         // This pattern has no `..` on purpose: a new setting must be put into one of these groups.
         let SourceSettings {
             // Checkpoints hold these, and a resume compares them. `schedule.rs` resolves the weight.
             name: _,
             weight: _,
+            max_epochs,
             exclude,
+            exclude_documents,
             // These choose the tokens. A resume compares the fingerprints of the tokens instead, so that
             // data can be moved or converted.
             path,
             base_dir,
             range,
+            holdout,
             format,
             dtype,
             column,
-            // These decide how the tokens become samples, and end up in `SampleSettings`.
+            // These decide how the tokens become samples, and end up in `SampleSettings`. `resolved.rs` resolves
+            // the length.
+            sample_len: _,
             mask,
             row_len,
             eos_id,
@@ -111,7 +128,16 @@ impl ResolvedSource {
             stride,
             long_documents,
         } = source;
-        let defaults = &settings.defaults;
+        let (name, defaults) = (source.resolved_name(), &settings.defaults);
+        let is_training = settings.split == Split::Train;
+        if let Some(epochs) = max_epochs.filter(|epochs| !epochs.is_finite() || *epochs <= 0.0) {
+            let problem = format!("is {epochs}; use a finite number above 0, or remove it");
+            return Err(Error::of_source(name, "max_epochs", problem));
+        }
+        let banned_documents = exclude_documents
+            .as_ref()
+            .map_or(Ok(Vec::new()), |list| list.load(base_dir.as_deref()))
+            .map_err(|problem| Error::of_source(name, "exclude_documents", problem))?;
 
         let mut options = SourceOptions::default();
         options.path = path.clone();
@@ -128,14 +154,17 @@ impl ResolvedSource {
         options.row_len = row_len.or(defaults.row_len);
         options.eos_id = eos_id.or(defaults.eos_id);
         options.bos_id = bos_id.or(defaults.bos_id);
-        Self {
-            name: source.resolved_name().to_owned(),
+        Ok(Self {
+            name: name.to_owned(),
             reader_options: options,
             layout: layout.or(defaults.layout),
-            stride: stride.or(defaults.stride),
+            stride: stride.or(defaults.stride).filter(|_| is_training),
             has_own_stride: stride.is_some(),
             long_documents: long_documents.or(defaults.long_documents).unwrap_or_default(),
-        }
+            holdout: holdout.or(defaults.holdout).filter(|holdout| !holdout.is_zero()),
+            max_epochs: max_epochs.filter(|_| is_training),
+            banned_documents,
+        })
     }
 }
 

@@ -8,7 +8,8 @@ use shard_reader::internal::{
 use shard_reader::{Input, ShardInfo, Source, Store, Warning};
 
 use crate::error::{Error, Result};
-use crate::settings::{Layout, LongDocuments, ResolvedSource, Settings, limits};
+use crate::settings::{Layout, LongDocuments, ResolvedSource, Settings, Split, limits};
+use crate::source::holdout;
 use crate::source::markers::{self, MarkerUse};
 use crate::source::record::{SourceRecord, find_record};
 
@@ -21,6 +22,11 @@ pub struct Corpus {
     pub(crate) layout: Layout,
     pub(super) stride: Option<u64>,
     pub(super) long_documents: LongDocuments,
+    pub(super) max_epochs: Option<f64>,
+    /// The numbers in `exclude_documents`, in rising order.
+    pub(super) banned_documents: Vec<u64>,
+    /// How many tokens of its `range` are set aside for validation.
+    pub(crate) holdout_tokens: u64,
     /// Where each document in the range ends. Present under the layouts `documents` and `best-fit`.
     pub(super) document_ends: Option<DocumentEnds>,
     /// Whether a setting needs the document boundaries inside its samples.
@@ -47,7 +53,7 @@ impl Corpus {
         &self.source
     }
 
-    /// The part of that sequence which `range` keeps. Under a layout of rows or documents, both ends are
+    /// The part of that sequence which `range`, `holdout` and `split` keep. Under a layout of rows or documents, both ends are
     /// moved forward to the next row or document.
     pub fn tokens(&self) -> Range<u64> {
         self.tokens.clone()
@@ -78,8 +84,7 @@ impl Corpus {
         let sources = ResolvedSource::all(settings)?;
         let listed = list_sources(&sources, store, saved)?;
         let corpora = sources.iter().zip(listed).map(|(source, listed)| {
-            let is_resumed = find_record(saved, &source.name).is_some();
-            Self::new(source, listed.open()?, settings, is_resumed, &store.warnings)
+            Self::new(source, listed.open()?, settings, find_record(saved, &source.name), &store.warnings)
         });
         let corpora = corpora.collect::<Result<Vec<_>>>()?;
         check_tokenizers(&corpora)?;
@@ -90,7 +95,7 @@ impl Corpus {
         settings: &ResolvedSource,
         source: Source,
         run: &Settings,
-        is_resumed: bool,
+        saved: Option<&SourceRecord>,
         warnings: &Warnings,
     ) -> Result<Self> {
         let &ResolvedSource { ref reader_options, layout, stride, has_own_stride, long_documents, .. } =
@@ -103,16 +108,24 @@ impl Corpus {
             );
             warnings.add("stride-unused", message);
         }
+        if !settings.banned_documents.is_empty() {
+            check_can_ban(settings, &source)?;
+        }
         let needs_boundaries = run.needs_boundaries();
         let usage = MarkerUse {
             cuts_documents: matches!(layout, Layout::Documents | Layout::BestFit),
-            needs_boundaries,
+            needs_boundaries: needs_boundaries || !settings.banned_documents.is_empty(),
             vocab_size: run.vocab_size,
-            is_resumed,
+            is_resumed: saved.is_some(),
         };
         markers::check(&name, &source, reader_options, usage, warnings)?;
 
-        let range = source.range();
+        let (whole, is_training) = (source.range(), run.split == Split::Train);
+        let holdout_start = match settings.holdout {
+            Some(holdout) => holdout::start(&name, &source, holdout, layout, saved.filter(|_| is_training))?,
+            None => whole.end,
+        };
+        let range = if is_training { whole.start..holdout_start } else { holdout_start..whole.end };
         let mut document_ends = None;
         let tokens = match layout {
             Layout::Packed => range,
@@ -121,7 +134,7 @@ impl Corpus {
                 range.start.next_multiple_of(row_len)..range.end.next_multiple_of(row_len)
             }
             Layout::Documents | Layout::BestFit => {
-                document_ends.insert(required_document_ends(&name, &source, layout)?).tokens()
+                document_ends.insert(required_document_ends(&name, &source, range, layout)?).tokens()
             }
         };
         tracing::debug!(source = name, shards = source.shards().len(), ?tokens, %layout, "opened a source");
@@ -138,6 +151,9 @@ impl Corpus {
             layout,
             stride,
             long_documents,
+            max_epochs: settings.max_epochs,
+            banned_documents: settings.banned_documents.clone(),
+            holdout_tokens: whole.end - holdout_start,
             document_ends,
             needs_boundaries,
             display_path,
@@ -202,8 +218,12 @@ pub(super) fn required_row_len(name: &str, source: &Source) -> Result<u64> {
     source.row_len().ok_or_else(|| Error::of_source(name, "layout", problem))
 }
 
-fn required_document_ends(name: &str, source: &Source, layout: Layout) -> Result<DocumentEnds> {
-    let range = source.range();
+fn required_document_ends(
+    name: &str,
+    source: &Source,
+    range: Range<u64>,
+    layout: Layout,
+) -> Result<DocumentEnds> {
     let is_in_range =
         |shard: &ShardInfo| shard.start() < range.end && range.start < shard.start() + shard.token_count();
     if let Some(excluded) = source.shards().iter().find(|shard| shard.is_excluded() && is_in_range(shard)) {
@@ -216,6 +236,18 @@ fn required_document_ends(name: &str, source: &Source, layout: Layout) -> Result
     let documents =
         Documents::of(source).ok_or_else(|| no_boundaries(name, &format!("layout = \"{layout}\"")))?;
     Ok(documents.ends_in(range)?)
+}
+
+fn check_can_ban(settings: &ResolvedSource, source: &Source) -> Result<()> {
+    let exclude = &settings.reader_options.exclude;
+    if !exclude.is_empty() {
+        let problem = format!(
+            "cannot be used together with exclude = {exclude:?}, since documents cannot be numbered without those \
+             shards; restore the shards, or remove one of the two keys"
+        );
+        return Err(Error::of_source(&settings.name, "exclude_documents", problem));
+    }
+    Documents::of(source).map(drop).ok_or_else(|| no_boundaries(&settings.name, "exclude_documents"))
 }
 
 /// The error for a `setting` that needs document boundaries in a `source` that has none.

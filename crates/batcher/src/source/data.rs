@@ -7,18 +7,22 @@
 use std::ops::Range;
 
 use shard_reader::internal::{Boundaries, DocumentEnds, Documents, Piece, Place, Scratch, TokenAccess};
-use shard_reader::{Dtype, Source};
+use shard_reader::{Dtype, ShardInfo, Source};
 
 use crate::error::{Error, Result};
+use crate::source::BannedTokens;
 
 /// The open data of a source, and what has to be done to its tokens beyond copying them.
 #[derive(Debug)]
 pub(crate) struct SourceData {
     pub(super) reader: Source,
-    /// The offset of the range in the whole source.
-    pub(super) base: u64,
+    /// The offsets of the range in the whole source.
+    pub(super) range: Range<u64>,
+    /// Its place among all sources in the config, in order of name.
+    pub id: i32,
     /// The numbers of the shards that were excluded in the middle of the run. They cannot be read.
     pub excluded: Vec<u64>,
+    pub banned: BannedTokens,
     /// How to find document boundaries inside a span. It is `None` if no setting needs them, or if the
     /// layout already cuts spans at them.
     pub inner_boundaries: Option<Boundaries>,
@@ -26,6 +30,14 @@ pub(crate) struct SourceData {
     /// document, so it is always kept as a target.
     pub stop_token: Option<u64>,
     pub has_mask: bool,
+}
+
+/// The parts of a source that are delivered as padding.
+#[derive(Clone, Copy)]
+pub(crate) struct Blanks<'a> {
+    /// A sample that touches one of these shards is all padding.
+    pub shards: &'a [u64],
+    pub tokens: &'a BannedTokens,
 }
 
 /// The memory addresses that copying a span will read. Each is 0 if it is not known, and is only good for prefetching.
@@ -44,10 +56,24 @@ impl SourceData {
         &self.reader
     }
 
-    /// Whether its tokens need only be copied, with no boundaries to find and no mask to apply.
+    /// What the current config turns into padding.
     #[inline]
-    pub fn is_plain(&self) -> bool {
-        self.inner_boundaries.is_none() && !self.has_mask
+    pub fn blanks(&self) -> Blanks<'_> {
+        Blanks { shards: &self.excluded, tokens: &self.banned }
+    }
+
+    /// The tokens of these `documents`. It is `None` if the documents cannot be numbered.
+    pub fn tokens_of(&self, documents: &[u64]) -> Result<Option<BannedTokens>> {
+        if documents.is_empty() {
+            return Ok(Some(BannedTokens::default()));
+        }
+        let ends = self.documents().filter(|_| self.is_whole()).map(Documents::ends).transpose()?;
+        Ok(ends.map(|ends| BannedTokens::new(documents, &ends, &self.range)))
+    }
+
+    /// Whether none of its shards is excluded.
+    pub fn is_whole(&self) -> bool {
+        !self.reader.shards().iter().any(ShardInfo::is_excluded)
     }
 
     /// The stored type. If the shards differ, this is the widest.
@@ -59,7 +85,7 @@ impl SourceData {
     /// Finds the shard of `token`. The result saves that search in the methods below.
     #[inline(always)]
     pub fn locate(&self, token: u64) -> Place {
-        self.access().place(self.base + token)
+        self.access().place(self.range.start + token)
     }
 
     /// Where the CPU should prefetch before `len` tokens from `place` are copied.
@@ -112,13 +138,13 @@ impl SourceData {
 
     /// Fills `tokens` with the tokens from `start` on. This is the simple way to read, for queries.
     pub fn read(&self, start: u64, tokens: &mut [i64]) -> Result<()> {
-        Ok(self.reader.read(self.base + start, tokens)?)
+        Ok(self.reader.read(self.range.start + start, tokens)?)
     }
 
     /// Fills `mask` for the tokens from `start` on, with 1 for a token that is trained on and else 0.
     #[inline]
     pub fn read_mask(&self, start: u64, mask: &mut [u8], scratch: &mut Scratch) -> Result<()> {
-        Ok(self.access().read_mask(self.base + start, mask, scratch)?)
+        Ok(self.access().read_mask(self.range.start + start, mask, scratch)?)
     }
 
     /// How the source marks document boundaries, if it does.
@@ -147,7 +173,7 @@ impl SourceData {
     /// A function from a token to the number of its document in the whole source, or `None` if the source
     /// has no boundaries. Unless it has an index, making the function scans all its tokens.
     pub fn document_numbers(&self) -> Result<Option<impl Fn(u64) -> u64 + use<>>> {
-        let base = self.base;
+        let base = self.range.start;
         let numbering =
             |ends: DocumentEnds| move |token| ends.partition_point(|&end| end <= base + token) as u64;
         Ok(self.documents().map(Documents::ends).transpose()?.map(numbering))
@@ -155,7 +181,7 @@ impl SourceData {
 
     /// Whether reading `token` would wait for a disk or a network.
     pub fn is_cold(&self, token: u64) -> bool {
-        self.access().is_cold(self.base + token)
+        self.access().is_cold(self.range.start + token)
     }
 
     /// Starts fetching `tokens`, and whatever else copying them will need, without waiting.
@@ -186,6 +212,6 @@ impl SourceData {
 
     #[inline]
     fn in_whole_source(&self, tokens: Range<u64>) -> Range<u64> {
-        self.base + tokens.start..self.base + tokens.end
+        self.range.start + tokens.start..self.range.start + tokens.end
     }
 }

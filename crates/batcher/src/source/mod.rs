@@ -5,21 +5,26 @@
 //!
 //! The rest of the crate reads tokens only through [`SourceData`].
 
+mod bans;
 mod corpus;
 mod data;
+mod holdout;
 mod markers;
 mod record;
 mod sampling;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
+pub(crate) use bans::{BanChange, BanHistory, BannedTokens};
 pub use corpus::Corpus;
 pub(crate) use corpus::{implied_seq_len, list_sources};
-pub(crate) use data::{Hints, SourceData};
+pub(crate) use data::{Blanks, Hints, SourceData};
 pub(crate) use record::{ShardRecord, SourceRecord, find_record, sizes};
+pub(crate) use sampling::Past;
 
 use crate::error::Result;
-use crate::layout::ResolvedLayout;
+use crate::layout::{ResolvedLayout, Sample, Span};
 use crate::order::{Key, SourceOrder};
 use crate::settings::StreamSettings;
 
@@ -70,6 +75,12 @@ impl SampledSource {
         self.data.as_ref().expect("no step after its removal picks a source")
     }
 
+    /// The epoch and the number of the sample that it gives after `count` others.
+    pub fn sample_after(&self, count: u64) -> (u64, u64) {
+        let epoch = count / self.record.samples;
+        (epoch, self.order.epoch(epoch).sample(count))
+    }
+
     /// The tokens of shard number `shard`, as offsets in the source's range.
     pub fn shard_tokens(&self, shard: usize) -> Range<u64> {
         self.token_starts[shard]..self.token_starts[shard + 1]
@@ -81,11 +92,58 @@ impl SampledSource {
         (shard, self.record.shards[shard].offset + token - self.token_starts[shard])
     }
 
-    /// The number of the shard where `sample` starts, and the offset in its file if the layout is known.
-    pub fn locate_sample(&self, sample: u64) -> Result<(usize, Option<u64>)> {
-        let shard = self.sample_starts.partition_point(|&start| start <= sample) - 1;
-        let tokens = self.layout.as_ref().map(|layout| layout.extent(sample)).transpose()?;
-        Ok((shard, tokens.map(|tokens| self.locate_token(tokens.start).1)))
+    /// The number of the shard that holds the id in `slot` of `sample`, and the offset in its file if the layout is
+    /// known. Only under `packed` can a row start inside a sample, and there padding counts as the last token.
+    pub fn locate_sample(&self, sample: u64, slot: usize) -> Result<(usize, Option<u64>)> {
+        let Some(layout) = &self.layout else {
+            return Ok((self.sample_starts.partition_point(|&start| start <= sample) - 1, None));
+        };
+        let tokens = layout.extent(sample)?;
+        let (shard, offset) = self.locate_token((tokens.start + slot as u64).min(tokens.end - 1));
+        Ok((shard, Some(offset)))
+    }
+
+    /// The tokens that were banned at `step`. It is `None` if some were, and their documents can no longer be found.
+    pub fn banned_at(&self, step: u64) -> Result<Option<Cow<'_, BannedTokens>>> {
+        let bans = &self.record.bans;
+        Ok(match &self.data {
+            Some(data) if bans.until(step).len() == bans.0.len() => Some(Cow::Borrowed(&data.banned)),
+            Some(data) => data.tokens_of(&bans.at(step))?.map(Cow::Owned),
+            None => bans.at(step).is_empty().then(Cow::default),
+        })
+    }
+
+    /// Calls `visit` with each span that fills some of these `slots` of `sample`, and with its first slot's index among
+    /// them. The other slots are padding. It returns false if the sample touches an excluded shard.
+    #[inline(always)]
+    pub fn for_each_span_in(
+        &self,
+        sample: Sample,
+        slots: Range<usize>,
+        blanks: Blanks<'_>,
+        mut visit: impl FnMut(usize, Span),
+    ) -> bool {
+        let (mut next_slot, mut is_excluded) = (0, false);
+        self.live_layout().for_each_span_of(
+            sample,
+            #[inline(always)]
+            |span| {
+                let first_slot = next_slot;
+                next_slot += span.ids;
+                let (from, to) = (first_slot.max(slots.start), next_slot.min(slots.end));
+                is_excluded |= self.overlaps_shards(blanks.shards, &span.tokens());
+                if from >= to || is_excluded {
+                    return;
+                }
+                let (index, span) = (from - slots.start, span.part(from - first_slot..to - first_slot));
+                if blanks.tokens.is_empty() {
+                    visit(index, span);
+                } else {
+                    blanks.tokens.for_each_part(span, |offset, part| visit(index + offset, part));
+                }
+            },
+        );
+        !is_excluded
     }
 
     /// Whether any of `tokens` lies in one of the shards with the numbers `shards`.

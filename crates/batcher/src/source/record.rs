@@ -5,8 +5,10 @@ use std::sync::Arc;
 use shard_reader::internal::Evidence;
 
 use crate::layout::DocumentsFingerprint;
-use crate::mixture::SourceSizes;
+use crate::mixture::{SourceSizes, fraction_of};
 use crate::settings::SampleSettings;
+use crate::settings::limits::MAX_LOOKUP;
+use crate::source::BanHistory;
 
 /// Enough about a source to recognise its data at a resume, and to order its samples once the data is gone.
 #[derive(Clone, Debug)]
@@ -27,6 +29,30 @@ pub(crate) struct SourceRecord {
     pub applies_only_labels: bool,
     /// Whether a mask is read, even one that `settings` counts as none because it looks like all ones.
     pub reads_mask: bool,
+    pub max_epochs: Option<f64>,
+    pub bans: BanHistory,
+    /// Of the tokens that are banned now. Their documents have the same numbers only while the boundaries stay the same.
+    pub banned_tokens_hash: u64,
+}
+
+impl SourceRecord {
+    /// The slots in one epoch.
+    pub fn epoch_slots(&self) -> u128 {
+        u128::from(self.samples) * self.settings.sample_len as u128
+    }
+
+    /// The most slots that `max_epochs` lets it give.
+    pub fn max_slots(&self) -> Option<u128> {
+        self.max_epochs.map(|epochs| fraction_of(self.epoch_slots(), epochs))
+    }
+
+    /// How many samples lie before `slot` of the source's whole sequence, and that slot's index in its sample.
+    #[inline]
+    pub fn locate_slot(&self, slot: u128) -> (u64, usize) {
+        let sample_len = self.settings.sample_len as u128;
+        let samples = slot / sample_len;
+        (samples.min(MAX_LOOKUP.into()) as u64, (slot - samples * sample_len) as usize)
+    }
 }
 
 /// The part of one shard that lies inside its source's range.
@@ -55,8 +81,8 @@ pub(crate) fn find_record<'a>(records: &'a [SourceRecord], name: &str) -> Option
     records.binary_search_by(|record| record.name.as_str().cmp(name)).ok().map(|index| &records[index])
 }
 
-/// The samples in one epoch of each source that has not been removed.
+/// The slots in one epoch of each source that has not been removed.
 pub(crate) fn sizes<'a>(records: impl IntoIterator<Item = &'a SourceRecord>) -> SourceSizes<'a> {
     let in_use = records.into_iter().filter(|record| !record.is_removed);
-    in_use.map(|record| (record.name.as_str(), record.samples)).collect()
+    in_use.map(|record| (record.name.as_str(), record.epoch_slots())).collect()
 }

@@ -6,26 +6,34 @@ use shard_reader::internal::{self, Boundaries, Identity, Wanted};
 use crate::error::{Error, Result};
 use crate::layout::{DocumentSamples, Documents, ResolvedLayout, StridedSamples};
 use crate::settings::{
-    Layout, LayoutSettings, LongDocuments, ResolvedSettings, SampleSettings, StreamSettings,
+    Layout, LayoutSettings, LongDocuments, ResolvedSettings, SampleSettings, Split, StreamSettings,
 };
 use crate::source::corpus::{Corpus, no_boundaries, required_row_len};
-use crate::source::{SampledSource, ShardRecord, SourceData, SourceRecord};
+use crate::source::{BannedTokens, SampledSource, ShardRecord, SourceData, SourceRecord};
+
+/// What a source has to know of the run so far. The default is for a new run.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Past<'a> {
+    /// The step that the run is resumed at.
+    pub step: u64,
+    /// The source's record in the checkpoint, if it has one.
+    pub saved: Option<&'a SourceRecord>,
+    /// Whether `mask_across_documents` was ever set. A scan of those steps needs the boundaries.
+    pub has_masked_across_documents: bool,
+}
 
 impl SampledSource {
-    /// `saved` is the source's record in the checkpoint, if it has one.
-    pub fn open(
-        corpus: Corpus,
-        settings: &ResolvedSettings,
-        store: &Store,
-        saved: Option<&SourceRecord>,
-    ) -> Result<Self> {
-        let layout_settings = layout_settings(&corpus, &settings.stream)?;
-        let layout = cut_into_samples(&corpus, layout_settings, &settings.stream, store)?;
-        let inner_boundaries = inner_boundaries(&corpus, settings)?;
+    pub fn open(corpus: Corpus, settings: &ResolvedSettings, store: &Store, past: Past<'_>) -> Result<Self> {
+        let (saved, sample_len) = (past.saved, settings.sample_lens[&corpus.name]);
+        let layout_settings = layout_settings(&corpus, sample_len, &settings.stream)?;
+        let layout = cut_into_samples(&corpus, layout_settings, sample_len, &settings.stream, store)?;
+        let inner_boundaries = inner_boundaries(&corpus, settings, past)?;
+        let banned = banned_tokens(&corpus)?;
         let identity = internal::identify(&corpus.source, corpus.tokens(), wanted(&corpus, saved))?;
         let (shards, excluded) = record_shards(&corpus, &layout, &identity);
         let shards_outside = shards_outside(&corpus, &identity);
-        let Corpus { name, source: reader, tokens, document_ends, .. } = corpus;
+        let Corpus { name, source: reader, tokens, document_ends, max_epochs, banned_documents, .. } = corpus;
+        let id = settings.sample_lens.keys().take_while(|&other| *other < name).count() as i32;
 
         let stop_token = reader.bos_id().filter(|_| reader.eos_id().is_none());
         // Boundaries that only the extras use do not change the ids or the targets.
@@ -39,6 +47,7 @@ impl SampledSource {
             is_removed: false,
             samples: layout.sample_count(),
             settings: SampleSettings {
+                sample_len,
                 layout: layout_settings,
                 has_mask: identity.has_mask,
                 eos_id: if let Some(Boundaries::Eos(id)) = boundaries { Some(id) } else { None },
@@ -52,18 +61,35 @@ impl SampledSource {
             shards_outside,
             applies_only_labels: saved.is_some_and(|saved| saved.applies_only_labels),
             reads_mask: has_mask,
+            max_epochs,
+            bans: saved
+                .map(|saved| saved.bans.clone())
+                .unwrap_or_default()
+                .continued(past.step, &banned_documents),
+            banned_tokens_hash: banned.hash(),
         };
-        let data =
-            SourceData { reader, base: tokens.start, excluded, inner_boundaries, stop_token, has_mask };
+        let data = SourceData {
+            reader,
+            range: tokens,
+            id,
+            excluded,
+            banned,
+            inner_boundaries,
+            stop_token,
+            has_mask,
+        };
         Ok(Self::new(record, Some(layout), Some(data), &settings.stream))
     }
 
     /// A source that is no longer in the config, and that only the checkpoint knows.
     pub fn removed(saved: &SourceRecord, settings: &StreamSettings) -> Self {
         let tokens = saved.shards.iter().map(|shard| shard.used_tokens).sum();
+        let sample_len = saved.settings.sample_len;
         let samples = match saved.settings.layout {
-            LayoutSettings::Packed { stride } => Some(StridedSamples::packed(tokens, stride, settings)),
-            LayoutSettings::Rows { row_len } => Some(StridedSamples::rows(tokens, row_len, settings)),
+            LayoutSettings::Packed { stride } => {
+                Some(StridedSamples::packed(tokens, stride, sample_len, settings.tail))
+            }
+            LayoutSettings::Rows { row_len } => Some(StridedSamples::rows(tokens, row_len, sample_len)),
             LayoutSettings::Documents { .. } | LayoutSettings::BestFit { .. } => None,
         };
         // The counts differ only if the checkpoint contradicts itself. Lookups would then go out of bounds.
@@ -72,51 +98,87 @@ impl SampledSource {
     }
 }
 
-fn layout_settings(corpus: &Corpus, settings: &StreamSettings) -> Result<LayoutSettings> {
-    let seq_len = settings.seq_len as u64;
-    let long_documents = corpus.long_documents;
+/// The key that a user would change to get another `sample_len`.
+fn length_key(sample_len: usize, settings: &StreamSettings) -> &'static str {
+    if sample_len == settings.seq_len { "seq_len" } else { "sample_len" }
+}
+
+/// Fails if the layout cannot give samples of `sample_len`, or rows of `seq_len` from them.
+fn layout_settings(corpus: &Corpus, sample_len: usize, settings: &StreamSettings) -> Result<LayoutSettings> {
+    let (name, long_documents, seq_len) = (&corpus.name, corpus.long_documents, settings.seq_len);
+    let stride = corpus.stride.unwrap_or(sample_len as u64);
+    if !seq_len.is_multiple_of(sample_len) && (corpus.layout, stride) != (Layout::Packed, sample_len as u64) {
+        let cause = match corpus.layout {
+            Layout::Packed => format!("stride {stride}"),
+            layout => format!("layout {layout}"),
+        };
+        let problem = format!(
+            "is {seq_len}, but with {cause} a row of source {name:?} must be whole samples, and its sample_len is \
+             {sample_len}; use a multiple of that, such as {}",
+            seq_len.next_multiple_of(sample_len)
+        );
+        return Err(Error::setting("seq_len", problem));
+    }
     Ok(match corpus.layout {
-        Layout::Packed => LayoutSettings::Packed { stride: corpus.stride.unwrap_or(seq_len) },
+        Layout::Packed => LayoutSettings::Packed { stride },
         Layout::Documents => LayoutSettings::Documents { long_documents },
         Layout::BestFit => LayoutSettings::BestFit { long_documents },
         Layout::Rows => {
-            let row_len = required_row_len(&corpus.name, &corpus.source)?;
-            if row_len - 1 > seq_len && long_documents != LongDocuments::Truncate {
+            let row_len = required_row_len(name, &corpus.source)?;
+            if row_len - 1 > sample_len as u64 && long_documents != LongDocuments::Truncate {
                 let problem = format!(
-                    "is {seq_len}, but the rows of {} (source {:?}) hold {} ids; raise it, or set \
+                    "is {sample_len}, but the rows of {} (source {name:?}) hold {} ids; raise it, or set \
                      long_documents = \"truncate\" or layout = \"packed\"",
                     corpus.display_path,
-                    corpus.name,
                     row_len - 1
                 );
-                return Err(Error::setting("seq_len", problem));
+                return Err(Error::setting(length_key(sample_len, settings), problem));
             }
             LayoutSettings::Rows { row_len }
         }
     })
 }
 
+/// Fails if `exclude_documents` names a document that the source does not have.
+fn banned_tokens(corpus: &Corpus) -> Result<BannedTokens> {
+    let (Some(&last), Some(documents)) =
+        (corpus.banned_documents.last(), internal::Documents::of(&corpus.source))
+    else {
+        return Ok(BannedTokens::default());
+    };
+    let ends = documents.ends()?;
+    if last >= ends.len() as u64 {
+        let problem = format!(
+            "names document {last}, but {} has {} documents, counted from 0; give the numbers that explain shows",
+            corpus.display_path,
+            ends.len()
+        );
+        return Err(Error::of_source(&corpus.name, "exclude_documents", problem));
+    }
+    Ok(BannedTokens::new(&corpus.banned_documents, &ends, &corpus.tokens))
+}
+
 /// Fails if there would be no sample.
 fn cut_into_samples(
     corpus: &Corpus,
     layout_settings: LayoutSettings,
+    sample_len: usize,
     settings: &StreamSettings,
     store: &Store,
 ) -> Result<ResolvedLayout> {
     let tokens = corpus.tokens.end - corpus.tokens.start;
-    let seq_len = settings.seq_len as u64;
     let layout = match layout_settings {
         LayoutSettings::Packed { stride } => {
-            ResolvedLayout::Strided(StridedSamples::packed(tokens, stride, settings))
+            ResolvedLayout::Strided(StridedSamples::packed(tokens, stride, sample_len, settings.tail))
         }
         LayoutSettings::Rows { row_len } => {
-            ResolvedLayout::Strided(StridedSamples::rows(tokens, row_len, settings))
+            ResolvedLayout::Strided(StridedSamples::rows(tokens, row_len, sample_len))
         }
         LayoutSettings::Documents { long_documents } | LayoutSettings::BestFit { long_documents } => {
             let ends =
                 corpus.document_ends.clone().expect("a corpus with this layout has found its documents");
             let (documents, share_rows) =
-                (Documents::new(ends, seq_len, long_documents), corpus.layout == Layout::BestFit);
+                (Documents::new(ends, sample_len as u64, long_documents), corpus.layout == Layout::BestFit);
             ResolvedLayout::Documents(DocumentSamples::new(
                 documents,
                 share_rows,
@@ -128,9 +190,11 @@ fn cut_into_samples(
     if layout.sample_count() > 0 {
         return Ok(layout);
     }
+    let key = length_key(sample_len, settings);
     let fix = match corpus.layout {
+        _ if settings.split == Split::Validation => "that is its holdout, so raise holdout, or set it to 0",
         Layout::Packed if tokens > 1 => {
-            "one takes seq_len + 1, so lower seq_len, add data, or set tail = \"pad\""
+            &format!("one takes {key} + 1, so lower {key}, add data, or set tail = \"pad\"")
         }
         Layout::Packed => "add data, or widen range",
         Layout::Rows => "it takes at least one row, with a row_len of 2 or more",
@@ -138,8 +202,12 @@ fn cut_into_samples(
             "add data, widen range, or keep long documents with long_documents = \"split\""
         }
     };
+    let held_out = match corpus.holdout_tokens {
+        tokens @ 1.. if settings.split == Split::Train => format!(" besides the {tokens} of its holdout"),
+        _ => String::new(),
+    };
     let problem = format!(
-        "{} has {tokens} tokens, which give no sample at seq_len {seq_len}; {fix}",
+        "{} has {tokens} tokens{held_out}, which give no sample at {key} {sample_len}; {fix}",
         corpus.display_path
     );
     Err(Error::setting(format!("source {:?}", corpus.name), problem))
@@ -154,7 +222,11 @@ fn shard_ends(corpus: &Corpus) -> Vec<u64> {
 }
 
 /// See [`SourceData::inner_boundaries`]. Fails if a setting needs boundaries and the source has none.
-fn inner_boundaries(corpus: &Corpus, settings: &ResolvedSettings) -> Result<Option<Boundaries>> {
+fn inner_boundaries(
+    corpus: &Corpus,
+    settings: &ResolvedSettings,
+    past: Past<'_>,
+) -> Result<Option<Boundaries>> {
     if corpus.document_ends.is_some() {
         return Ok(None);
     }
@@ -168,7 +240,7 @@ fn inner_boundaries(corpus: &Corpus, settings: &ResolvedSettings) -> Result<Opti
         }
         format!("{extra} in extras")
     } else {
-        return Ok(None);
+        return Ok(boundaries.filter(|_| past.has_masked_across_documents));
     };
     boundaries.map(Some).ok_or_else(|| no_boundaries(&corpus.name, &needed_by))
 }

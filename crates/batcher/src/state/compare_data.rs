@@ -25,7 +25,7 @@ pub(super) fn restore_excluded_fingerprints(saved: &SourceRecord, source: &mut S
 pub(super) fn check_same_data(was: &SourceRecord, now: &SourceRecord) -> Result<()> {
     let Some(difference) = data_difference(was, now) else { return Ok(()) };
     Err(Error::resume(format!(
-        "source {:?} is not the data that it was taken on: {difference}; restore the data and its range (to \
+        "source {:?} is not the data that it was taken on: {difference}; restore the data, its range and its holdout (to \
          use data that was appended, limit this source to its old length with range, and add the new data as \
          another source)",
         now.name
@@ -40,6 +40,26 @@ pub(super) fn check_not_renamed(new: &SourceRecord, removed: &[&SourceRecord]) -
     Err(Error::resume(format!(
         "source {:?} holds the same data as {1:?} did, and under a new name it would replay it; name it {1:?} again",
         new.name, old.name
+    )))
+}
+
+/// Describes the change of `exclude_documents`, if there is one. Refuses the same numbers for other tokens.
+pub(super) fn changed_bans(was: &SourceRecord, now: &SourceRecord) -> Result<Vec<String>> {
+    let name = &now.name;
+    if was.bans != now.bans {
+        let [was, now] = [was, now].map(|record| record.bans.at(u64::MAX));
+        let kept = now.iter().filter(|document| was.binary_search(document).is_ok()).count();
+        let (added, removed) = (now.len() - kept, was.len() - kept);
+        return Ok(vec![format!(
+            "exclude_documents of source {name:?} has gained {added} and lost {removed} documents"
+        )]);
+    }
+    if was.banned_tokens_hash == now.banned_tokens_hash {
+        return Ok(Vec::new());
+    }
+    Err(Error::resume(format!(
+        "the numbers in exclude_documents of source {name:?} now stand for other tokens, so its eos_id, its bos_id or \
+         the data before its range has changed; set that back"
     )))
 }
 

@@ -1,10 +1,10 @@
 //! Compares the weights and phases of the current config with those that a checkpoint was taken under.
 
 use crate::error::{Error, Result};
-use crate::mixture::{Mix, SourceSizes};
-use crate::settings::Stage;
+use crate::mixture::{SourceSizes, Stage, integer_weights};
 use crate::source;
 use crate::state::snapshot::Snapshot;
+use crate::timeline::Timeline;
 
 /// Describes the change to the weights in force, if there is one.
 ///
@@ -15,7 +15,7 @@ pub(super) fn changed_weights(
     schedule: &[Stage],
     mut sizes: SourceSizes<'_>,
 ) -> Result<Vec<String>> {
-    let position = saved.history.position;
+    let position = saved.position;
     let (was, now) = (begun(&saved.schedule, position), begun(schedule, position));
     if phase_starts(was) != phase_starts(now) {
         return Err(Error::resume(format!(
@@ -31,7 +31,7 @@ pub(super) fn changed_weights(
     sizes.retain(|name, _| saved_sizes.contains_key(name));
     let mut changes = Vec::new();
     for (number, (old, new)) in was.iter().zip(now).enumerate() {
-        if Mix::of_stage(old, &sizes) == Mix::of_stage(new, &sizes) {
+        if integer_weights(old, &sizes) == integer_weights(new, &sizes) {
             continue;
         }
         let whose = match number {
@@ -44,6 +44,34 @@ pub(super) fn changed_weights(
                 "{change}, but phase {} has already replaced them, so the change would do nothing; set them \
                  back, and change the weights of the phase in force",
                 number + 1
+            )));
+        }
+        changes.push(change);
+    }
+    Ok(changes)
+}
+
+/// Describes the change to the end of the ramp that is under way, if there is one. It comes after [`changed_weights`].
+///
+/// Once a ramp is over, its `ramp_tokens` may only be removed.
+pub(super) fn changed_ramp(saved: &Snapshot, schedule: &[Stage], timeline: &Timeline) -> Result<Vec<String>> {
+    let (was, now) = (begun(&saved.schedule, saved.position), begun(schedule, saved.position));
+    let in_use = saved.history.mixes.iter().rfind(|mix| mix.position < saved.position);
+    let is_in_ramp = in_use.is_some_and(|mix| {
+        let tokens = timeline.tokens_before(saved.position) - timeline.tokens_before(mix.position);
+        mix.ramp.as_ref().is_some_and(|ramp| tokens < ramp.tokens.into())
+    });
+    let mut changes = Vec::new();
+    for (number, (old, new)) in
+        was.iter().zip(now).enumerate().filter(|(_, (old, new))| old.ramp_end != new.ramp_end)
+    {
+        let [was, is] =
+            [old, new].map(|stage| stage.ramp_end.map_or("at once".into(), |end| format!("at token {end}")));
+        let change =
+            format!("by its ramp_tokens, phase {number} was to reach its weights {was} and is now to {is}");
+        if new.ramp_end.is_some() && !(is_in_ramp && number + 1 == now.len()) {
+            return Err(Error::resume(format!(
+                "{change}, but it already has them, so the change would do nothing; set it back, or add a phase"
             )));
         }
         changes.push(change);

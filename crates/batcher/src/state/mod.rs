@@ -9,7 +9,9 @@
 //! snapshot makes sense in itself, and `resume.rs` compares it with the current settings and data.
 
 mod compare_data;
+mod compare_progress;
 mod compare_weights;
+mod events;
 mod named;
 mod resume;
 mod snapshot;
@@ -18,6 +20,7 @@ mod validate;
 mod wire;
 
 use checkpoint::Checkpoint;
+pub use events::{Event, history};
 pub(crate) use resume::Resume;
 pub(crate) use stream_id::stream_id;
 
@@ -47,6 +50,6 @@ pub(crate) fn checkpoint_or_earlier(run: &Run, step: u64) -> Checkpoint {
 }
 
 fn write(run: &Run, step: u64) -> Checkpoint {
-    let unchanged = run.older_checkpoint.clone().filter(|_| step == run.start_step);
+    let unchanged = run.older_checkpoint.clone().filter(|_| step == run.start_step());
     unchanged.unwrap_or_else(|| wire::write(snapshot::Snapshot::before(run, step)))
 }

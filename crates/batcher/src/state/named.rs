@@ -10,16 +10,29 @@ use std::str::FromStr;
 use checkpoint::Value;
 
 use crate::order::{Partitioning, ResolvedOrder};
-use crate::settings::{IgnoreIndex, Layout, LayoutSettings, Order, SampleSettings, StreamSettings, limits};
+use crate::settings::{
+    IgnoreIndex, Layout, LayoutSettings, Order, SampleSettings, Split, StreamSettings, limits,
+};
 
 #[derive(Default, PartialEq)]
 pub(super) struct NamedSettings(pub BTreeMap<String, Value>);
 
 impl NamedSettings {
     pub fn of_run(settings: &StreamSettings) -> Self {
-        let &StreamSettings { seq_len, seed, order, tail, pad_id, ignore_index, mask_across_documents } =
-            settings;
+        let &StreamSettings {
+            split,
+            seq_len,
+            seed,
+            order,
+            tail,
+            pad_id,
+            ignore_index,
+            mask_across_documents,
+        } = settings;
         let mut named = Self::default();
+        if split != Split::Train {
+            named.set_text("split", split);
+        }
         named.set_number("seq_len", seq_len as u64);
         named.set_number("seed", seed);
         named.set_text("tail", tail);
@@ -55,7 +68,8 @@ impl NamedSettings {
             })
         };
         let settings = StreamSettings {
-            seq_len: self.number("seq_len")?,
+            split: self.choice("split").unwrap_or_default(),
+            seq_len: self.number_in("seq_len", limits::BATCH_DIMENSION)? as usize,
             seed: self.number("seed")?,
             order: match self.choice("order")? {
                 Order::Global => ResolvedOrder::Global,
@@ -79,9 +93,11 @@ impl NamedSettings {
         (Self::of_run(&settings) == *self).then_some(settings)
     }
 
-    pub fn of_source(settings: &SampleSettings) -> Self {
-        let &SampleSettings { layout, has_mask, eos_id, bos_id } = settings;
+    /// `sample_len` is left out if it is the run's `seq_len`.
+    pub fn of_source(settings: &SampleSettings, seq_len: usize) -> Self {
+        let &SampleSettings { sample_len, layout, has_mask, eos_id, bos_id } = settings;
         let mut named = Self::default();
+        named.set_optional_number("sample_len", (sample_len != seq_len).then_some(sample_len as u64));
         named.set_flag("mask", has_mask);
         named.set_optional_number("eos_id", eos_id);
         named.set_optional_number("bos_id", bos_id);
@@ -108,8 +124,11 @@ impl NamedSettings {
 
     /// The inverse of [`of_source`](Self::of_source). It is `None` if a setting is missing, invalid or
     /// unknown.
-    pub fn to_source(&self) -> Option<SampleSettings> {
+    pub fn to_source(&self, seq_len: usize) -> Option<SampleSettings> {
         let settings = SampleSettings {
+            sample_len: self
+                .number_in("sample_len", limits::BATCH_DIMENSION)
+                .map_or(seq_len, |len| len as usize),
             layout: match self.choice("layout")? {
                 Layout::Packed => LayoutSettings::Packed { stride: self.number_in("stride", limits::COUNT)? },
                 Layout::Rows => LayoutSettings::Rows { row_len: self.number_in("row_len", limits::COUNT)? },
@@ -122,7 +141,7 @@ impl NamedSettings {
             eos_id: self.number("eos_id"),
             bos_id: self.number("bos_id"),
         };
-        (Self::of_source(&settings) == *self).then_some(settings)
+        (Self::of_source(&settings, seq_len) == *self).then_some(settings)
     }
 
     fn set_number(&mut self, name: &str, number: u64) {

@@ -1,88 +1,84 @@
-//! What a run remembers about its resumes, so that any past step can still be found.
+//! What a run remembers of its past, so that any past step can still be found.
 
 use std::collections::BTreeMap;
 
-use crate::mixture::Mix;
-
-/// A part of a run during which the batch size, the world size and the sources stay the same.
-///
-/// It lasts from `step` until the next period begins.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Period {
-    pub step: u64,
-    /// The first position of that step.
-    pub position: u64,
-    pub batch_size: u64,
-    pub world_size: u64,
-    /// The sources in use, by name. Each has the numbers of its excluded shards.
-    pub sources: BTreeMap<String, Vec<u64>>,
-}
-
-impl Period {
-    /// The positions in one step, over all ranks.
-    pub fn step_size(&self) -> u64 {
-        self.batch_size * self.world_size
-    }
-
-    /// Whether the two periods differ only in where they start.
-    pub(super) fn has_same_settings(&self, other: &Self) -> bool {
-        self.batch_size == other.batch_size
-            && self.world_size == other.world_size
-            && self.sources == other.sources
-    }
-
-    /// Whether a number of full steps leads from this period's start to that of `next`. That is not so if
-    /// the run ended on a padded step, and was then extended.
-    pub(super) fn ends_with_a_full_step(&self, next: &Self) -> bool {
-        let positions = u128::from(next.position - self.position);
-        positions == u128::from(next.step - self.step) * u128::from(self.step_size())
-    }
-}
+use crate::mixture::{Mix, RowLengths};
+use crate::settings::Skip;
+use crate::timeline::{Counters, Period};
 
 /// Where a run stands, and how it got there.
+///
+/// `mixes`, `pauses` and `short_rows` also hold what lies ahead under the current config. A resume works that out anew.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct History {
-    /// The next step to deliver.
-    pub step: u64,
-    /// The next position to deliver.
-    pub position: u64,
+    pub now: Counters,
     /// In order, from step 0. There is always at least one.
     pub periods: Vec<Period>,
-    /// The weights that were used from position 0 on, followed by those of the phases to come.
+    /// The skips that have been made, in order.
+    pub skips: Vec<Skip>,
+    /// The weights from position 0 on.
     pub mixes: Vec<Mix>,
+    /// The position at which `max_epochs` pauses a source, by its name.
+    pub pauses: BTreeMap<String, u64>,
+    /// The rows that are padded because `epochs` ends the run inside them, with the slots that each takes.
+    pub short_rows: RowLengths,
+    /// The position of the last resume that needed `allow_change`, or 0.
+    pub last_change: u64,
 }
 
 impl History {
+    /// Of a new run. It has no mix yet.
+    pub fn starting_with(period: Period) -> Self {
+        Self {
+            now: period.start,
+            periods: vec![period],
+            skips: Vec::new(),
+            mixes: Vec::new(),
+            pauses: BTreeMap::new(),
+            short_rows: RowLengths::new(),
+            last_change: 0,
+        }
+    }
+
     pub fn current_period(&self) -> &Period {
         &self.periods[self.periods.len() - 1]
     }
 
-    /// The history of a run that resumes from here with `period`, and that has `wanted` as the mixes of its
-    /// config.
-    pub fn resumed(&self, period: Period, wanted: &[Mix]) -> Self {
-        let mut periods = self.periods.clone();
+    /// Goes on with the settings of `period`, which must start now.
+    pub fn continue_with(&mut self, period: Period) {
         let current = self.current_period();
-        if !current.has_same_settings(&period) || !current.ends_with_a_full_step(&period) {
-            periods.retain(|earlier| earlier.step < self.step);
-            periods.push(period);
+        if !current.has_same_settings(&period) || !current.continues_at(self.now) {
+            self.periods.retain(|earlier| earlier.start.step < self.now.step);
+            self.periods.push(period);
         }
-        Self { step: self.step, position: self.position, periods, mixes: self.resumed_mixes(wanted) }
     }
 
-    /// The mixes that were used before the current position, followed by the `wanted` ones from there on.
-    fn resumed_mixes(&self, wanted: &[Mix]) -> Vec<Mix> {
-        let position = self.position;
-        let mut mixes: Vec<_> = self.mixes.iter().filter(|mix| mix.position < position).cloned().collect();
-        let (past, coming) = wanted.split_at(wanted.partition_point(|mix| mix.position < position));
-        // If the config's weights for this position are not the ones in use, they take over right here.
-        let one_starts_here = coming.first().is_some_and(|next| next.position == position);
-        if !one_starts_here
-            && let Some(due) = past.last()
-            && mixes.last().is_none_or(|in_use| in_use.weights != due.weights)
-        {
-            mixes.push(Mix { position, weights: due.weights.clone() });
+    /// Drops what lies ahead of `position`, where the run stands. A source that cannot give the next row has paused.
+    pub fn forget_the_future(&mut self, position: u64) {
+        self.mixes.retain(|mix| mix.position < position);
+        self.pauses.retain(|_, paused_at| *paused_at <= position);
+        self.short_rows.retain(|&short, _| short < position);
+    }
+
+    /// Counts the updates anew as if each had had `size` rows, provided that the steps so far make whole updates of that.
+    /// It is for a run that began before updates were recorded.
+    pub fn assume_global_batch_size(&mut self, size: u64) {
+        let ends = self.periods[1..].iter().map(|next| next.start).chain([self.now]);
+        let fits = |(period, end): (&Period, Counters)| {
+            let is_aligned =
+                [size, period.start.row].iter().all(|rows| rows.is_multiple_of(period.step_size()));
+            period.start.step == end.step || (is_aligned && period.continues_at(end))
+        };
+        if !self.now.row.is_multiple_of(size) || !self.periods.iter().zip(ends).all(fits) {
+            return;
         }
-        mixes.extend_from_slice(coming);
-        mixes
+        let recount = |at: Counters| Counters { update: at.row / size, rows_in_update: at.row % size, ..at };
+        self.now = recount(self.now);
+        for period in &mut self.periods {
+            period.start = recount(period.start);
+            if size.is_multiple_of(period.step_size()) {
+                period.global_batch_size = size;
+            }
+        }
     }
 }

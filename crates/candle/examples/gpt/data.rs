@@ -1,10 +1,10 @@
-//! The loaders' settings: one source, of which `range` holds out the last twentieth.
+//! The loaders' settings: one source, of which `holdout` keeps back the last twentieth.
 
 use std::fs;
 use std::io;
 use std::path::Path;
 
-use tokenfeed::{BoxError, Config, Input, Tail};
+use tokenfeed::{BoxError, Config, Input, Split};
 
 use crate::args::Args;
 
@@ -19,20 +19,16 @@ pub fn configs(args: &Args) -> Result<(Config, Config), BoxError> {
         (Some(shards), _) => shards.clone().into(),
         (None, text) => tokenize(text).map_err(|cause| format!("{}: {cause}", text.display()))?.into(),
     };
-    let common = Config::builder()
+    let config = Config::builder()
         .path(input)
+        .holdout("5%".parse()?)
         .seq_len(args.seq_len)
         .batch_size(args.batch_size)
+        .max_tokens(args.steps * (args.batch_size * args.seq_len) as u64)
         .vocab_size(VOCAB as u64)
         .seed(args.seed)
         .workers(args.workers);
-
-    let mut training =
-        common.clone().max_tokens(args.steps * (args.batch_size * args.seq_len) as u64).build();
-    training.set("range", "..95%")?;
-    let mut held_out = common.epochs(1).max_tokens(args.eval_tokens).tail(Tail::Pad).build();
-    held_out.set("range", "95%..")?;
-    Ok((training, held_out))
+    Ok((config.clone().build(), config.split(Split::Validation).build()))
 }
 
 /// Each paragraph of a file, or of the files directly in a folder, is a document.

@@ -35,7 +35,7 @@ fn run(args: &Args) -> Result<(), BoxError> {
     } else {
         Loader::open(&training)?
     };
-    println!("held-out loss {:.4}", evaluate(&model, &held_out, &device)?);
+    println!("held-out loss {:.4}", evaluate(&model, &held_out, args, &device)?);
 
     for batch in loader {
         let batch = batch?;
@@ -49,7 +49,7 @@ fn run(args: &Args) -> Result<(), BoxError> {
             tokenfeed_candle::save(&args.state, &optimizer.state(), &batch.checkpoint())?;
         }
     }
-    println!("held-out loss {:.4}", evaluate(&model, &held_out, &device)?);
+    println!("held-out loss {:.4}", evaluate(&model, &held_out, args, &device)?);
 
     let prompt = [data::END].into_iter().chain(args.prompt.bytes().map(u32::from)).collect();
     let tokens = args.sampling.generate(prompt, data::END, args.seed, |tokens| model.next_logits(tokens))?;
@@ -60,10 +60,11 @@ fn run(args: &Args) -> Result<(), BoxError> {
     Ok(())
 }
 
-/// The mean loss per held-out token.
-fn evaluate(model: &Gpt, config: &Config, device: &Device) -> Result<f64, BoxError> {
+/// The mean loss per held-out token, over about the first `eval_tokens` of them.
+fn evaluate(model: &Gpt, config: &Config, args: &Args, device: &Device) -> Result<f64, BoxError> {
     let (mut sum, mut count) = (0.0, 0);
-    for batch in Loader::open(config)? {
+    let steps = (args.eval_tokens as usize).div_ceil(args.batch_size * args.seq_len);
+    for batch in Loader::open(config)?.take(steps) {
         let batch = batch?.to_tensors(device)?;
         sum += f64::from(batch.summed_loss(&model.forward(&batch.ids)?)?.to_scalar::<f32>()?);
         count += batch.target_count();

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use tokenfeed::report::Plan;
 
+use super::marks::{self, Mark};
 use crate::output::{plain, rounded};
 
 /// These can be told apart with any kind of colour blindness. The last is for all the smaller sources
@@ -20,6 +21,10 @@ const HEIGHT: f64 = 300.0;
 const BOTTOM: f64 = TOP + HEIGHT;
 /// A longer name is cut short in the legend.
 const MAX_NAME_CHARS: usize = 28;
+/// Marks are listed below the axis, from this height on. Any more than the limit get a line, but no number.
+const MARKS_TOP: f64 = 410.0;
+const LINE_HEIGHT: f64 = 20.0;
+const MAX_LISTED_MARKS: usize = 20;
 
 /// One colour of the chart.
 struct Band {
@@ -29,18 +34,20 @@ struct Band {
 }
 
 pub fn draw(plan: &Plan) -> Result<String, fmt::Error> {
-    let mut svg = String::new();
+    let (mut svg, marks) = (String::new(), marks::of(plan));
+    let height = MARKS_TOP + LINE_HEIGHT * marks.len().min(MAX_LISTED_MARKS) as f64;
     writeln!(
         svg,
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="1000" height="410" viewBox="0 0 1000 410" font-family="sans-serif" font-size="13">"#
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="1000" height="{height}" viewBox="0 0 1000 {height}" font-family="sans-serif" font-size="13">"#
     )?;
-    writeln!(svg, r#"<rect width="1000" height="410" fill="white"/>"#)?;
-    let title = format!("Share of the samples, over {} tokens", rounded(plan.tokens as f64));
-    writeln!(svg, r#"<text x="{LEFT}" y="30" font-size="17">{title}</text>"#)?;
+    writeln!(svg, r#"<rect width="1000" height="{height}" fill="white"/>"#)?;
+    let title = format!("Share of the rows, over {} tokens", rounded(plan.tokens as f64));
+    writeln!(svg, r#"<text x="{LEFT}" y="24" font-size="17">{title}</text>"#)?;
     let bands = bands(plan);
     draw_stages(&mut svg, plan, &bands)?;
     draw_axes(&mut svg, plan.tokens)?;
     draw_legend(&mut svg, &bands)?;
+    draw_marks(&mut svg, plan, &marks)?;
     Ok(svg + "</svg>\n")
 }
 
@@ -64,21 +71,39 @@ fn bands(plan: &Plan) -> Vec<Band> {
     bands
 }
 
-/// Draws each stage as a stack of rectangles, one for each band.
+fn x_of(token: u64, plan: &Plan) -> f64 {
+    LEFT + WIDTH * token as f64 / plan.tokens.max(1) as f64
+}
+
+/// Draws each stage as a stack with a strip for each band. In a ramp, the strips have sloping edges.
 fn draw_stages(svg: &mut String, plan: &Plan, bands: &[Band]) -> fmt::Result {
-    let x_of = |token: u64| LEFT + WIDTH * token as f64 / plan.tokens.max(1) as f64;
     for stage in &plan.stages {
-        let x = x_of(stage.from_token);
-        let width = x_of(stage.to_token) - x;
+        let [left, right] = [stage.from_token, stage.to_token].map(|token| x_of(token, plan));
         let total = stage.samples.iter().sum::<u64>().max(1) as f64;
-        let mut y = TOP;
+        let even: Vec<_> = stage.samples.iter().map(|&rows| rows as f64 / total).collect();
+        let shares = stage.ramp.as_ref().map_or([&even, &even], |ramp| [&ramp.from, &ramp.to]);
+        let mut top = [TOP; 2];
         for (band, colour) in bands.iter().zip(COLOURS) {
-            let height = HEIGHT * band.sources.iter().map(|&i| stage.samples[i]).sum::<u64>() as f64 / total;
-            writeln!(
-                svg,
-                r#"<rect x="{x:.2}" y="{y:.2}" width="{width:.2}" height="{height:.2}" fill="{colour}"/>"#
-            )?;
-            y += height;
+            let bottom = [0, 1]
+                .map(|end| top[end] + HEIGHT * band.sources.iter().map(|&i| shares[end][i]).sum::<f64>());
+            let corners = [(left, top[0]), (right, top[1]), (right, bottom[1]), (left, bottom[0])];
+            let points = corners.map(|(x, y)| format!("{x:.2},{y:.2}")).join(" ");
+            writeln!(svg, r#"<polygon points="{points}" fill="{colour}"/>"#)?;
+            top = bottom;
+        }
+    }
+    Ok(())
+}
+
+/// Draws a numbered line for each mark, and lists what the numbers mean.
+fn draw_marks(svg: &mut String, plan: &Plan, marks: &[Mark]) -> fmt::Result {
+    for (i, mark) in marks.iter().enumerate() {
+        let x = x_of(mark.token, plan).round();
+        writeln!(svg, r#"<path d="M{x} {}V{BOTTOM}" stroke="black" stroke-dasharray="4 3"/>"#, TOP - 4.0)?;
+        if i < MAX_LISTED_MARKS {
+            draw_label(svg, (x, TOP - 7.0), "middle", &(i + 1).to_string())?;
+            let text = format!("{}. At {} tokens: {}", i + 1, rounded(mark.token as f64), escape(&mark.text));
+            draw_label(svg, (LEFT, MARKS_TOP + LINE_HEIGHT * (i as f64 + 0.5)), "start", &text)?;
         }
     }
     Ok(())

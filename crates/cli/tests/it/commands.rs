@@ -18,7 +18,7 @@ fn dump_prints_a_line_a_step_with_each_extra() {
         "dump {extras} {DATA} --range ..4 --tail pad --epochs 1 --ignore-index -1 --output-dtype i32"
     ));
     let expected = json!({
-        "step": 0, "position": 0, "sources": ["data", null],
+        "step": 0, "position": 0, "update": 0, "ends_update": true, "sources": ["data", null],
         "ids": [[1000, 1001, 1002, 1003], [0, 0, 0, 0]],
         "targets": [[1001, -1, 1003, -1], [-1, -1, -1, -1]],
         "position_ids": [[0, 1, 0, 1], [0, 1, 2, 3]],

@@ -6,5 +6,6 @@ mod crash;
 mod mistakes;
 mod questions;
 mod saving;
+mod steering;
 mod support;
 mod trained;

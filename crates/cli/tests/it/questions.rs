@@ -57,7 +57,10 @@ fn plan_counts_warns_and_draws_names_as_text() {
     let sandbox = Sandbox::new();
     sandbox.write("mix.toml", MIXTURE);
     let plan = sandbox.json("plan mix.toml --max-tokens 1600 --json --svg plan.svg");
-    assert_eq!(plan["sources"][1], json!({ "name": "rest", "samples": 100, "tokens": 400, "epochs": 1.0 }));
+    assert_eq!(
+        plan["sources"][1],
+        json!({ "name": "rest", "samples": 100, "tokens": 400, "trained_tokens": 400, "epochs": 1.0 })
+    );
     let svg = std::fs::read_to_string(sandbox.path("plan.svg")).unwrap();
     assert!(svg.contains("&lt;b&gt;&amp;: 1.20 K") && !svg.contains("<b>"));
 

@@ -44,7 +44,15 @@ fn a_scan_counts_the_targets_that_dump_delivers_and_the_samples_with_none() {
                 "{target}"
             );
         }
-        assert!(sandbox.json(&format!("inspect {target} --json"))["trained_tokens"].is_null());
+        let is_plain = target.starts_with("data") && !target.contains("mask");
+        for command in ["inspect", "plan --epochs 1"] {
+            let unscanned = sandbox.json(&format!("{command} {target} --json"));
+            assert_eq!(unscanned["trained_tokens"].as_u64(), is_plain.then_some(trained as u64), "{target}");
+        }
+        assert_eq!(
+            sandbox.json(&format!("plan {target} --epochs 1 --scan --json"))["trained_tokens"],
+            trained
+        );
     }
 }
 

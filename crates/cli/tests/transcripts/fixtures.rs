@@ -1,10 +1,12 @@
 //! What earlier releases stored still opens and continues. `tests/fixtures/README.md` describes the files.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
+use tokenfeed::Checkpoint;
 
 use crate::{entries, repository, stdout};
 
@@ -97,4 +99,46 @@ fn stored_datasets_verify_give_the_same_tokens_and_take_an_append() {
 #[test]
 fn stopped_builds_keep_their_finished_shards_and_end_with_the_same_bytes() {
     replay_all("builds");
+}
+
+/// The ids of each source, in the order in which the lines of a dump give them.
+fn ids_by_source(dump: &str, source_count: usize) -> BTreeMap<String, Vec<Value>> {
+    let mut ids = BTreeMap::<_, Vec<_>>::new();
+    for step in dump.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+        // A row that an excluded shard has made padding has no source.
+        let source = if source_count == 1 { String::new() } else { step["sources"][0].to_string() };
+        ids.entry(source).or_default().extend(step["ids"][0].as_array().unwrap().iter().cloned());
+    }
+    ids
+}
+
+#[test]
+fn stored_checkpoints_can_change_their_length_and_go_on_with_the_same_tokens() {
+    let mut changed = 0;
+    for release in entries(&repository().join("tests/fixtures")).iter().filter(|path| path.is_dir()) {
+        let copy = tempfile::tempdir().unwrap();
+        copy_folder(release, copy.path());
+        for path in entries(&release.join("checkpoints")) {
+            let Ok(transcript) = fs::read_to_string(path.with_extension("transcript")) else { continue };
+            let Ok(saved) = Checkpoint::load(&path) else { continue };
+            let mut commands =
+                transcript.lines().map(|line| serde_json::from_str::<Recorded>(line).unwrap().command);
+            let dump = commands
+                .find(|command| command.starts_with("tokenfeed dump") && command.contains("--checkpoint"))
+                .unwrap();
+            let seq_len: usize = saved.settings()["seq_len"].to_string().parse().unwrap();
+            let [short, long] = [seq_len, 3 * seq_len].map(|seq_len| {
+                saved.save(copy.path().join("longer.ckpt")).unwrap();
+                let flags = "--checkpoint longer.ckpt --allow-change --batch-size 1 --world-size 1 --rank 0 --steps 30";
+                ids_by_source(&stdout(copy.path(), &format!("{dump} {flags} --seq-len {seq_len}")), saved.sources().count())
+            });
+            assert!(!short.is_empty());
+            for (source, short) in &short {
+                let common = short.len().min(long[source].len());
+                assert_eq!(short[..common], long[source][..common], "{}", path.display());
+            }
+            changed += 1;
+        }
+    }
+    assert!(changed >= 24, "{changed}");
 }

@@ -21,9 +21,10 @@ from ._errors import (
     SettingError,
     UsageError,
 )
-from ._loader import Loader, Stats
+from ._loader import Loader, SourceStats, Stats
 from ._native import Batch, __version__, load_state, save_state
 from ._settings import inspect
+from ._update import Update
 
 __all__ = [
     "Batch",
@@ -38,7 +39,9 @@ __all__ = [
     "OutOfRangeError",
     "Sample",
     "SettingError",
+    "SourceStats",
     "Stats",
+    "Update",
     "UsageError",
     "__version__",
     "build",

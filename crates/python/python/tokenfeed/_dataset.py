@@ -20,7 +20,7 @@ class Sample(NamedTuple):
 
 
 class Dataset:
-    """The samples of a stream by position: `dataset[i]` is what a `Loader` delivers at position `i`.
+    """The rows of a stream: `dataset[i]` is the `i`-th that the `Loader`s of all ranks deliver.
 
     It takes a `Loader`'s target and settings. Its length is the stream's, over all ranks, or one epoch if
     that is endless. It has no threads, works in a forked child, and can be pickled.

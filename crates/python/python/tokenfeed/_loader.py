@@ -1,17 +1,19 @@
 """The loader, and what its NumPy and PyTorch forms have in common."""
 
+import contextlib
 import json
 import operator
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from . import _native
-from ._errors import OutOfRangeError, SettingError, UsageError
+from ._errors import Error, OutOfRangeError, SettingError, UsageError
 from ._messages import Reporter
 from ._settings import Path, Target, dtype_name, make_config
+from ._update import AnyBatch, Update
 
 State: TypeAlias = Mapping[str, Any]
 _Self = TypeVar("_Self", bound="BaseLoader")
@@ -20,6 +22,18 @@ _USE_A_DATASET = (
     "It shards, batches and prefetches by itself: loop over it directly, or give the DataLoader a "
     "tokenfeed.Dataset"
 )
+
+
+@dataclass(frozen=True)
+class SourceStats:
+    """What one source has given, over all ranks and resumes."""
+
+    rows: int
+    """Its rows that were delivered."""
+    tokens: int
+    """The ids in those rows, including padding."""
+    epochs: float
+    """How many passes over it the run has made. Skipped rows count here."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,8 @@ class Stats:
     """Files and maps open now."""
     bytes_held: int
     """Bytes in batches: queued, spare, or still held by Python."""
+    sources: dict[str, SourceStats] = field(default_factory=dict, hash=False)
+    """By name. Unlike the counts above, these are of the whole run."""
 
 
 def _count(name: str, value: int) -> int:
@@ -90,6 +106,11 @@ class BaseLoader:
         return self._stream.steps
 
     @property
+    def update_count(self) -> int | None:
+        """The same for its updates."""
+        return self._stream.update_count
+
+    @property
     def shape(self) -> tuple[int, int]:
         """`(batch_size, seq_len)`."""
         return self._stream.shape
@@ -113,8 +134,8 @@ class BaseLoader:
     def load_state_dict(self, state_dict: State, *, allow_change: bool = False) -> None:
         """Continues from a saved state. Existing iterators continue from there too.
 
-        If the state is refused, nothing changes. `allow_change` also accepts new weights, sources added
-        or removed, and shards excluded.
+        If the state is refused, nothing changes. `allow_change` also accepts a change such as new weights,
+        sources, bans or `seq_len`.
         """
         self._cursor.check()
         if state_dict is None:
@@ -125,7 +146,9 @@ class BaseLoader:
 
     def stats(self) -> Stats:
         """What it has delivered, and what it holds."""
-        return Stats(*self._cursor.stats())
+        sources = json.loads(self._stream.source_stats(self.step))
+        by_name = {of["name"]: SourceStats(of["rows"], of["tokens"], of["epochs"]) for of in sources}
+        return Stats(*self._cursor.stats(), sources=by_name)
 
     def explain(self, step: int) -> list[dict[str, Any]]:
         """For each row of a step, its `source`, `epoch`, `shard`, `offset`, `documents` and `masked`."""
@@ -133,13 +156,21 @@ class BaseLoader:
         return rows
 
     def find(self, shard: str, offset: int) -> list[dict[str, Any]]:
-        """The `source`, `step`, `rank` and `row` that hold a token, in each epoch of the run."""
+        """The `source`, `update`, `step`, `rank` and `row` that hold a token, in each epoch of the run."""
         hits: list[dict[str, Any]] = json.loads(self._stream.find(shard, _count("offset", offset)))
         return hits
 
-    def plan(self) -> dict[str, Any]:
-        """What the whole run takes from each source. It needs `epochs` or `max_tokens`."""
-        plan: dict[str, Any] = json.loads(self._stream.plan())
+    def find_skipped(self, shard: str, offset: int) -> list[dict[str, Any]]:
+        """The `source`, `epoch` and `position` of each row that holds a token and is skipped."""
+        rows: list[dict[str, Any]] = json.loads(self._stream.find_skipped(shard, _count("offset", offset)))
+        return rows
+
+    def plan(self, *, scan: bool = False) -> dict[str, Any]:
+        """What the whole run takes from each source. The run must have an end.
+
+        With `scan` it reads the data, where counting `trained_tokens` takes that.
+        """
+        plan: dict[str, Any] = json.loads(self._stream.plan(scan))
         return plan
 
     def close(self) -> None:
@@ -176,8 +207,28 @@ class BaseLoader:
         self._cursor.check()
         return self._stream.batch(_count("step", step))
 
+    def _updates(self, batches: Iterator[AnyBatch]) -> Iterator[Update[AnyBatch]]:
+        """Groups `batches`, which must be an iterator over this loader."""
+        while True:
+            first_step, taken = self.step, list[AnyBatch]()
+            try:
+                while not (taken and taken[-1].ends_update):
+                    taken.append(next(batches))
+            except StopIteration:
+                return
+            except BaseException:
+                # Batches that were never handed over must not count in the state.
+                with contextlib.suppress(Error):
+                    if self.step != first_step:
+                        self.seek(first_step)
+                raise
+            yield Update(taken)
+
     def _begin_loop(self) -> None:
-        if self._cursor.has_ended:
+        if self._stream.is_validation:
+            if self.step > 0:
+                self.seek(0)
+        elif self._cursor.has_ended:
             raise UsageError(
                 f"this Loader has already ended, after {self.steps} steps; call seek(0) for the same batches "
                 "again, or raise epochs or max_tokens for new ones"
@@ -190,12 +241,14 @@ class Loader(BaseLoader):
     Args:
         target: A `.toml` config, or one source: a path, an array of tokens, or a list of them.
         resume: A `state_dict`, or the path of a checkpoint file, to go on from.
-        allow_change: Lets that resume accept new weights, sources added or removed, and shards excluded.
+        allow_change: Lets that resume accept a change such as new weights, sources, bans or `seq_len`.
         output_dtype: `int64`, `int32` or `uint32`.
-        **settings: The config file's keys, which override it. `source` and `phase` are lists of dicts.
+        **settings: The config file's keys, which override it. `source`, `phase` and `skip` are lists of
+            dicts.
 
-    A new loop goes on where the last one stopped. After an error the loader stays before the failed step,
-    and raises it again until `seek` or `load_state_dict`.
+    A new loop goes on where the last one stopped, but with `split="validation"` it starts from the first
+    batch. After an error the loader stays before the failed step, and raises it again until `seek` or
+    `load_state_dict`.
     """
 
     def __iter__(self) -> Iterator[_native.Batch]:
@@ -204,6 +257,13 @@ class Loader(BaseLoader):
 
     def __next__(self) -> _native.Batch:
         return next(self._cursor)
+
+    def updates(self) -> Iterator[Update[_native.Batch]]:
+        """A loop that gives the batches of each update together.
+
+        If it is interrupted or fails inside an update, the loader goes back to that update's first batch.
+        """
+        return self._updates(iter(self))
 
     def batch(self, step: int) -> _native.Batch:
         """This rank's batch of any step, made on the calling thread. The loader does not move."""

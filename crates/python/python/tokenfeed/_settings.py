@@ -107,6 +107,8 @@ class _Encoder:
             return self._paths(value)
         if key == "dtype":
             return dtype_name(key, value)
+        if key == "exclude_documents" and isinstance(value, np.ndarray | range):
+            value = np.ravel(value).tolist()
         if isinstance(value, np.bool_):
             return bool(value)
         if isinstance(value, bool):

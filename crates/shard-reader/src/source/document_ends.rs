@@ -159,11 +159,13 @@ impl Documents<'_> {
     }
 
     /// The slot has the `range` as it was given, because the tokens that a percent stands for change with the files.
+    /// It also tells a holdout from the rest of that range.
     fn entry_name(self, tokens: &Range<u64>, content: u128) -> EntryName {
         let Self { source, boundaries } = self;
         let mut paths = Xxh3::new();
         source.shards.iter().for_each(|shard| paths.update(shard.to_string().as_bytes()));
-        let range = (*tokens != (0..source.count)).then_some(&source.range_setting);
+        let part = (tokens.start > source.range.start, tokens.end < source.range.end);
+        let range = (*tokens != (0..source.count)).then_some((&source.range_setting, part));
         let first = source.shards.first().map(ToString::to_string).unwrap_or_default();
         EntryName::new(CacheKind::Documents, first, (paths.digest(), boundaries, range), content)
     }

@@ -26,7 +26,7 @@ pub(crate) use input::SharedBytes;
 pub use input::{Input, Shard, Tokens};
 pub(crate) use numbering::find_gaps;
 pub use options::{SourceOptions, TokenizerId};
-pub use range::TokenRange;
+pub use range::{Holdout, TokenRange};
 pub(crate) use secrets::{Redacted, up_to_scheme};
 pub use secrets::{as_url, redact_urls};
 pub use splits::{doubtful_split, mixed_splits};

@@ -1,4 +1,4 @@
-//! The part of a source to keep. Percents are exact decimals, so every machine cuts at the same token.
+//! The part of a source to keep, and the part to hold out. Percents are exact decimals, so every machine cuts at the same token.
 
 use std::fmt;
 use std::ops::Range;
@@ -26,12 +26,7 @@ enum Bound {
 impl TokenRange {
     /// The tokens that this range keeps of a source that has `total` tokens. Percents round down.
     pub(crate) fn resolve(&self, total: u64) -> Result<Range<u64>> {
-        let token = |bound| match bound {
-            Bound::Tokens(token) => token,
-            Bound::Percent(units) => {
-                (u128::from(total) * u128::from(units) / u128::from(100 * PERCENT)) as u64
-            }
-        };
+        let token = |bound: Bound| bound.token(total);
         let (start, end) = (self.start.map_or(0, token), self.end.map_or(total, token));
         let problem = if start.max(end) > total {
             format!("\"{self}\" reaches past the end of the source, which has {total} tokens; lower it")
@@ -52,11 +47,66 @@ impl TokenRange {
     }
 }
 
+/// How much of the end of a source's `range` is set aside for validation: a percentage such as `"1%"`, or a number of
+/// tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Holdout(Bound);
+
+impl Holdout {
+    /// Whether it sets nothing aside.
+    #[doc(hidden)]
+    pub fn is_zero(self) -> bool {
+        matches!(self.0, Bound::Tokens(0) | Bound::Percent(0))
+    }
+
+    /// How many of `total` tokens lie before it. A holdout of 1% starts where the range `..99%` ends.
+    #[doc(hidden)]
+    pub fn tokens_before(self, total: u64) -> u64 {
+        match self.0 {
+            Bound::Tokens(tokens) => total.saturating_sub(tokens),
+            Bound::Percent(units) => Bound::Percent(100 * PERCENT - units).token(total),
+        }
+    }
+}
+
+impl From<u64> for Holdout {
+    fn from(tokens: u64) -> Self {
+        Self(Bound::Tokens(tokens))
+    }
+}
+
+impl FromStr for Holdout {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Bound::parse(text.trim()).map(Self).ok_or_else(|| {
+            let problem =
+                format!("is {text:?}; give a percentage up to 100, such as \"1%\", or a number of tokens");
+            Error::setting("holdout", problem)
+        })
+    }
+}
+
+impl fmt::Display for Holdout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 fn digits(text: &str) -> Option<u64> {
     text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
 }
 
 impl Bound {
+    fn token(self, total: u64) -> u64 {
+        match self {
+            Self::Tokens(token) => token,
+            Self::Percent(units) => {
+                (u128::from(total) * u128::from(units) / u128::from(100 * PERCENT)) as u64
+            }
+        }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let Some(percent) = text.strip_suffix('%') else {
             return digits(&text.replace('_', "")).map(Self::Tokens);

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::Config;
 use crate::{
-    Dtype, Extra, Format, Input, Io, Layout, LongDocuments, Order, Phase, Settings, SourceSettings, Tail,
-    TokenRange,
+    Dtype, Extra, Format, Holdout, Input, Io, Layout, LongDocuments, Order, Phase, Settings, Skip,
+    SourceSettings, Split, Tail, TokenRange,
 };
 
 /// Builds a [`Config`] without a file. The values are checked when a loader or stream is opened.
@@ -63,6 +63,12 @@ impl ConfigBuilder {
         self
     }
 
+    /// Adds a skip.
+    pub fn skip(mut self, skip: Skip) -> Self {
+        self.settings.skips.push(skip);
+        self
+    }
+
     /// Sets [`Settings::rank`].
     pub fn rank(mut self, rank: usize) -> Self {
         self.settings.rank = rank;
@@ -106,9 +112,9 @@ impl ConfigBuilder {
         run_length: u64, block_size: u64, window_blocks: u64, world_size: usize, epochs: u64,
         max_tokens: u64, tail: Tail, pad_id: u64, ignore_index: i64, vocab_size: u64,
         mask_across_documents: bool, workers: usize, prefetch: usize, io: Io, max_open_shards: usize,
-        cache_size: u64, decoded_cache_size: u64;
+        cache_size: u64, decoded_cache_size: u64, global_batch_size: u64, split: Split;
         for every source: format: Format, dtype: Dtype, column: &str, row_len: u64, eos_id: u64, bos_id: u64,
-        layout: Layout, stride: u64, long_documents: LongDocuments
+        layout: Layout, stride: u64, long_documents: LongDocuments, sample_len: usize, holdout: Holdout
     }
 
     /// Finishes the config.

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use toml::Value;
 
-use super::value::{Parsed, bytes, choice, flag, float, integer, list, path, text};
+use super::value::{Parsed, bytes, choice, documents, flag, float, holdout, integer, list, path, text};
 use crate::{Error, Extra, Input, Result, Settings, SourceSettings};
 
 /// A key of the config, described for a front end such as a command line.
@@ -43,11 +43,13 @@ macro_rules! table {
 const RUN: &[Entry<Settings>] = table! { v;
     seq_len = integer(v).map(Some), "Ids in a row";
     batch_size = integer(v).map(Some), "Rows in a batch, per rank [default: 1]";
+    global_batch_size = integer(v).map(Some), "Rows in an update, over all ranks [default: those of one step]";
+    split = choice(v), "train, or validation for the sources' holdouts [default: train]";
     seed = integer(v), "The seed of the shuffle and the mixture [default: 0]";
     order = choice(v), "global, sequential, partitioned or block [default: global]";
     shuffle_shards = flag(v).map(Some), "Whether `partitioned` shuffles the shard list: true or false [default: true]";
     partitions = integer(v).map(Some), "Parts that an epoch is read in [default: workers x ranks for `partitioned`, ranks for `block`]";
-    run_length = integer(v).map(Some), "Consecutive positions that go to one partition [default: batch_size]";
+    run_length = integer(v).map(Some), "Consecutive samples from one partition [default: as many as fill a batch]";
     block_size = integer(v).map(Some), "Samples in a block of `block` [default: as many as hold 2^20 ids]";
     window_blocks = integer(v).map(Some), "Blocks that `block` shuffles together [default: 32]";
     rank = integer(v), "This data-parallel replica, from 0 [default: 0]";
@@ -73,9 +75,11 @@ const RUN: &[Entry<Settings>] = table! { v;
 const SOURCE_ONLY: &[Entry<SourceSettings>] = table! { v;
     name = text(v).map(Some), "The source's name [default: data]";
     path = list(v, |v| path(v).map(Input::Path)), "Files, folders, globs or URLs";
-    weight = float(v).map(Some), "Its share of the samples";
+    weight = float(v).map(Some), "Its share of the rows";
+    max_epochs = float(v).map(Some), "Pause it before it would pass this many epochs, such as 2.5";
     range = choice(v), "The part to use, in tokens or percent: ..99%, 99%.., ..5000000";
     exclude = list(v, text), "Shards never to open";
+    exclude_documents = documents(v).map(Some), "Documents that become padding: their numbers, or a file with one on each line";
 };
 
 /// The keys of a source that may also stand at the top of a file, as the default for every source.
@@ -88,11 +92,13 @@ const SOURCE_OR_DEFAULT: &[Entry<SourceSettings>] = table! { v;
     eos_id = integer(v).map(Some), "The token that ends a document";
     bos_id = integer(v).map(Some), "The token that starts a document";
     layout = choice(v).map(Some), "packed, rows, documents or best-fit [default: rows if stored so, else packed]";
-    stride = integer(v).map(Some), "Tokens between the starts of `packed` samples [default: seq_len]";
+    sample_len = integer(v).map(Some), "Ids in a sample [default: the seq_len at which the source joined the run]";
+    stride = integer(v).map(Some), "Tokens between the starts of `packed` samples [default: sample_len]";
     long_documents = choice(v).map(Some), "split, truncate or drop [default: split]";
+    holdout = holdout(v).map(Some), "The end of its range to keep for validation, such as 1% or a number of tokens";
 };
 
-const LIST_KEYS: [&str; 4] = ["extras", "path", "exclude", "mask"];
+const LIST_KEYS: [&str; 5] = ["extras", "path", "exclude", "exclude_documents", "mask"];
 
 static EXTRAS_HELP: LazyLock<String> = LazyLock::new(|| format!("Any of {}", Extra::NAMES.join(", ")));
 
@@ -142,7 +148,7 @@ pub(super) fn setting_error(key: &str, problem: impl Into<String>) -> Error {
 
 /// The error for a key at the top level that does not exist.
 pub(super) fn unknown_at_top_level(key: &str) -> Error {
-    unknown(key, all().map(|key| key.name).chain(["source", "phase"]))
+    unknown(key, all().map(|key| key.name).chain(["source", "phase", "skip"]))
 }
 
 /// The error for a key that does not exist. It suggests the most similar of the `known` keys.

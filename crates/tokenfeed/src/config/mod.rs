@@ -62,11 +62,11 @@ impl Config {
     }
 
     /// Overrides several keys from any serde map, each as [`set`](Self::set) does. If the map has
-    /// `source` or `phase`, that list is replaced first.
+    /// `source`, `phase` or `skip`, that list is replaced first.
     pub fn update<'de>(&mut self, overrides: impl Deserializer<'de>) -> Result<()> {
         let mut table = Table::deserialize(overrides)
             .map_err(|cause| Error::Setting { setting: "the settings".into(), problem: cause.to_string() })?;
-        table::take_sources_and_phases(&mut self.0, &mut table, None)?;
+        table::take_tables(&mut self.0, &mut table, None)?;
         table.iter().try_for_each(|(key, value)| overrides::apply(&mut self.0, key, value))
     }
 }

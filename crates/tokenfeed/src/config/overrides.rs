@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use toml::Value;
 
 use super::keys;
-use crate::{Input, Result, Settings, SourceSettings};
+use crate::{DocumentList, Input, Result, Settings, SourceSettings};
 
 /// Sets a key of the run, or a source's key on every source.
 pub(super) fn apply(settings: &mut Settings, key: &str, value: &Value) -> Result<()> {
@@ -37,6 +37,9 @@ fn make_paths_absolute(source: &mut SourceSettings, key: &str) {
                 *path = absolute(path);
             }
         }
+    } else if let ("exclude_documents", Some(DocumentList::File(path))) = (key, &mut source.exclude_documents)
+    {
+        *path = absolute(path);
     } else if key == "mask" {
         // Any other value is the name of a column, or `none`.
         let is_path = |mask: &str| mask.contains(['/', '*']) || Path::new(mask).exists();

@@ -8,13 +8,11 @@ use toml::{Table, Value};
 
 use super::keys::{self, setting_error};
 use super::value::{float, integer, items};
-use crate::{Error, Phase, Result, Settings, SourceSettings};
-
-const PHASE_KEYS: [&str; 2] = ["from_token", "weights"];
+use crate::{Error, Phase, Result, Settings, Skip, SourceSettings};
 
 pub(super) fn to_settings(mut table: Table, folder: Option<&Path>) -> Result<Settings> {
     let mut settings = Settings::default();
-    take_sources_and_phases(&mut settings, &mut table, folder)?;
+    take_tables(&mut settings, &mut table, folder)?;
     for (key, value) in &table {
         if keys::set_on_run(&mut settings, key, value)? || keys::set_default(&mut settings, key, value)? {
             continue;
@@ -33,17 +31,16 @@ pub(super) fn to_settings(mut table: Table, folder: Option<&Path>) -> Result<Set
     Ok(settings)
 }
 
-/// If `table` has `source` or `phase`, removes it from there and replaces that list in `settings`.
-pub(super) fn take_sources_and_phases(
-    settings: &mut Settings,
-    table: &mut Table,
-    folder: Option<&Path>,
-) -> Result<()> {
+/// If `table` has `source`, `phase` or `skip`, removes it from there and replaces that list in `settings`.
+pub(super) fn take_tables(settings: &mut Settings, table: &mut Table, folder: Option<&Path>) -> Result<()> {
     if let Some(sources) = table.remove("source") {
         settings.sources = each_table("source", &sources, |table| to_source(table, folder))?;
     }
     if let Some(phases) = table.remove("phase") {
         settings.phases = each_table("phase", &phases, to_phase)?;
+    }
+    if let Some(skips) = table.remove("skip") {
+        settings.skips = each_table("skip", &skips, to_skip)?;
     }
     Ok(())
 }
@@ -78,12 +75,8 @@ fn to_source(table: &Table, folder: Option<&Path>) -> Result<SourceSettings> {
 }
 
 fn to_phase(table: &Table) -> Result<Phase> {
-    if let Some(key) = table.keys().find(|key| !PHASE_KEYS.contains(&key.as_str())) {
-        return Err(misplaced_or_unknown(key, PHASE_KEYS.into_iter()));
-    }
-    let Some(from_token) = table.get("from_token") else {
-        return Err(setting_error("from_token", "is missing; give the token count where it starts"));
-    };
+    check_keys(table, &["from_token", "weights", "ramp_tokens"])?;
+    let from_token = required_count(table, "from_token", "the token count where it starts")?;
     let Some(weights) = table.get("weights").and_then(Value::as_table) else {
         return Err(setting_error("weights", "must be a table, such as { web = 0.4, code = 0.6 }"));
     };
@@ -92,16 +85,36 @@ fn to_phase(table: &Table) -> Result<Phase> {
         let weight = float(weight).map_err(|problem| setting_error(&format!("weights.{name}"), problem))?;
         phase.weights.insert(name.clone(), weight);
     }
-    phase.from_token = integer(from_token).map_err(|problem| setting_error("from_token", problem))?;
+    phase.from_token = from_token;
+    phase.ramp_tokens = count(table, "ramp_tokens")?;
     Ok(phase)
 }
 
-/// In TOML every line belongs to the table above it, so a key of the run easily ends up in a source or phase.
+fn to_skip(table: &Table) -> Result<Skip> {
+    check_keys(table, &["at_update", "updates"])?;
+    let at_update = required_count(table, "at_update", "the update that is next when the skip is made")?;
+    Ok(Skip::new(at_update, required_count(table, "updates", "how many updates to pass over")?))
+}
+
+fn check_keys(table: &Table, known: &[&'static str]) -> Result<()> {
+    let unknown = table.keys().find(|key| !known.contains(&key.as_str()));
+    unknown.map_or(Ok(()), |key| Err(misplaced_or_unknown(key, known.iter().copied())))
+}
+
+fn count(table: &Table, key: &str) -> Result<Option<u64>> {
+    table.get(key).map(integer).transpose().map_err(|problem| setting_error(key, problem))
+}
+
+fn required_count(table: &Table, key: &str, meaning: &str) -> Result<u64> {
+    count(table, key)?.ok_or_else(|| setting_error(key, format!("is missing; give {meaning}")))
+}
+
+/// In TOML every line belongs to the table above it, so a key of the run easily ends up in a source, phase or skip.
 fn misplaced_or_unknown(key: &str, known: impl Iterator<Item = &'static str>) -> Error {
     if keys::find(key).is_some_and(|key| !key.is_of_source) {
         return setting_error(
             key,
-            "belongs to the whole run; move it above the first [[source]] or [[phase]]",
+            "belongs to the whole run; move it above the first [[source]], [[phase]] or [[skip]]",
         );
     }
     keys::unknown(key, known)

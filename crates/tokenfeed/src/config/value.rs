@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use toml::Value;
 
+use crate::{DocumentList, Holdout};
+
 /// The error says what is wrong with the value. The caller adds the name of the key.
 pub(super) type Parsed<T> = Result<T, String>;
 
@@ -88,6 +90,22 @@ pub(super) fn items(value: &Value) -> &[Value] {
 
 pub(super) fn list<T>(value: &Value, parse_item: impl Fn(&Value) -> Parsed<T>) -> Parsed<Vec<T>> {
     items(value).iter().map(parse_item).collect()
+}
+
+/// A number of tokens, or a percentage.
+pub(super) fn holdout(value: &Value) -> Parsed<Holdout> {
+    let holdout = integer::<u64>(value).map(Holdout::from).or_else(|_| choice(value));
+    holdout.map_err(|_| {
+        expected("a percentage up to 100 in quotes, such as \"1%\", or a number of tokens", value)
+    })
+}
+
+/// A list of numbers, or one path.
+pub(super) fn documents(value: &Value) -> Parsed<DocumentList> {
+    match items(value) {
+        [file @ Value::String(text)] if text_to_integer(text).is_none() => path(file).map(DocumentList::File),
+        _ => list(value, integer).map(DocumentList::Numbers),
+    }
 }
 
 /// A number of bytes, with or without a unit.

@@ -6,6 +6,7 @@
 
 use std::array::from_fn;
 
+use bytemuck::cast_slice_mut;
 use shard_reader::Dtype;
 use shard_reader::internal::PADDING;
 
@@ -48,7 +49,7 @@ impl Kernel {
     pub const GENERAL: Self = Self { dtype: Dtype::I64, applies_flags: true, replaces_padding: true };
 
     /// `None` for rare combinations, which go through [`GENERAL`](Self::GENERAL). Each kernel is compiled for every
-    /// output type and vector width, so there are few.
+    /// output width and vector width, so there are few.
     #[inline]
     pub fn of(dtype: Dtype, has_mask: bool, expects_padding: bool) -> Option<Self> {
         let replaces_padding = expects_padding && is_signed(dtype) || has_mask && dtype == Dtype::I64;
@@ -82,7 +83,68 @@ impl Kernel {
         ids: &mut [T],
         targets: &mut [T],
     ) -> bool {
-        let fill = Fill { pad_id: rules.pad_id, ignore_index: rules.ignore_index };
+        let largest = if size_of::<T>() == size_of::<i64>() {
+            self.copy_to_i64(
+                cpu,
+                Fill::of(rules),
+                parts,
+                prefetcher,
+                cast_slice_mut(ids),
+                cast_slice_mut(targets),
+            )
+        } else {
+            self.copy_to_u32(
+                cpu,
+                Fill::of(rules),
+                parts,
+                prefetcher,
+                cast_slice_mut(ids),
+                cast_slice_mut(targets),
+            )
+        };
+        // Tokens are copied as if they were unsigned, so a negative one is larger than its type allows.
+        largest < rules.token_limit && largest <= *self.dtype.value_range().end() as u64
+    }
+
+    /// These two are not generic, so the loops are compiled once, here, and not again in every crate that uses a loader.
+    #[inline(never)]
+    fn copy_to_i64(
+        self,
+        cpu: Cpu,
+        fill: Fill<i64>,
+        parts: &[Part<'_>],
+        prefetcher: &mut Prefetcher<'_>,
+        ids: &mut [i64],
+        targets: &mut [i64],
+    ) -> u64 {
+        self.copy(cpu, fill, parts, prefetcher, ids, targets)
+    }
+
+    /// It serves `i32` too, which has the same bits.
+    #[inline(never)]
+    fn copy_to_u32(
+        self,
+        cpu: Cpu,
+        fill: Fill<u32>,
+        parts: &[Part<'_>],
+        prefetcher: &mut Prefetcher<'_>,
+        ids: &mut [u32],
+        targets: &mut [u32],
+    ) -> u64 {
+        self.copy(cpu, fill, parts, prefetcher, ids, targets)
+    }
+
+    /// Returns what [`copy_parts`] does.
+    #[inline(always)]
+    fn copy<T: Element>(
+        self,
+        cpu: Cpu,
+        fill: Fill<T>,
+        parts: &[Part<'_>],
+        prefetcher: &mut Prefetcher<'_>,
+        ids: &mut [T],
+        targets: &mut [T],
+    ) -> u64 {
         macro_rules! copy_as {
             ($stored:ty, flags = $flags:literal, padding = $padding:literal) => {
                 cpu.run(
@@ -95,7 +157,7 @@ impl Kernel {
                 )
             };
         }
-        let largest = match (self.dtype.size(), self.applies_flags, self.replaces_padding) {
+        match (self.dtype.size(), self.applies_flags, self.replaces_padding) {
             (1, ..) => copy_as!(u8, flags = false, padding = false),
             (2, false, _) => copy_as!(u16, flags = false, padding = false),
             (2, true, _) => copy_as!(u16, flags = true, padding = false),
@@ -104,9 +166,7 @@ impl Kernel {
             (4, true, true) => copy_as!(u32, flags = true, padding = true),
             (_, false, _) => copy_as!(u64, flags = false, padding = false),
             (_, true, _) => copy_as!(u64, flags = true, padding = true),
-        };
-        // Tokens are copied as if they were unsigned, so a negative one is larger than its type allows.
-        largest < rules.token_limit && largest <= *self.dtype.value_range().end() as u64
+        }
     }
 }
 
@@ -119,6 +179,14 @@ fn is_signed(dtype: Dtype) -> bool {
 struct Fill<T> {
     pad_id: T,
     ignore_index: T,
+}
+
+impl<T: Element> Fill<T> {
+    fn of<U: Element>(rules: &TokenRules<U>) -> Self {
+        let [pad_id, ignore_index] =
+            [rules.pad_id, rules.ignore_index].map(|value| T::wrap(value.into() as u64));
+        Self { pad_id, ignore_index }
+    }
 }
 
 /// Returns the largest token that is not replaced as padding, or `u64::MAX` if a flag is above 1.

@@ -102,7 +102,7 @@ impl RowsAhead {
         // If one rank reads in file order, the other workers' steps fill the gaps between this worker's.
         // Advising those too makes one long read, instead of one for each step.
         let is_contiguous = matches!(order, ResolvedOrder::Sequential) && run.settings.world_size == 1;
-        let end = run.timeline.steps.min(worker.step + (self.steps_ahead + 1) * worker.stride);
+        let end = run.timeline.steps().min(worker.step + (self.steps_ahead + 1) * worker.stride);
         self.wanted.clear();
         while self.next_unadvised_step < end {
             // A plan that fails has no reads.

@@ -74,11 +74,12 @@ impl WindowsAhead {
             let read_partitions = if run.sources.len() == 1 { 1 } else { partitions };
             let [first, later] =
                 [0, MEASURED_POSITIONS].map(|ahead| run.mixture.counts(plan.positions.start + ahead));
-            let state = |(first_position, later): (u64, u64)| {
-                let share = (later - first_position) as f64 / (MEASURED_POSITIONS * read_partitions) as f64;
+            let state = |(source, (first, later)): (usize, (u64, u64))| {
+                let first_position = run.samples_begun(source, plan.positions.start);
+                let share = (later - first) as f64 / (MEASURED_POSITIONS * read_partitions) as f64;
                 SourceState { first_position, share, allowance: 0.0 }
             };
-            self.sources.extend(first.into_iter().zip(later).map(state));
+            self.sources.extend(first.into_iter().zip(later).enumerate().map(state));
             self.uncovered = self.sources.len();
         }
         for pick in sampled_picks(run, plan) {
@@ -183,7 +184,8 @@ fn blocks_within(window: &Window<'_>, part: f64) -> u64 {
 
 /// Whether the run reaches `pick` before it ends.
 fn will_be_delivered(run: &Run, pick: Pick) -> bool {
-    run.timeline.is_endless || pick.position < run.mixture.counts(run.timeline.end)[pick.source as usize]
+    run.timeline.is_endless
+        || pick.position < run.samples_begun(pick.source as usize, run.timeline.end_position())
 }
 
 /// Whether every worker of this rank is sure to read from `window`. That is so if the rank keeps to one
@@ -194,6 +196,7 @@ fn is_read_by_every_worker(run: &Run, window: &Window<'_>, worker: WorkerStep) -
     let has_own_partition =
         partitioning.partitions == period.world_size && partitioning.run_length == period.batch_size;
     run.sources.len() == 1
+        && run.rows_are_samples
         && (partitioning.partitions == 1 || has_own_partition)
         && window.sample_count() >= worker.stride * period.step_size()
 }

@@ -49,6 +49,10 @@ class Batch:
     def cu_seqlens(self) -> torch.Tensor | None:
         return self._tensors.get("cu_seqlens")
 
+    @property
+    def source_ids(self) -> torch.Tensor | None:
+        return self._tensors.get("source_ids")
+
     if not TYPE_CHECKING:
         # Makes every extra an attribute; the properties above only add a type. Type checkers must not see
         # this, or they would accept any misspelt attribute.
@@ -64,6 +68,14 @@ class Batch:
     @property
     def step(self) -> int:
         return self._host.step
+
+    @property
+    def update(self) -> int:
+        return self._host.update
+
+    @property
+    def ends_update(self) -> bool:
+        return self._host.ends_update
 
     @property
     def position(self) -> int:

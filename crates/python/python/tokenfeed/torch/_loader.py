@@ -14,6 +14,7 @@ import torch.utils.data
 from .._errors import Error, SettingError
 from .._loader import BaseLoader, State
 from .._settings import Path, Target
+from .._update import Update
 from ._batch import Batch
 from ._transfer import Transfer
 
@@ -81,6 +82,10 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
     def batch(self, step: int) -> Batch:
         """This rank's batch of any step, made on the calling thread. The loader does not move."""
         return self._transfer.finish(*self._transfer.start(Batch(self._batch(step))))
+
+    def updates(self) -> Iterator[Update[Batch]]:
+        """A loop that gives the batches of each update together; see `tokenfeed.Loader.updates`."""
+        return self._updates(iter(self))
 
     def check_ranks(self) -> None:
         """Raises on every rank unless all have the same stream, batch shape and step.
