@@ -56,7 +56,7 @@ fn main() -> Result {
     write_tokens(path, TOKENS, 1)?;
     let plain = usual().path(&**path).cache_dir(folder.path().join("cache"));
 
-    for (rows, seq_len) in [(8, 4096), SHAPE].into_iter().filter(|_| is_chosen("joined")) {
+    for (rows, seq_len) in [(1, 32_768), (8, 4096), SHAPE].into_iter().filter(|_| is_chosen("joined")) {
         let whole = plain.clone().batch_size(rows).seq_len(seq_len);
         let joined = whole.clone().sample_len(seq_len / 4);
         compare_pair([

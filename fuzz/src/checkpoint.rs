@@ -3,7 +3,9 @@
 //! An input is one byte that picks a config and a format, two patches, and a payload. The payload is patched and given
 //! a valid header and checksum, so that the fuzzer gets past those checks.
 
-use tokenfeed::{Checkpoint, Config, Layout, Loader, Order, Phase, Skip, SourceSettings, Split, Stream, Tail, Tokens};
+use tokenfeed::{
+    Checkpoint, Config, Layout, Loader, Order, Phase, Skip, SourceSettings, Split, Stream, Tail, Tokens,
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Target, folder};
@@ -48,7 +50,7 @@ fn configs() -> Vec<Config> {
     let padded = base().path(tokens(80, 0)).sample_len(3).seq_len(7).batch_size(4).tail(Tail::Pad);
     let all = [
         steered.clone().source(capped(0.5, &[1])),
-        steered.clone().source(capped(1.5, &[0, 2])).batch_size(1).max_tokens(900),
+        steered.clone().source(capped(1.5, &[0, 2])).batch_size(1).world_size(2).max_tokens(900),
         steered.source(capped(1.5, &[])).seq_len(10).mask_across_documents(true),
         padded.clone().epochs(1),
         padded.epochs(3),
@@ -96,13 +98,17 @@ pub fn target() -> Target {
     let mut earlier: Option<Stream> = None;
     for (number, config) in (0..).zip(&configs) {
         let mut stream = Stream::open(config).unwrap();
-        add(number, &stream, 3);
+        add(number, &stream, 2);
         add(number, &stream, stream.steps().map_or(1 << 40, |steps| steps - 1));
         // If this config can resume the run of the one before it, add checkpoints from both sides of that
         // change.
         if let Some(earlier) = earlier
-            && let Ok(changed) =
-                Stream::resume_with_change(config, &earlier.checkpoint(earlier.steps().unwrap_or(u64::MAX).min(earlier.start_step() + 3)).unwrap())
+            && let Ok(changed) = Stream::resume_with_change(
+                config,
+                &earlier
+                    .checkpoint(earlier.steps().unwrap_or(u64::MAX).min(earlier.start_step() + 3))
+                    .unwrap(),
+            )
         {
             add(number, &earlier, changed.start_step());
             add(number, &changed, changed.start_step() + 2);
@@ -154,7 +160,10 @@ fn resume(config: &Config, saved: &Checkpoint) -> bool {
     assert_eq!(loader.step(), step);
     let _ = (stream.plan(), stream.stream_id(), stream.source_stats(step));
     if saved.position() < 1000 && saved.state().history.iter().all(|change| change.seq_len < 100) {
-        let _ = stream.steps().is_some_and(|steps| steps < 1000).then(|| (stream.plan_with_scan(), stream.find("memory", 9)));
+        let _ = stream
+            .steps()
+            .is_some_and(|steps| steps < 1000)
+            .then(|| (stream.plan_with_scan(), stream.find("memory", 9)));
     }
     // `explain` allocates as many rows as the checkpoint says that the step had, so skip huge ones.
     let is_small = saved.state().history.iter().all(|change| change.batch_size.max(change.seq_len) < 1000);

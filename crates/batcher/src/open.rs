@@ -88,6 +88,7 @@ pub(crate) fn assemble_run(
         watch: Watch::new(&sources),
         store: store.clone(),
         rows_are_samples: lengths.values().all(is_sample_len),
+        has_bans: sources.iter().flat_map(|source| &source.data).any(|data| !data.banned.is_empty()),
         earliest_step: timeline.earliest_repeatable_step(history.last_change, &settings.skips),
         older_checkpoint: resume.and_then(|resume| resume.older_checkpoint(&history)),
         settings,

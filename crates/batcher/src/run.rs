@@ -30,6 +30,8 @@ pub(crate) struct Run {
     pub timeline: Timeline,
     /// Whether every row so far has been exactly one sample, as it is unless `seq_len` and `sample_len` differ.
     pub rows_are_samples: bool,
+    /// Whether any source has banned tokens now.
+    pub has_bans: bool,
     /// Steps before this one were run with other settings. They can be explained, but not delivered again.
     pub earliest_step: u64,
     /// The checkpoint that it was resumed from, if that has an older format and the resume changed nothing. Until

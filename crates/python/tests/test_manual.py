@@ -1,4 +1,4 @@
-"""The Python examples of the README and the tutorial, taken from the pages. See CONTRIBUTING.md."""
+"""The Python examples of the README, the tutorial and the page on steering, taken from the pages. See CONTRIBUTING.md."""
 
 import re
 import shlex
@@ -29,6 +29,17 @@ def test_the_readme_s_loop_trains_on_one_epoch_and_keeps_a_state(tmp_path, monke
     exec(example, scope)
     assert seen == [((32, 1024), True)] * 3
     assert tokenfeed.Loader("data/train", seq_len=1024, resume=scope["state"]).step == 3
+
+
+def test_the_steering_page_gives_each_source_s_mean_loss(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = dict(blocks("docs/steering.md"))
+    Path("run.toml").write_text(page["toml"])
+    Path("code.txt").write_text("5 5 0 " * 30)
+    Path("web.txt").write_text("8 0 " * 30)
+    scope = {"token_losses": lambda batch: batch.targets}
+    exec(page["python"], scope)
+    assert scope["mean_losses"].tolist() == [25 / 8, 24 / 7]
 
 
 def test_the_tutorial_prints_what_the_page_shows(tmp_path):

@@ -73,16 +73,25 @@ impl<T: Element> Copier<T> {
                 group = &group[copied.max(1)..];
             }
         }
-        let mut done = 0;
-        let spans = reads.iter().map(|read| (read.slot, read.span.ids));
-        for (slot, len) in spans.chain([(out.ids.len(), 0)]) {
-            if slot > done {
-                out.ids[done..slot].fill(self.rules.pad_id);
-                out.targets[done..slot].fill(self.rules.ignore_index);
-            }
-            done = slot + len;
-        }
+        self.pad_between(reads, out.ids, out.targets);
         Ok(())
+    }
+
+    fn pad_between(&self, reads: &[Read], ids: &mut [T], targets: &mut [T]) {
+        let TokenRules { pad_id, ignore_index, .. } = self.rules;
+        let spans = reads.iter().map(|read| (read.slot, read.span.ids)).chain([(ids.len(), 0)]);
+        self.cpu.run(
+            #[inline(always)]
+            || {
+                let mut done = 0;
+                for (slot, len) in spans {
+                    for (id, target) in ids[done..slot].iter_mut().zip(&mut targets[done..slot]) {
+                        (*id, *target) = (pad_id, ignore_index);
+                    }
+                    done = slot + len;
+                }
+            },
+        );
     }
 
     /// Copies as many of the leading `reads` as can be lent to one kernel, and returns how many.

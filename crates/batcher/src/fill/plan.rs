@@ -150,6 +150,12 @@ impl Planner {
             *positions = 0..0;
             return Err(error);
         }
+        if run.has_bans {
+            for (index, &sample) in self.samples.iter().enumerate() {
+                let (layout, banned) = (source_of(index).live_layout(), &source_of(index).live_data().banned);
+                layout.for_each_span_of(sample, |span| banned.prefetch(span.start));
+            }
+        }
         sources.resize(self.destinations.last().map_or(0, |last| last.row + 1), NO_SOURCE);
         for (index, (&sample, to)) in self.samples.iter().zip(&self.destinations).enumerate() {
             let (source, number) = (source_of(index), picks[index].source);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use shard_reader::internal::prefetch;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::layout::{Span, SpanEnd};
@@ -97,6 +98,15 @@ impl BannedTokens {
         let bucket = (token >> self.bucket_bits) as usize;
         let Some(&[first, last]) = self.first_in_bucket.get(bucket..bucket + 2) else { return &[] };
         &self.ranges[first + self.ranges[first..last].partition_point(|range| range.end <= token)..]
+    }
+
+    /// Asks the CPU for what a search at `token` will read.
+    #[inline]
+    pub fn prefetch(&self, token: u64) {
+        if let Some(&first) = self.first_in_bucket.get((token >> self.bucket_bits) as usize) {
+            let address = self.ranges.as_ptr().wrapping_add(first).addr();
+            [address, address + 2 * size_of::<Range<u64>>()].into_iter().for_each(prefetch);
+        }
     }
 
     pub fn holds(&self, token: u64) -> bool {
