@@ -27,6 +27,7 @@ def dump(*args):
 def as_line(batch):
     """A batch as `dump` prints it."""
     line = {"step": batch.step, "position": batch.position, "sources": batch.sources}
+    line |= {"update": batch.update, "ends_update": batch.ends_update}
     if batch.max_seqlen is not None:
         line["max_seqlen"] = batch.max_seqlen
     return line | {name: array.tolist() for name, array in batch.arrays().items()}

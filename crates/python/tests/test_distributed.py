@@ -77,7 +77,7 @@ def test_a_job_killed_and_restarted_on_other_ranks_consumes_the_same_samples(mix
 
 
 def test_the_example_learns_and_resumes_on_other_ranks(tmp_path):
-    tokenfeed.build([(ROOT / "LICENSE-APACHE").read_text()], tmp_path / "data")
+    tokenfeed.build((ROOT / "LICENSE-APACHE").read_text().split("\n\n"), tmp_path / "data")
 
     def losses(processes):
         script = [ROOT / "examples/torch/train.py", tmp_path / "data", tmp_path / "run"]

@@ -1,4 +1,4 @@
-"""The Python examples of the README, the tutorial and the page on steering, taken from the pages. See CONTRIBUTING.md."""
+"""The Python examples of the README and the manual, taken from the pages. See CONTRIBUTING.md."""
 
 import re
 import shlex
