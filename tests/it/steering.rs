@@ -339,3 +339,26 @@ fn a_checkpoint_tells_its_history() {
         ]
     );
 }
+
+#[test]
+fn in_a_joined_row_only_the_samples_of_an_excluded_shard_are_padding() {
+    let folder = tempfile::tempdir().unwrap();
+    let config =
+        with(&small().path(counting(folder.path(), 0, &[14, 1, 26])).build(), "order=sequential epochs=1");
+    let changed = with(&config, "seq_len=8 exclude=shard_1.bin");
+    let stream = Stream::resume_with_change(&changed, &after(&config, 1)).unwrap();
+    assert_eq!(stream.batch(1).unwrap().ids().row(0).to_vec(), [8, 9, 10, 11, 0, 0, 0, 0]);
+    let told = stream.explain(1).unwrap().remove(0);
+    assert_eq!((told.excluded, told.tokens), (false, Some(vec![8, 9, 10, 11])));
+    assert_eq!([11, 12].map(|offset| stream.find("shard_0.bin", offset).unwrap().len()), [1, 0]);
+}
+
+#[test]
+fn a_source_that_was_away_while_the_length_changed_goes_on_at_its_next_slot() {
+    let both = with(&two([1.0, 1.0]), "order=sequential");
+    let mut alone = with(&both, "seq_len=7");
+    alone.sources.pop();
+    let away = Stream::resume_with_change(&alone, &after(&both, 3)).unwrap().checkpoint(5).unwrap();
+    let mut loader = Loader::resume_with_change(&with(&both, "seq_len=5"), &away).unwrap();
+    assert_eq!(BTreeSet::from_iter(first_ids(&mut loader, 1)), [1000 + 3 * 4 + 4 * 7, 2000 + 3 * 4].into());
+}
