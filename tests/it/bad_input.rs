@@ -175,6 +175,9 @@ fn every_shipped_config_streams() {
     assert!(paths.len() >= 4);
     for path in paths {
         let mut config = with(&Config::load(&path).unwrap(), "dtype=u16 eos_id=50256 world_size=1");
+        if config.defaults.holdout.is_some() {
+            config = with(&config, "holdout=50000");
+        }
         for source in &mut config.sources {
             (source.path, source.column) = (vec![folder.path().join("tokens.bin").into()], None);
             source
