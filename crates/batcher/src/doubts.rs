@@ -1,10 +1,10 @@
 //! Warns of settings that give a well-defined run, but probably not the one that was meant.
 
-use shard_reader::internal::Warnings;
+use shard_reader::internal::{Documents, Warnings};
 
 use crate::run::Run;
-use crate::settings::{Order, Settings, Split};
-use crate::source::SampledSource;
+use crate::settings::{Layout, Order, Settings, Split};
+use crate::source::{Corpus, SampledSource};
 
 /// For a new run. `workers` is otherwise free to differ between ranks, as it may on unequal machines.
 pub(crate) fn check_partitions(settings: &Settings, warnings: &Warnings) {
@@ -19,6 +19,21 @@ pub(crate) fn check_partitions(settings: &Settings, warnings: &Warnings) {
             workers.max(1) * ranks
         );
         warnings.add("partitions-follow-workers", message);
+    }
+}
+
+/// For a new run. Masked documents are mostly chats, whose answers `packed` would cut off from their questions.
+pub(crate) fn check_layouts(corpora: &[Corpus]) {
+    let is_cut = |corpus: &&Corpus| {
+        let has_masked_documents = corpus.source().has_mask() && Documents::of(corpus.source()).is_some();
+        has_masked_documents && corpus.has_default_layout && corpus.layout == Layout::Packed
+    };
+    if let Some(corpus) = corpora.iter().find(is_cut) {
+        tracing::info!(
+            "source {:?} has a loss mask, and the default layout, packed, can cut an answer off from its prompt; \
+             layout = \"best-fit\" keeps each document whole",
+            corpus.name()
+        );
     }
 }
 

@@ -76,12 +76,12 @@ pub use element::Element;
 pub use error::{BoxError, Error, Result};
 pub use loader::{Loader, Stats};
 pub use query::{
-    DocumentSpan, Hit, MaskedSpan, Plan, PlanPause, PlanRamp, PlanSkip, PlanSource, PlanStage, Row,
-    SkippedRow, SourceStats, SourceSummary, Summary, inspect, verify,
+    DocumentSpan, Found, Hit, MaskedSpan, Match, Plan, PlanPause, PlanRamp, PlanSkip, PlanSource, PlanStage,
+    Row, SkippedRow, SourceStats, SourceSummary, Summary, inspect, verify,
 };
 pub use settings::{
     DocumentList, Extra, Layout, LongDocuments, Order, Phase, Settings, Skip, SourceSettings, Split, Tail,
 };
-pub use source::Corpus;
+pub use source::{Corpus, StoredDocument};
 pub use state::{Event, history};
 pub use stream::Stream;

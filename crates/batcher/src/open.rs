@@ -48,7 +48,10 @@ pub(crate) fn assemble_run(
     match resume {
         // Before the sources are cut into samples, which may take long.
         Some(resume) => resume.check_settings(&settings)?,
-        None => doubts::check_partitions(given, &store.warnings),
+        None => {
+            doubts::check_partitions(given, &store.warnings);
+            doubts::check_layouts(&corpora);
+        }
     }
 
     let mut sources = Vec::new();

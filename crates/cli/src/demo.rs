@@ -18,7 +18,7 @@ const TEXTS: [&str; 8] = [
     include_str!("bench.rs"),
     include_str!("demo.rs"),
     include_str!("dump.rs"),
-    include_str!("explain/mod.rs"),
+    include_str!("explain.rs"),
     include_str!("inspect.rs"),
     include_str!("lib.rs"),
     include_str!("output.rs"),

@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tokenfeed::build::Tokenizer;
 use tokenfeed::typed::OutputDtype;
 
 /// Parses a count as a config file does, so that `1e6` and `1_000_000` work.
@@ -25,4 +26,17 @@ pub struct OutputDtypeFlag {
     #[arg(long, value_name = "TYPE", default_value_t)]
     #[arg(value_parser = PossibleValuesParser::new(OutputDtype::NAMES).try_map(|name| name.parse::<OutputDtype>()))]
     pub output_dtype: OutputDtype,
+}
+
+#[derive(clap::Args)]
+pub struct TokenizerFlag {
+    /// For data that keeps no copy of its tokenizer: bytes, a tokenizer.json, or a Hugging Face model name
+    #[arg(id = "tokenizer", long = "tokenizer", value_name = "T")]
+    pub name: Option<String>,
+}
+
+impl TokenizerFlag {
+    pub fn load(&self) -> Result<Option<Tokenizer>, tokenfeed::build::Error> {
+        self.name.as_deref().map(Tokenizer::load).transpose()
+    }
 }

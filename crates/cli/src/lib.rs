@@ -42,13 +42,13 @@ struct Cli {
 enum Command {
     /// Make shards from text, stream them, kill the reader, and resume it exactly
     Demo,
-    /// Turn text or ids into shards
+    /// Turn text, chats or ids into shards
     Build(Box<build::Args>),
     /// Describe data, a config or a checkpoint
     Inspect(inspect::Args),
     /// Read everything, and name each bad file
     Verify(verify::Args),
-    /// Print a source's stored tokens, one a line
+    /// Print a source's stored tokens, or one document
     Cat(cat::Args),
     /// Print batches, one JSON line a step
     Dump(dump::Args),
@@ -56,9 +56,9 @@ enum Command {
     Bench(bench::Args),
     /// Show how many tokens and epochs each source will give
     Plan(plan::Args),
-    /// Show the files, offsets and documents of a step
+    /// Show the files, documents and text of a step or an update
     Explain(explain::Args),
-    /// Show the steps that train on a token
+    /// Show the steps that train on a token, a document or a passage
     Find(find::Args),
     /// List what the cache holds, or prune it
     Cache(cache::Args),

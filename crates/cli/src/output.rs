@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use indicatif::HumanCount;
 use serde::Serialize;
 use tokenfeed::redact_urls;
+use tokenfeed::report::Origin;
 
 /// Like `println!`, but a closed pipe is an error instead of a panic.
 macro_rules! say {
@@ -40,6 +41,27 @@ pub fn describe_error(error: &anyhow::Error) -> String {
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
     Ok(say!("{}", redact_urls(&serde_json::to_string_pretty(value)?))?)
+}
+
+/// For JSON with documents' text or fields, which have to stay as they are, with any URLs in them. The caller takes the
+/// secrets out of the names of sources.
+pub fn json_with_texts(value: &impl Serialize) -> anyhow::Result<()> {
+    Ok(say!("{}", serde_json::to_string_pretty(value)?)?)
+}
+
+/// The lines of a document's text. The marks stand in the margin, where no text can imitate them.
+pub fn marked_lines(text: &str, is_trained: Option<bool>) -> impl Iterator<Item = String> {
+    let margin = is_trained.map_or("", |is_trained| if is_trained { "trained " } else { "masked  " });
+    text.lines().map(move |line| format!("  {margin}| {}", escaped(&line.replace('\t', "    "))))
+}
+
+/// What is known of an origin, to follow a document's number: ` from a.jsonl, record 3 {"id":7}`.
+pub fn describe_origin(Origin { file, record, fields, .. }: &Origin) -> String {
+    let place: Vec<_> = file.iter().cloned().chain(record.map(|record| format!("record {record}"))).collect();
+    let from = (!place.is_empty()).then(|| format!(" from {}", place.join(", ")));
+    escaped(
+        &(from.unwrap_or_default() + &fields.as_ref().map_or(String::new(), |fields| format!(" {fields}"))),
+    )
 }
 
 /// A name or a message, made safe to show.

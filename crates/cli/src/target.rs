@@ -46,6 +46,10 @@ pub struct Query {
 }
 
 impl Query {
+    pub fn has_checkpoint(&self) -> bool {
+        self.checkpoint.is_some()
+    }
+
     pub fn stream(&self) -> Result<Stream> {
         let config = self.target.config()?;
         Ok(match &self.checkpoint {

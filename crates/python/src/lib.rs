@@ -15,6 +15,7 @@ mod messages;
 mod process;
 mod state;
 mod stream;
+mod texts;
 
 use pyo3::prelude::*;
 

@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::error::Failure;
 use crate::messages::Reporter;
 use crate::process::{ProcessLocal, interruptible};
-use crate::state;
+use crate::{state, texts};
 
 #[pyclass(frozen, module = "tokenfeed._native")]
 pub struct Stream {
@@ -31,6 +31,17 @@ impl Stream {
         let new = with_typed!(&*self.typed, stream => stream.warnings_after(warned));
         self.warned.fetch_max(warned + new.len(), Relaxed);
         self.reporter.warn(py, &new)
+    }
+
+    /// Answers a question that may take long. No answer depends on the type of the batches.
+    fn query(
+        &self,
+        py: Python<'_>,
+        ask: impl FnOnce(&tokenfeed::Stream) -> Result<String, Failure> + Send + 'static,
+    ) -> PyResult<String> {
+        let stream = with_typed!(&*self.typed, stream => stream.cast::<i64>()).map_err(Failure::from)?;
+        let answer = interruptible(py, move || ask(&stream))?;
+        self.report_new_warnings(py).map(|()| answer)
     }
 }
 
@@ -109,10 +120,45 @@ impl Stream {
         state::to_dict(py, &checkpoint.map_err(Failure::from)?)
     }
 
-    fn explain(&self, py: Python<'_>, step: u64) -> PyResult<String> {
-        let typed = self.typed.clone();
-        let rows = interruptible(py, move || json(with_typed!(typed, stream => stream.explain(step))))?;
-        self.report_new_warnings(py).map(|()| rows)
+    fn explain(
+        &self,
+        py: Python<'_>,
+        number: u64,
+        is_update: bool,
+        all_ranks: bool,
+        tokenizer: Option<String>,
+    ) -> PyResult<String> {
+        self.query(py, move |stream| {
+            let steps =
+                if is_update { stream.steps_of_update(number)? } else { number..number.saturating_add(1) };
+            texts::explain(stream, stream.explain_steps(steps, all_ranks)?, tokenizer.as_deref())
+        })
+    }
+
+    #[cfg(feature = "full")]
+    fn document(
+        &self,
+        py: Python<'_>,
+        number: u64,
+        source: Option<String>,
+        tokenizer: Option<String>,
+    ) -> PyResult<String> {
+        self.query(py, move |stream| texts::document(stream, number, source.as_deref(), tokenizer.as_deref()))
+    }
+
+    fn find_document(&self, py: Python<'_>, number: u64, source: Option<String>) -> PyResult<String> {
+        self.query(py, move |stream| json(stream.find_document(source.as_deref(), number)))
+    }
+
+    #[cfg(feature = "full")]
+    fn find_text(
+        &self,
+        py: Python<'_>,
+        passages: Vec<String>,
+        source: Option<String>,
+        tokenizer: Option<String>,
+    ) -> PyResult<String> {
+        self.query(py, move |stream| texts::find(stream, &passages, source.as_deref(), tokenizer.as_deref()))
     }
 
     fn find(&self, py: Python<'_>, shard: String, offset: u64) -> PyResult<String> {

@@ -12,6 +12,7 @@
 //! | Notice that a mapped file has changed | [`FileChange`] |
 //! | Find its documents | [`Documents`], and [`DocumentEnds`] for a list of them |
 //! | Read its tokens and mask | [`TokenAccess`] |
+//! | Trace a token back to its text | [`OriginReader`] and [`stored_tokenizer`] |
 //!
 //! The reader promises:
 //!
@@ -36,19 +37,24 @@ pub use crate::column::{Piece, Scratch};
 pub use crate::formats::nested::ColumnPath;
 pub use crate::formats::{FileType, IdLine, IdLines, WantedColumns, WantedMask, unsupported_kind};
 pub use crate::listing::{
-    Selection, expand_glob, saved_dataset_files, warn_of_local_duplicates, warn_of_local_gaps,
+    RemoteInput, RemoteInputs, RemoteReader, Selection, expand_glob, saved_dataset_files,
+    warn_of_local_duplicates, warn_of_local_gaps,
 };
-pub use crate::os::{Progress, expand_home, parallel_map, percent, prefetch, user_cache_home};
+pub use crate::os::{
+    HubEnvironment, Progress, expand_home, parallel_map, percent, prefetch, user_cache_home,
+};
 pub use crate::shard::{Boundaries, DefaultMasks, MaskEvidence, MaskKind, fingerprint_of_bytes};
 pub use crate::shard::{Evidence, FINGERPRINTED_WHOLE, Hashes, fingerprint_of_ones};
 pub use crate::source::{
     DocumentEnds, Documents, ListedSource, Place, SavedSource, ShardFingerprint, TokenAccess, check_excludes,
     default_masks, fingerprints, tokenizer,
 };
-pub use crate::source::{FileChange, Identity, Wanted, identify};
+pub use crate::source::{
+    FileChange, Identity, OriginReader, TokenizerFiles, Wanted, identify, stored_tokenizer,
+};
 pub use crate::storage::{ArrayWriter, CacheKind, CachedArray, EntryName, inventory};
 pub use crate::text::{HEAD_BYTES, Peeked, json_lines, without_bom};
 pub use crate::types::{
     MANIFEST, PADDING, TokenizerId, Warnings, as_url, doubtful_split, extension_of, has_glob_syntax,
-    is_inside_folder, mixed_splits, natural_order, parse_choice, redact_urls,
+    hub_pause, is_commit, is_inside_folder, mixed_splits, natural_order, parse_choice, redact_urls,
 };

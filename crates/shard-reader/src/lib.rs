@@ -27,7 +27,7 @@
 //! | `source` | Join shards into one sequence of tokens |
 //! | `listing` | Turn paths and globs into files |
 //! | `formats` | Describe a file or a dataset as shards |
-//! | `manifest` | The schema of `tokenfeed.json` |
+//! | `manifest` | The schemas of `tokenfeed.json` and of the origins beside it |
 //! | `shard` | One shard: its documents, mask and fingerprint |
 //! | `column` | Read integers at an offset |
 //! | `storage` | Bytes from anywhere: locations, open files and the cache |
@@ -61,5 +61,6 @@ mod types;
 pub use source::{Report, ShardInfo, Source, verify};
 pub use storage::{Store, StoreOptions};
 pub use types::{
-    Dtype, Error, Format, Holdout, Input, Io, Result, Shard, SourceOptions, TokenRange, Tokens, Warning,
+    Dtype, Error, Format, Holdout, Input, Io, Origin, Result, Shard, SourceOptions, TokenRange, Tokens,
+    Warning,
 };

@@ -4,12 +4,14 @@
 //! Datasets outlive programs. A field may be added if an older reader can do without it. Any other change needs
 //! a new [`VERSION`].
 
+use std::collections::BTreeMap;
 use std::io::BufReader;
 use std::path::Path;
 use std::str::FromStr;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
 
 use crate::storage::{Location, OpenFile};
 use crate::text::without_bom;
@@ -19,6 +21,15 @@ use crate::types::{Dtype, Error, Result, TokenizerId, is_inside_folder, parse_ch
 pub const STAGING: &str = "tokenfeed.tmp";
 /// A file in [`STAGING`] that exists while shards are moved into place.
 pub const PUBLISHING: &str = "publishing.tmp";
+/// The folder beside the manifest for all that is not tokens.
+pub const INDEX_FOLDER: &str = "index";
+/// How the name of the folder with the copy of the tokenizer begins. See [`tokenizer_folder`].
+pub const TOKENIZER_PREFIX: &str = "tokenizer-";
+/// The files of that copy. Only the first is always there.
+pub const TOKENIZER_FILES: [&str; 4] =
+    ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"];
+/// The largest of them that is read. Those of 250,000 tokens are about 35 MB.
+pub const MAX_TOKENIZER_BYTES: u64 = 256 << 20;
 /// The newest version of the format.
 pub const VERSION: u32 = 1;
 
@@ -40,6 +51,8 @@ pub struct Manifest {
     pub tokenizer: Option<TokenizerId>,
     pub eos_id: Option<u64>,
     pub bos_id: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chat: Option<ChatEntry>,
     pub shards: Vec<ShardEntry>,
 }
 
@@ -59,6 +72,49 @@ pub struct ShardEntry {
     pub mask: Option<Box<MaskEntry>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub megatron_index: Option<Box<FileEntry>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origins: Option<Box<OriginsEntry>>,
+}
+
+/// All that decided how chats were rendered, besides the tokenizer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the format's own page describes them")]
+pub struct ChatEntry {
+    pub template: Hash,
+    pub date: Option<String>,
+    pub variables: BTreeMap<String, String>,
+}
+
+/// The origins of the documents that end in a shard, and of one that goes on in the next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the format's own page describes them")]
+pub struct OriginsEntry {
+    pub file: String,
+    pub documents: u64,
+    pub bytes: u64,
+    pub checksum: Hash,
+}
+
+/// One line of a file of origins. After the last line comes the offset where each ends, as a `u64`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OriginBlock {
+    /// Each input file, with the number of documents in a row that came from it.
+    pub files: Vec<(Option<String>, usize)>,
+    /// One for each document.
+    pub records: Vec<Option<u64>>,
+    /// One for each document, or none if no column was kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<Option<Box<RawValue>>>,
+}
+
+impl OriginBlock {
+    /// The documents in every block but the last.
+    pub const DOCUMENTS: usize = 256;
+}
+
+/// Where a dataset keeps the copy of its tokenizer. The digest in the name keeps a copy from outliving its shards.
+pub fn tokenizer_folder(tokenizer: &TokenizerId) -> String {
+    format!("{INDEX_FOLDER}/{TOKENIZER_PREFIX}{}", tokenizer.digest)
 }
 
 /// The ends of the documents that end in a shard.
@@ -158,6 +214,7 @@ impl Manifest {
             tokenizer: None,
             eos_id: None,
             bos_id: None,
+            chat: None,
             shards: Vec::new(),
         }
     }
@@ -234,7 +291,8 @@ impl Manifest {
     /// The file's contents, with a line for each shard.
     pub fn to_bytes(&self) -> Vec<u8> {
         const ONLY_STRING_KEYS: &str = "a manifest has only strings as keys";
-        let top = Self { shards: Vec::new(), tokenizer: self.tokenizer.clone(), ..*self };
+        let top =
+            Self { shards: Vec::new(), tokenizer: self.tokenizer.clone(), chat: self.chat.clone(), ..*self };
         let mut bytes = serde_json::to_vec_pretty(&top).expect(ONLY_STRING_KEYS);
         bytes.truncate(bytes.len() - "]\n}".len());
         for (number, shard) in self.shards.iter().enumerate() {
@@ -254,6 +312,7 @@ impl ShardEntry {
             self.index.as_ref().map(|index| (&*index.file, index.documents * 8)),
             self.mask.as_ref().map(|mask| (&*mask.file, self.tokens)),
             self.megatron_index.as_ref().map(|index| (&*index.file, index.bytes)),
+            self.origins.as_ref().map(|origins| (&*origins.file, origins.bytes)),
         ];
         files.into_iter().flatten()
     }
@@ -265,6 +324,7 @@ impl ShardEntry {
             self.index.as_mut().map(|index| &mut index.file),
             self.mask.as_mut().map(|mask| &mut mask.file),
             self.megatron_index.as_mut().map(|index| &mut index.file),
+            self.origins.as_mut().map(|origins| &mut origins.file),
         ];
         names.into_iter().flatten()
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use shard_reader::internal::DefaultMasks;
 use shard_reader::manifest::STAGING;
 
+use crate::chat::Chat;
 use crate::error::{Error, Result, Writing};
 use crate::input::{self, Document, Feed};
 use crate::options::{BuildOptions, Existing};
@@ -18,7 +19,7 @@ use crate::recipe::{Recipe, check_options};
 use crate::record::Content;
 use crate::report::{Event, Events, Summary};
 use crate::rows::{Row, Watcher};
-use crate::staging::{Header, Lock, StagedBuild, names_in};
+use crate::staging::{Header, Lock, StagedBuild, names_in, stage_tokenizer};
 use crate::tokenizer::Tokenizer;
 use crate::{pipeline, resume, review};
 
@@ -57,14 +58,14 @@ impl<'a> Builder<'a> {
         self
     }
 
-    /// Builds from files, folders and globs, in the order given. `-` is stdin.
+    /// Builds from files, folders, globs and URLs, in the order given. `-` is stdin.
     pub fn files(mut self, inputs: &[impl AsRef<Path>]) -> Result<Summary> {
         let result =
             self.build(Input::Files(inputs.iter().map(|input| expand_home(input.as_ref())).collect()));
         self.finish(result)
     }
 
-    /// Builds from texts or lists of ids.
+    /// Builds from texts, lists of ids, or records in JSON.
     ///
     /// To go on after a stop, give the same documents from the first: those already stored are
     /// checked against a digest and passed over.
@@ -80,15 +81,18 @@ impl<'a> Builder<'a> {
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
         self.try_rows(
-            documents.into_iter().map(|next| next.map(|document| (document.into(), DefaultMasks::default()))),
+            documents
+                .into_iter()
+                .map(|next| next.map(|document| (document.into(), DefaultMasks::default(), 0))),
         )
     }
 
-    /// As [`try_documents`](Self::try_documents), for documents whose masks were made of default columns.
+    /// As [`try_documents`](Self::try_documents), with the default columns that each document's mask was made of,
+    /// and with the number of records that the caller left out just before it.
     #[doc(hidden)]
     pub fn try_rows<E>(
         mut self,
-        rows: impl Iterator<Item = Result<(Document, DefaultMasks), E>>,
+        rows: impl Iterator<Item = Result<(Document, DefaultMasks, u64), E>>,
     ) -> Result<Summary>
     where
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
@@ -129,7 +133,7 @@ impl<'a> Builder<'a> {
     fn finish(mut self, result: Result<Summary>) -> Result<Summary> {
         // There is nothing left for the handler to stop.
         let _ = self.events.flush();
-        result.map(|summary| Summary { warnings: self.events.given, ..summary })
+        result.map(|summary| Summary { warnings: self.events.given, example: self.events.example, ..summary })
     }
 
     fn check_out(&self) -> Result<()> {
@@ -181,12 +185,16 @@ impl<'a> Builder<'a> {
         };
         let earlier = StagedBuild::read(folder)?;
         let tokenizer = resume::tokenizer(earlier.as_ref(), options, events)?;
+        let earlier_date = || resume::chat_date(earlier.as_ref(), recovered.as_ref(), out, options);
+        let chat = Chat::new(options, &tokenizer, &earlier_date)?;
         let with_first_masks = resume::with_first_masks(earlier.as_ref(), options);
         let stopped = earlier.as_ref().zip(with_first_masks.as_ref());
         let is_rows = matches!(input, Input::Rows(..));
         let (content, mut feed) = input.open(out, options, &tokenizer, stopped, events)?;
         events.flush()?;
-        let header = Header { recipe: Recipe::new(options, &content, &tokenizer)?, listing: feed.listing() };
+        let mut header =
+            Header { recipe: Recipe::new(options, &content, &tokenizer)?, listing: feed.listing() };
+        header.recipe.chat = chat.as_ref().map(|chat| chat.entry.clone());
         if options.part.is_some() && feed.identity().is_none() {
             return Err(Error::option(
                 "part",
@@ -213,24 +221,30 @@ impl<'a> Builder<'a> {
         if !content.holds_ids {
             review::tokenizer_files(&tokenizer, &header.recipe, options, events)?;
         }
+        if let Some(chat) = &chat {
+            review::chat_template(chat, options, events)?;
+        }
 
         fs::create_dir_all(folder).writing(folder)?;
         let mut staged = StagedBuild { folder: folder.to_owned(), header, records: Vec::new(), done: None };
         if let Some(earlier) = earlier {
             resume::keep_earlier_work(&mut staged, earlier, &mut feed, out, options, events)?;
         }
+        if options.part.is_none_or(|part| part.number() == 1) {
+            stage_tokenizer(folder, tokenizer.files().or(content.tokenizer_files.as_ref()))?;
+        }
         if is_rows && content.is_masked {
             review::default_masks(&staged.header.recipe, spelling, events)?;
         }
         let resumed = staged.shards().count() as u64;
         if staged.done.is_none() {
-            staged = pipeline::run(staged, &mut feed, &tokenizer, options, events)?;
+            staged = pipeline::run(staged, &mut feed, &tokenizer, chat.as_ref(), options, events)?;
         }
         drop(feed);
         let (recipe, counts) =
             (&staged.header.recipe, staged.done.as_ref().map(|done| done.counts).unwrap_or_default());
         review::findings(counts.findings, &tokenizer, recipe, options, events)?;
-        review::special_tokens(counts, spelling, events)?;
+        review::special_tokens(counts, options, events)?;
         if options.part.is_some() {
             return Ok(recipe.summary(counts, staged.shards().count() as u64, resumed));
         }
@@ -269,8 +283,14 @@ impl<'a> Input<'a> {
                 // A mask is part of the digest by which a stopped build knows its documents.
                 let drops_masks = stopped.is_some_and(|(stopped, _)| resume::was_of_bare_ids(stopped));
                 let (content, feed) =
-                    input::from_documents(rows.map(move |row| Ok(watcher.pass(row?, drops_masks))))?;
-                Ok((Content { default_masks: watcher.default_masks.get(), ..content }, feed))
+                    input::from_documents(rows.map(move |row| Ok(watcher.pass(row?, drops_masks))), options)?;
+                Ok((
+                    Content {
+                        default_masks: content.default_masks.with(watcher.default_masks.get()),
+                        ..content
+                    },
+                    feed,
+                ))
             }
         }
     }

@@ -64,6 +64,8 @@ pub(crate) struct Findings {
     pub has_end: bool,
     /// Whether a token is hidden by a mask that the first release, which began this build, did not apply.
     pub has_ignored_mask: bool,
+    /// Whether a chat template printed a list of text parts as Python would, brackets and all.
+    pub has_printed_parts: bool,
 }
 
 impl Findings {
@@ -75,6 +77,7 @@ impl Findings {
             lacks_start: self.lacks_start | other.lacks_start,
             has_end: self.has_end | other.has_end,
             has_ignored_mask: self.has_ignored_mask | other.has_ignored_mask,
+            has_printed_parts: self.has_printed_parts | other.has_printed_parts,
         }
     }
 }

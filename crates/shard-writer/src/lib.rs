@@ -1,4 +1,4 @@
-//! Turns text or ids into token shards.
+//! Turns text, chats or ids into token shards.
 //!
 //! ```
 //! use shard_writer::{BuildOptions, Builder};
@@ -30,12 +30,14 @@
 //! | `input`, `output`, `publish` | Files to records; tokens to shards; staged shards to a dataset |
 //! | `staging`, `review` | The journal, its lock and the resume point; warnings about tokens and masks |
 //! | `recipe` | The options, resolved against the input |
+//! | `chat` | A chat to its text, and the parts of that to train on |
 //! | `options`, `record` | What was asked for; what the threads pass on |
 //! | `tokenizer`, `report` | Text to ids; events and the summary |
 //! | `error` | What can stop a build |
 //! | `counts`, `paths`, `spelling` | The running totals; `~` and URLs; how messages name options |
 
 mod builder;
+mod chat;
 mod counts;
 mod encode;
 mod error;
@@ -57,10 +59,12 @@ mod staging;
 mod tokenizer;
 
 pub use builder::Builder;
+#[doc(hidden)]
+pub use chat::RECORD_KEYS;
 pub use error::{BadRecord, Error, Result};
-pub use input::Document;
-pub use options::{BuildOptions, Existing, InputFormat, Part, SpecialTokens, Split};
-pub use report::{Event, Progress, Summary};
+pub use input::{Document, read_queries};
+pub use options::{BuildOptions, ChatOptions, Existing, InputFormat, Part, SpecialTokens, Split, TrainOn};
+pub use report::{Event, Progress, Summary, TextPart};
 pub use shard_reader::Warning;
 pub use shard_reader::manifest::ShardFormat;
 #[doc(hidden)]

@@ -1,6 +1,8 @@
 //! The settings of a build.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +24,10 @@ pub struct BuildOptions {
     pub input_format: Option<InputFormat>,
     /// The column of text or ids. The default is `text`, or else `input_ids`.
     pub column: Option<String>,
+    /// Columns to store, as they are, with each document's origin.
+    pub keep: Vec<String>,
+    /// Reads each record as a chat. `column` then names a list of messages.
+    pub chat: Option<ChatOptions>,
     /// What makes a document in plain text.
     pub split: Split,
     /// How to read token files: `dtype`, `format`, `mask`, `range` and `exclude`. Its `path`,
@@ -73,6 +79,11 @@ impl BuildOptions {
         tokenizer.with_special_tokens_as_text(self.special_tokens == Some(SpecialTokens::Text))
     }
 
+    /// Whether chats, or prompts and their completions, go without a mask.
+    pub(crate) fn trains_on_all(&self) -> bool {
+        self.source.mask == ["none"] || self.chat.as_ref().is_some_and(|chat| chat.train_on == TrainOn::All)
+    }
+
     /// These options, with `bos_id` and `eos_id` set to what `bos_token` and `eos_token` name.
     pub(crate) fn with_token_ids(&self) -> Result<Self> {
         let tokenizer = self.tokenizer();
@@ -100,6 +111,43 @@ impl BuildOptions {
             eos_id: id_of("eos_id", self.eos_id, &self.eos_token)?,
             ..self.clone()
         })
+    }
+}
+
+/// How chats are rendered, and what in them is trained on.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ChatOptions {
+    /// The tokens to train on.
+    pub train_on: TrainOn,
+    /// A file with the Jinja template. Unset, it is the tokenizer's own.
+    pub template: Option<PathBuf>,
+    /// The date for a template that prints one, as `YYYY-MM-DD`. Unset, it is that of the work which this build
+    /// goes on with, or else today.
+    pub date: Option<String>,
+    /// Variables for the template, such as `enable_thinking`. Each value is JSON text.
+    pub variables: BTreeMap<String, String>,
+}
+
+/// The tokens of a chat that are trained on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum TrainOn {
+    /// What the model must generate in each of the assistant's turns.
+    #[default]
+    Assistant,
+    /// The same, in the last turn only.
+    Last,
+    /// Every token.
+    All,
+}
+
+impl FromStr for TrainOn {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse_choice(name).map_err(|problem| Error::option("train_on", problem))
     }
 }
 

@@ -13,15 +13,16 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 
+use crate::chat::Chat;
 use crate::counts::{Counts, Findings};
-use crate::encode::encode;
+use crate::encode::Encoding;
 use crate::error::{BadRecord, Error, Result};
 use crate::input::{Feed, Label};
 use crate::options::BuildOptions;
 use crate::output::{Shaper, Sink, run_syncer};
 use crate::recipe::Recipe;
 use crate::record::{CHUNK_BYTES, Chunk, Encoded};
-use crate::report::{Event, Events, Progress};
+use crate::report::{Event, Events, Progress, TextPart};
 use crate::review;
 use crate::staging::{Done, Journal, ResumePoint, StagedBuild};
 use crate::tokenizer::Tokenizer;
@@ -39,6 +40,7 @@ struct Receipt {
     bytes: u64,
     counts: Counts,
     skipped: Vec<BadRecord>,
+    example: Vec<TextPart>,
 }
 
 /// Builds the rest of `staged` from `feed`, which stands at the last finished shard's resume point.
@@ -46,6 +48,7 @@ pub(crate) fn run(
     staged: StagedBuild,
     feed: &mut Feed<'_>,
     tokenizer: &Tokenizer,
+    chat: Option<&Chat>,
     options: &BuildOptions,
     events: &mut Events<'_>,
 ) -> Result<StagedBuild> {
@@ -54,7 +57,8 @@ pub(crate) fn run(
         (staged.records.last().map(|last| last.resume_point).unwrap_or_default(), staged.records.len());
     let mut journal = Journal::start(staged)?;
     let threads = options.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
-    let (recipe, strip) = (&recipe, options.strip);
+    let recipe = &recipe;
+    let encoding = Encoding { recipe, options, tokenizer, chat };
 
     let mut done = thread::scope(|scope| {
         let (jobs, queue) = unbounded::<Job>();
@@ -62,9 +66,7 @@ pub(crate) fn run(
             let queue = queue.clone();
             spawn(scope, "tokenfeed-encode", move || {
                 // The writer may have stopped at the token limit.
-                queue
-                    .iter()
-                    .for_each(|(chunk, reply)| drop(reply.send(encode(chunk, recipe, tokenizer, strip))));
+                queue.iter().for_each(|(chunk, reply)| drop(reply.send(encoding.encode(chunk))));
             })?;
         }
         let (tasks, to_sync) = bounded(16);
@@ -167,7 +169,10 @@ impl ReadingThread<'_, '_> {
     /// Waits a while for a receipt. `false` once the writer has stopped.
     fn wait(&mut self, progress: &mut Progress) -> Result<bool> {
         match self.receipts.recv_timeout(TICK) {
-            Ok(Receipt { bytes, counts, skipped }) => {
+            Ok(Receipt { bytes, counts, skipped, example }) => {
+                if self.events.example.is_empty() {
+                    self.events.example = example;
+                }
                 self.sizes_in_flight.pop_front();
                 (progress.bytes, progress.tokens, progress.documents) =
                     (bytes, counts.tokens, counts.documents);
@@ -199,16 +204,21 @@ fn write(
             Err(_) => return Ok(None),
         };
         let Ok(encoded) = result.recv() else { return Ok(None) };
-        let (encoded, findings) = encoded?;
+        let (mut encoded, findings) = encoded?;
         if std::mem::replace(&mut input, label.position.input) != input {
             lines = 0;
         }
         shaper.sink.resume_point =
             ResumePoint { position: label.position, lines, shaper: shaper.state, shard: shaper.sink.state };
-        shaper.sink.input.clone_from(&label.origin.name);
+        shaper.sink.input.clone_from(&label.input.name);
+        let lines_before = label.input.lines_before + lines;
+        for origin in &mut encoded.origins {
+            origin.record = origin.record.map(|record| lines_before + record);
+            origin.file = origin.file.take().or_else(|| label.input.file.clone());
+        }
         let mut skipped = Vec::new();
-        shaper.take(&encoded, |number, problem| {
-            let record = label.origin.bad_record(lines + number, problem);
+        shaper.take(&mut encoded, |number, problem| {
+            let record = label.input.bad_record(lines_before + number, problem);
             if !options.skip_bad {
                 return Err(Error::BadRecord(record));
             }
@@ -218,7 +228,12 @@ fn write(
         lines += encoded.lines;
         shaper.state.counts.findings = shaper.state.counts.findings.plus(findings);
         // The caller may have stopped already.
-        drop(receipts.send(Receipt { bytes: label.bytes, counts: shaper.state.counts, skipped }));
+        drop(receipts.send(Receipt {
+            bytes: label.bytes,
+            counts: shaper.state.counts,
+            skipped,
+            example: encoded.example,
+        }));
     }
     Ok(Some(Done { counts: shaper.state.counts, last: shaper.sink.finish()?, inputs: None }))
 }

@@ -5,10 +5,12 @@
 
 use std::sync::Arc;
 
+use serde_json::value::RawValue;
 use shard_reader::Dtype;
-use shard_reader::internal::{DefaultMasks, IdLines, MaskKind, PADDING, TokenizerId};
+use shard_reader::internal::{DefaultMasks, IdLines, MaskKind, PADDING, TokenizerFiles, TokenizerId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::report::TextPart;
 use crate::spelling::Spelling;
 
 /// Input that a chunk gathers before it is sent: small enough to stay in a core's cache.
@@ -31,7 +33,11 @@ pub(crate) struct Content {
     pub has_shards: bool,
     pub dtype: Option<Dtype>,
     pub row_len: Option<u64>,
+    /// Whether it is token files that say nothing of where their documents came from.
+    pub lacks_origins: bool,
     pub tokenizer: Option<TokenizerId>,
+    /// The copy of that tokenizer, if the input is a dataset that has one.
+    pub tokenizer_files: Option<TokenizerFiles>,
     pub eos_id: Option<u64>,
     pub bos_id: Option<u64>,
 }
@@ -39,8 +45,8 @@ pub(crate) struct Content {
 impl Content {
     pub fn of(kind: RecordKind) -> Self {
         Self {
-            holds_ids: kind != RecordKind::Text,
-            is_masked: kind == RecordKind::MaskedIds,
+            holds_ids: kind.holds_ids(),
+            is_masked: !matches!(kind, RecordKind::Text | RecordKind::Ids),
             ..Self::default()
         }
     }
@@ -55,6 +61,42 @@ pub(crate) enum RecordKind {
     Ids,
     #[strum(to_string = "ids with a mask")]
     MaskedIds,
+    #[strum(to_string = "chats")]
+    Chat,
+    #[strum(to_string = "prompts and completions")]
+    Completion,
+}
+
+impl RecordKind {
+    pub fn holds_ids(self) -> bool {
+        matches!(self, Self::Ids | Self::MaskedIds)
+    }
+}
+
+/// Where a document came from.
+#[derive(Clone, Default)]
+pub(crate) struct RecordOrigin {
+    /// The writing thread fills in the input's own name.
+    pub file: Option<Arc<str>>,
+    /// Its line or row. In JSON Lines it first counts from the start of the chunk, as the number of a bad record does.
+    pub record: Option<u64>,
+    /// The kept columns, as a JSON object.
+    pub fields: Option<Box<RawValue>>,
+}
+
+impl RecordOrigin {
+    pub fn new(record: u64, fields: Option<Box<RawValue>>) -> Self {
+        Self { file: None, record: Some(record), fields }
+    }
+}
+
+/// The `kept` columns as a JSON object, or `None` if there are none. `value` gives a column as JSON text, if the record
+/// has it.
+pub(crate) fn kept_fields(kept: &[String], value: impl Fn(usize) -> Option<String>) -> Option<Box<RawValue>> {
+    let field =
+        |(index, name)| format!("{}:{}", serde_json::json!(name), value(index).as_deref().unwrap_or("null"));
+    let fields: Vec<_> = kept.iter().enumerate().map(field).collect();
+    (!kept.is_empty()).then(|| RawValue::from_string(format!("{{{}}}", fields.join(","))).ok()).flatten()
 }
 
 /// Input as it was read.
@@ -77,14 +119,23 @@ pub(crate) enum JsonColumns {
         spelling: Spelling,
     },
     Ids(IdLines),
+    Chat,
+    /// The texts under `prompt` and `completion`.
+    Completion,
 }
 
 impl JsonColumns {
+    pub fn default_masks(&self) -> DefaultMasks {
+        if let Self::Ids(lines) = self { lines.default_masks() } else { DefaultMasks::default() }
+    }
+
     pub fn kind(&self) -> RecordKind {
         match self {
             Self::Text { .. } => RecordKind::Text,
             Self::Ids(lines) if lines.has_mask() => RecordKind::MaskedIds,
             Self::Ids(_) => RecordKind::Ids,
+            Self::Chat => RecordKind::Chat,
+            Self::Completion => RecordKind::Completion,
         }
     }
 }
@@ -94,6 +145,8 @@ impl JsonColumns {
 pub(crate) struct Texts {
     pub text: String,
     pub entries: Vec<Entry>,
+    /// One for each document or piece.
+    pub origins: Vec<RecordOrigin>,
     /// Tokens at the start of the first entry that the previous chunk has already given.
     pub overlap: usize,
     /// Whether the first entry continues a document.
@@ -107,6 +160,10 @@ pub(crate) struct Encoded {
     /// A flag a token, or empty.
     pub mask: Vec<u8>,
     pub entries: Vec<Entry>,
+    /// One for each document or piece, or empty.
+    pub origins: Vec<RecordOrigin>,
+    /// The text of its first document, if that has a mask.
+    pub example: Vec<TextPart>,
     /// For JSON Lines, how many lines the chunk had. The numbers of its bad records then count from the start
     /// of the chunk, and the writing thread adds the lines before it. 0 for other input.
     pub lines: u64,
@@ -187,7 +244,8 @@ pub(crate) fn check_ids<T: Copy + Into<i64>>(ids: &[T]) -> Result<bool, String> 
 }
 
 impl Texts {
-    pub fn push(&mut self, document: &str) {
+    pub fn push(&mut self, document: &str, origin: RecordOrigin) {
+        self.origins.push(origin);
         self.text.push_str(document);
         self.entries.push(Entry::Document(document.len()));
     }
@@ -203,6 +261,15 @@ impl Texts {
 }
 
 impl Chunk {
+    /// Stands for one line of JSON Lines that cannot be read.
+    pub fn bad_line(problem: String) -> Self {
+        Self::Ids(Encoded {
+            entries: vec![Entry::Bad { number: 1, problem }],
+            lines: 1,
+            ..Encoded::default()
+        })
+    }
+
     /// Roughly how many bytes it holds.
     pub fn memory_size(&self) -> usize {
         match self {

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use serde::Serialize;
 use shard_reader::internal::{Warnings, redact_urls};
 use shard_reader::{Dtype, Warning};
 
@@ -31,12 +32,14 @@ pub(crate) struct Events<'a> {
     flushed: usize,
     /// Every warning that the handler has had.
     pub given: Vec<Warning>,
+    /// For the summary.
+    pub example: Vec<TextPart>,
 }
 
 impl Events<'_> {
     pub fn new() -> Self {
         let handler = Box::new(|_| ControlFlow::Continue(()));
-        Self { handler, warnings: Warnings::default(), flushed: 0, given: Vec::new() }
+        Self { handler, warnings: Warnings::default(), flushed: 0, given: Vec::new(), example: Vec::new() }
     }
 
     /// Fails with [`Error::Interrupted`] if the handler asks to stop.
@@ -119,6 +122,21 @@ pub struct Summary {
     pub bos_id: Option<u64>,
     /// The token that ends each document, as the manifest records it.
     pub eos_id: Option<u64>,
+    /// The special tokens that texts or messages spelt out, and that became their ids. For chats, also those that
+    /// stayed text.
+    pub spelt_special_tokens: u64,
+    /// The first chat, or prompt and completion, that this run stored. It is empty for other input.
+    pub example: Vec<TextPart>,
     /// The warnings of this run, oldest first.
     pub warnings: Vec<Warning>,
+}
+
+/// A run of text that is all trained on, or not at all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TextPart {
+    /// The text, as it was tokenized.
+    pub text: String,
+    /// Whether it is trained on.
+    pub trained: bool,
 }

@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
+use shard_reader::internal::MANIFEST;
+use shard_reader::manifest::{Manifest, STAGING};
+
 use crate::error::{Error, Result, list};
 use crate::input::Feed;
 use crate::options::{BuildOptions, Existing};
+use crate::publish::Publication;
 use crate::recipe::Recipe;
 use crate::record::Content;
 use crate::report::Events;
-use crate::staging::{ResumePoint, StagedBuild};
+use crate::staging::{ResumePoint, StagedBuild, names_in};
 use crate::tokenizer::Tokenizer;
 
 /// The tokenizer to go on with. A chunk that is encoded again must give the ids that it gave before, because the
@@ -37,6 +41,28 @@ pub(crate) fn tokenizer(
         }
         _ => Ok(tokenizer),
     }
+}
+
+/// The date that the chats were rendered with in the work that this build goes on with: its own earlier run, the dataset
+/// that it appends to, or another of its parts.
+pub(crate) fn chat_date(
+    earlier: Option<&StagedBuild>,
+    recovered: Option<&Publication>,
+    out: &Path,
+    options: &BuildOptions,
+) -> Option<String> {
+    let date_of = |recipe: &Recipe| recipe.chat.as_ref()?.date.clone();
+    let own = earlier.map(|earlier| &earlier.header).or(recovered.map(|recovered| &recovered.header));
+    let of_dataset = || {
+        let appends = options.existing == Existing::Append;
+        appends.then(|| Manifest::load(&out.join(MANIFEST)).ok())??.chat?.date
+    };
+    let of_other_part = || {
+        let (staging, _) = (out.join(STAGING), options.part?);
+        let mut parts = names_in(&staging).ok()?.into_iter().filter(|name| name.starts_with("part-"));
+        parts.find_map(|name| date_of(&StagedBuild::read(&staging.join(name)).ok()??.header.recipe))
+    };
+    own.and_then(|header| date_of(&header.recipe)).or_else(of_dataset).or_else(of_other_part)
 }
 
 /// If the first release began this build, the options under which today's readers apply the masks that it did.

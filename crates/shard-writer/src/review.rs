@@ -2,9 +2,10 @@
 
 use shard_reader::internal::DefaultMasks;
 
+use crate::chat::Chat;
 use crate::counts::{Counts, Findings};
 use crate::error::{Result, list};
-use crate::options::BuildOptions;
+use crate::options::{BuildOptions, SpecialTokens};
 use crate::recipe::Recipe;
 use crate::report::Events;
 use crate::spelling::Spelling;
@@ -43,6 +44,20 @@ pub(crate) fn tokenizer_files(
             .note(format!("tokenizer {name} puts no token before a text, so documents get no start token"))?;
     }
     Ok(())
+}
+
+/// Warns of a template after whose last turn the model learns no way to stop.
+pub(crate) fn chat_template(chat: &Chat, options: &BuildOptions, events: &mut Events<'_>) -> Result<()> {
+    if !chat.leaves_last_turn_open() || options.eos_id.is_some() {
+        return Ok(());
+    }
+    events.warn("no-stop-token", || {
+        format!(
+            "the chat template prints no token after the last answer, so that turn does not teach the model to stop; \
+             name a token to add with {}",
+            options.spelling.name("eos_id")
+        )
+    })
 }
 
 /// Warns of what the input has shown so far. It is called for each chunk, so that a long build warns early.
@@ -85,6 +100,13 @@ pub(crate) fn findings(
             )
         })?;
     }
+    if findings.has_printed_parts {
+        events.warn("printed-parts", || {
+            "the chat template prints a list of text parts with its brackets and keys, as transformers would; give \
+             each message's content as one text"
+                .to_owned()
+        })?;
+    }
     if findings.has_ignored_mask { ignored_masks(recipe.default_masks, events) } else { Ok(()) }
 }
 
@@ -112,14 +134,20 @@ pub(crate) fn default_masks(recipe: &Recipe, spelling: Spelling, events: &mut Ev
 }
 
 /// Counts the special tokens that the whole text spelt out.
-pub(crate) fn special_tokens(counts: Counts, spelling: Spelling, events: &mut Events<'_>) -> Result<()> {
+pub(crate) fn special_tokens(counts: Counts, options: &BuildOptions, events: &mut Events<'_>) -> Result<()> {
     let at_least = if counts.targets.is_none() { "at least " } else { "" };
-    let found = match counts.findings.special_tokens {
+    let (found, became) = match counts.findings.special_tokens {
         0 => return Ok(()),
-        1 => "1 special token, which became its id".to_owned(),
-        count => format!("{count} special tokens, which became their ids"),
+        1 => ("1 special token".to_owned(), "which became its id"),
+        count => (format!("{count} special tokens"), "which became their ids"),
     };
-    let option = spelling.set("special_tokens", "text");
-    events
-        .note(format!("the text spells out {at_least}{found}; {option} would encode the characters instead"))
+    let fix =
+        format!("{} would encode the characters instead", options.spelling.set("special_tokens", "text"));
+    match (&options.chat, options.special_tokens) {
+        (None, _) => events.note(format!("the text spells out {at_least}{found}, {became}; {fix}")),
+        (Some(_), Some(SpecialTokens::Text)) => events.note(format!("the messages spell out {found}, which stayed text")),
+        (Some(_), _) => events.warn("special-tokens-in-chat", || {
+            format!("the messages spell out {found}, {became}, so a message can end its turn or forge another; {fix}")
+        }),
+    }
 }

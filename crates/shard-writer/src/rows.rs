@@ -16,8 +16,9 @@ use crate::spelling::Spelling;
 const PATHS_CHECKED: usize = 16;
 const MAX_PATH_BYTES: usize = 4096;
 
-/// A document, and the columns that its mask was made of, if nobody named them.
-pub(crate) type Row = (Document, DefaultMasks);
+/// A document; the columns that its mask was made of, if nobody named them; and how many records the caller left out
+/// just before it.
+pub(crate) type Row = (Document, DefaultMasks, u64);
 
 /// What the documents so far have shown.
 #[derive(Default)]
@@ -32,7 +33,7 @@ pub(crate) struct Watcher {
 
 impl Watcher {
     /// With `drops_optional_masks`, a document goes on as the first release saw it.
-    pub fn pass(&self, (document, masks): Row, drops_optional_masks: bool) -> Document {
+    pub fn pass(&self, (document, masks, skipped): Row, drops_optional_masks: bool) -> (Document, u64) {
         let number = self.count.replace(self.count.get() + 1);
         if number == 0 {
             self.default_masks.set(masks);
@@ -48,9 +49,9 @@ impl Watcher {
         match document {
             Document::Masked { ids, mask } if drops_optional_masks && masks.are_optional() => {
                 self.dropped_a_mask.set(self.dropped_a_mask.get() || mask.contains(&0));
-                Document::Ids(ids)
+                (Document::Ids(ids), skipped)
             }
-            document => document,
+            document => (document, skipped),
         }
     }
 

@@ -26,6 +26,10 @@ impl Default for Spelling {
     fn default() -> Self {
         Self(|option, value| match (option, value) {
             ("files", None) => "Builder::files".to_owned(),
+            ("chat_template", None) => "chat.template".to_owned(),
+            ("chat_date", None) => "chat.date".to_owned(),
+            ("chat_vars", None) => "chat.variables".to_owned(),
+            ("chat", Some(_)) => "chat = Some(ChatOptions::default())".to_owned(),
             (_, None) => option.to_owned(),
             ("existing", Some("append")) => "existing = Existing::Append".to_owned(),
             ("existing", Some("overwrite")) => "existing = Existing::Overwrite".to_owned(),

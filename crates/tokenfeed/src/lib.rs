@@ -27,13 +27,15 @@
 //!   tokens.
 //!
 //! The cargo features `arrow`, `parquet`, `zstd` and `remote` add formats and object storage, `build` adds
-//! the making of shards, and `full` all of them. None changes the stream.
+//! the making of shards and the queries about their text, and `full` all of them. None changes the stream.
 //!
 //! Items hidden from these docs serve tokenfeed's other crates, and may change in any release.
 
 #[doc(hidden)]
 pub mod checkpoint_report;
 mod config;
+#[cfg(feature = "build")]
+pub mod text;
 #[doc(hidden)]
 pub mod typed;
 
@@ -57,15 +59,16 @@ pub use {
 
 /// The stored tokens themselves, with no samples cut from them.
 pub mod data {
-    pub use batcher::{Corpus, verify};
+    pub use batcher::{Corpus, StoredDocument, verify};
     pub use shard_reader::{Error, Report, ShardInfo, Source, SourceOptions};
 }
 
 /// Descriptions of data, runs and checkpoints.
 pub mod report {
     pub use batcher::{
-        DocumentSpan, Event, Hit, MaskedSpan, Plan, PlanPause, PlanRamp, PlanSkip, PlanSource, PlanStage,
-        Row, SkippedRow, SourceSummary, Summary, history, inspect,
+        DocumentSpan, Event, Found, Hit, MaskedSpan, Match, Plan, PlanPause, PlanRamp, PlanSkip, PlanSource,
+        PlanStage, Row, SkippedRow, SourceSummary, Summary, history, inspect,
     };
     pub use checkpoint::{Cursor, Error as CheckpointError, SourceProgress, Value};
+    pub use shard_reader::Origin;
 }

@@ -135,6 +135,31 @@ impl ResolvedLayout {
         })
     }
 
+    /// The samples that hold any of `tokens`, and perhaps some that only have the first as a target. Under a layout of
+    /// documents, `tokens` must lie in one document.
+    pub fn samples_reading(&self, tokens: Range<u64>) -> Result<Vec<u64>> {
+        let samples = match self {
+            _ if tokens.is_empty() => return Ok(Vec::new()),
+            Self::Strided(samples) => return Ok(samples.reading(tokens).collect()),
+            Self::Documents(samples) => samples,
+        };
+        let (mut found, mut next) = (Vec::new(), tokens.start);
+        // If a token is in no sample, the rest of its document was dropped too.
+        while next < tokens.end
+            && let Some(sample) = samples.holding(next)?
+        {
+            let token = next;
+            next += 1;
+            self.for_each_span(sample, |span| {
+                if span.tokens().contains(&token) {
+                    next = next.max(span.start + span.ids as u64);
+                }
+            })?;
+            found.push(sample);
+        }
+        Ok(found)
+    }
+
     /// There must be at least one sample.
     pub fn usage(&self) -> Usage {
         match self {

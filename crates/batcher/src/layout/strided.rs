@@ -57,6 +57,11 @@ impl StridedSamples {
         if as_id.is_empty() { self.reaching(token, self.ids + 1) } else { as_id }
     }
 
+    /// The samples that read any of `tokens`, which must not be empty.
+    pub fn reading(&self, tokens: Range<u64>) -> Range<u64> {
+        self.reaching(tokens.start, self.ids + 1).start..self.reaching(tokens.end - 1, self.ids + 1).end
+    }
+
     /// The samples that have `token` among their first `reach` tokens.
     fn reaching(&self, token: u64, reach: u64) -> Range<u64> {
         let first = (token + 1).saturating_sub(reach).div_ceil(self.stride);

@@ -2,15 +2,18 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use serde::Serialize;
-use shard_reader::internal::{self, Boundaries, PADDING, Scratch};
+use shard_reader::Origin;
+use shard_reader::internal::{Boundaries, OriginReader, PADDING, Scratch};
 
+use crate::bisect::first_where;
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::layout::Span;
-use crate::run::{Origin, Run, parts_of_row};
-use crate::source::{BannedTokens, Blanks, SampledSource, SourceData};
+use crate::run::{self, Run, parts_of_row};
+use crate::source::{BannedTokens, Blanks, Numbering, SampledSource, SourceData};
 use crate::stream::Stream;
 
 /// The most tokens that are scanned just to find the numbers of documents.
@@ -20,6 +23,10 @@ const MAX_SCANNED_TOKENS: u64 = 1 << 30;
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Row {
+    /// The step.
+    pub step: u64,
+    /// The rank that gets it.
+    pub rank: u64,
     /// Its position in the run, or `None` for a row that pads the last step.
     pub position: Option<u64>,
     /// Its source's name.
@@ -62,6 +69,9 @@ pub struct DocumentSpan {
     /// Which of the source's documents it is, from 0, with empty ones counted. Unknown if a shard is
     /// excluded, or if it would take a scan of over 2^30 tokens.
     pub document: Option<u64>,
+    /// The input that the document was made from.
+    #[serde(flatten)]
+    pub origin: Origin,
     /// The shard where the part starts.
     pub shard: String,
     /// How many tokens into that shard it starts.
@@ -78,67 +88,84 @@ impl<T: Element> Stream<T> {
     /// On a resumed stream, a past step is described as it was run, with the batch size, weights and sources
     /// that it had then.
     pub fn explain(&self, step: u64) -> Result<Vec<Row>> {
-        let run = &self.run;
-        run.check_exists(step)?;
-        let period = run.timeline.period_at(step);
-        let rank = run.settings.rank as u64;
-        if rank >= period.world_size {
+        explain(&self.run, step..step.saturating_add(1), false)
+    }
+
+    /// The same for each of `steps`, and with `all_ranks` for every rank. The rows come in order of step and rank.
+    pub fn explain_steps(&self, steps: Range<u64>, all_ranks: bool) -> Result<Vec<Row>> {
+        explain(&self.run, steps, all_ranks)
+    }
+
+    /// The steps that make `update`.
+    pub fn steps_of_update(&self, update: u64) -> Result<Range<u64>> {
+        let timeline = &self.run.timeline;
+        let first_after =
+            |update| first_where(0..timeline.steps(), |step| timeline.counters(step).update > update);
+        let steps = update.checked_sub(1).map_or(0, first_after)..first_after(update);
+        if steps.is_empty() {
+            let count = timeline.end.ending_the_update().update;
             let problem =
-                format!("is {rank}, but step {step} ran with world_size {}; lower it", period.world_size);
+                format!("update {update} is past the end: the stream has {count} updates, counted from 0");
+            return Err(Error::out_of_range(problem));
+        }
+        Ok(steps)
+    }
+
+    /// Gives a warning about a query, as the stream gives its own.
+    #[doc(hidden)]
+    pub fn warn(&self, kind: &'static str, message: String) {
+        self.run.store.warnings.give_once(kind, message);
+    }
+}
+
+fn explain(run: &Run, steps: Range<u64>, all_ranks: bool) -> Result<Vec<Row>> {
+    run.check_exists(steps.start)?;
+    let (mut rows, mut documents) = (Vec::new(), HashMap::new());
+    for step in steps {
+        run.check_exists(step)?;
+        let (period, own) = (run.timeline.period_at(step), run.settings.rank as u64);
+        if !all_ranks && own >= period.world_size {
+            let problem =
+                format!("is {own}, but step {step} ran with world_size {}; lower it", period.world_size);
             return Err(Error::setting("rank", problem));
         }
-
-        let (mut bans, mut numberings) = (HashMap::new(), HashMap::new());
-        let mut rows = Vec::new();
-        for position in run.timeline.positions(step, rank, period.batch_size) {
-            let origin = run.origin(position);
-            let (source, mut row) = (origin.source, locate_row(position, &origin)?);
-            let excluded_then = period.sources.get(source.name()).map_or(&[][..], Vec::as_slice);
-            let banned = get_or_try_insert(&mut bans, source.name(), || source.banned_at(step))?;
-            let no_tokens = BannedTokens::default();
-            let blanks = Blanks { shards: excluded_then, tokens: banned.as_deref().unwrap_or(&no_tokens) };
-            let spans = spans_of(run, position, blanks)?;
-            row.excluded = spans.is_none();
-            // The row can be read unless one of its shards is excluded now.
-            if let (Some(data), Some(spans), Some(_)) = (&source.data, spans, banned)
-                && !spans.iter().any(|(_, span)| source.overlaps_shards(&data.excluded, &span.tokens()))
-            {
-                let numbering = get_or_try_insert(&mut numberings, source.name(), || {
-                    if can_number_documents(source, data) { data.document_numbers() } else { Ok(None) }
-                })?;
-                read_row(&mut row, source, data, &spans, numbering.as_ref())?;
+        let mut bans = HashMap::new();
+        for rank in if all_ranks { 0..period.world_size } else { own..own + 1 } {
+            let end = rows.len() + period.batch_size as usize;
+            for position in run.timeline.positions(step, rank, period.batch_size) {
+                let origin = run.origin(position);
+                let (source, mut row) = (origin.source, Row { step, rank, ..locate_row(position, &origin)? });
+                let excluded_then = period.sources.get(source.name()).map_or(&[][..], Vec::as_slice);
+                let banned = get_or_try_insert(&mut bans, source.name(), || source.banned_at(step))?;
+                let no_tokens = BannedTokens::default();
+                let blanks =
+                    Blanks { shards: excluded_then, tokens: banned.as_deref().unwrap_or(&no_tokens) };
+                let spans = spans_of(run, position, blanks)?;
+                row.excluded = spans.is_none();
+                // The row can be read unless one of its shards is excluded now.
+                if let (Some(data), Some(spans), Some(_)) = (&source.data, spans, banned)
+                    && !spans.iter().any(|(_, span)| source.overlaps_shards(&data.excluded, &span.tokens()))
+                {
+                    let documents = get_or_try_insert(&mut documents, source.name(), || {
+                        let numbering =
+                            can_number_documents(source, data).then(|| Numbering::of(data.reader()));
+                        Ok((numbering.transpose()?.flatten(), OriginReader::default()))
+                    })?;
+                    read_row(&mut row, source, data, &spans, documents)?;
+                }
+                rows.push(row);
             }
-            rows.push(row);
+            rows.resize(end, Row { step, rank, ..Row::default() });
         }
-        rows.resize(period.batch_size as usize, Row::default());
-        Ok(rows)
     }
-
-    /// Warns if a source was built with another tokenizer than the one that is to decode its tokens.
-    #[doc(hidden)]
-    pub fn check_tokenizer(&self, name: &str, digest: &str) {
-        let warnings = &self.run.store.warnings;
-        for source in &self.run.sources {
-            let built_with = source.data.as_ref().and_then(|data| internal::tokenizer(data.reader()));
-            if let Some(own) = built_with.filter(|own| own.digest != digest) {
-                let message = format!(
-                    "source {:?} was built with the tokenizer {}, and {name} is another, so the text may not be what \
-                     was trained on; give that one",
-                    source.name(),
-                    own.name
-                );
-                warnings.add("other-tokenizer", message);
-            }
-        }
-        warnings.flush();
-    }
+    Ok(rows)
 }
 
 fn get_or_try_insert<'a, 'k, V>(
     map: &'a mut HashMap<&'k str, V>,
     key: &'k str,
     make: impl FnOnce() -> Result<V>,
-) -> Result<&'a V> {
+) -> Result<&'a mut V> {
     Ok(match map.entry(key) {
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(entry) => entry.insert(make()?),
@@ -165,8 +192,8 @@ fn spans_of(run: &Run, position: u64, blanks: Blanks<'_>) -> Result<Option<Vec<(
 }
 
 /// Where a row starts, which is known without reading its data.
-fn locate_row(position: u64, origin: &Origin<'_>) -> Result<Row> {
-    let &Origin { source, epoch, sample, slot } = origin;
+fn locate_row(position: u64, origin: &run::Origin<'_>) -> Result<Row> {
+    let &run::Origin { source, epoch, sample, slot } = origin;
     let (shard, offset) = source.locate_sample(sample, slot)?;
     Ok(Row {
         position: Some(position),
@@ -179,13 +206,12 @@ fn locate_row(position: u64, origin: &Origin<'_>) -> Result<Row> {
     })
 }
 
-/// A document's number depends on all documents before it. They cannot be counted across an excluded shard,
-/// and counting them is not worth a scan of a large source. A ban has had them counted already.
+/// Counting the documents before one is not worth a scan of a large source. A ban has had them counted already.
 fn can_number_documents(source: &SampledSource, data: &SourceData) -> bool {
     let needs_no_scan = source.record.documents.is_some()
-        || data.boundaries() == Some(Boundaries::Index)
+        || matches!(data.boundaries(), None | Some(Boundaries::Index))
         || !data.banned.is_empty();
-    data.is_whole() && (needs_no_scan || data.whole_token_count() <= MAX_SCANNED_TOKENS)
+    needs_no_scan || data.whole_token_count() <= MAX_SCANNED_TOKENS
 }
 
 /// Adds the tokens, the mask and the documents of `spans` to `row`.
@@ -194,7 +220,7 @@ fn read_row(
     source: &SampledSource,
     data: &SourceData,
     spans: &[(usize, Span)],
-    document_number: Option<&impl Fn(u64) -> u64>,
+    (numbering, origins): &mut (Option<Numbering>, OriginReader),
 ) -> Result<()> {
     let tokens = row.tokens.insert(Vec::new());
     for &(row_offset, ref span) in spans {
@@ -209,8 +235,10 @@ fn read_row(
         for &[start, end] in cuts.array_windows() {
             let first_token = span.start + start as u64;
             let (shard, offset) = source.locate_token(first_token);
+            let in_whole_source = data.in_whole_source(first_token..first_token).start;
             row.documents.push(DocumentSpan {
-                document: document_number.map(|number_of| number_of(first_token)),
+                document: numbering.as_ref().map(|numbering| numbering.number_of(in_whole_source)),
+                origin: origins.at(data.reader(), in_whole_source)?,
                 shard: source.record.shards[shard].name.clone(),
                 offset,
                 start: row_offset + start,
@@ -237,7 +265,14 @@ fn add_masked(masked: &mut Vec<MaskedSpan>, data: &SourceData, span: &Span, row_
 /// The indexes after 0 where a document starts among the `ids` of `span`, or `None` if the source has no
 /// document boundaries.
 fn document_starts_inside(data: &SourceData, span: &Span, ids: &[i64]) -> Result<Option<Vec<usize>>> {
-    let Some(boundaries) = data.boundaries() else { return Ok(None) };
+    let Some(boundaries) = data.boundaries() else {
+        // Rows that have an origin were each made from a document.
+        let row_len = data.reader().row_len().filter(|_| OriginReader::has_any(data.reader()));
+        let first = data.in_whole_source(span.tokens()).start;
+        return Ok(
+            row_len.map(|len| (1..ids.len()).filter(|&i| (first + i as u64).is_multiple_of(len)).collect())
+        );
+    };
     if boundaries != Boundaries::Index {
         return Ok(Some(
             (1..ids.len()).filter(|&i| boundaries.starts_document(ids[i - 1], ids[i])).collect(),

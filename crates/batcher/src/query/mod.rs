@@ -4,14 +4,17 @@
 mod explain;
 mod find;
 mod inspect;
+mod patterns;
 mod plan;
 mod scan;
+mod search;
 mod usage;
 mod verify;
 
 pub use explain::{DocumentSpan, MaskedSpan, Row};
-pub use find::{Hit, SkippedRow};
+pub use find::{Found, Hit, SkippedRow};
 pub use inspect::{SourceSummary, Summary, inspect};
 pub use plan::{Plan, PlanPause, PlanRamp, PlanSkip, PlanSource, PlanStage};
+pub use search::Match;
 pub use usage::SourceStats;
 pub use verify::verify;

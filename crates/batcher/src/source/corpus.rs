@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::settings::{Layout, LongDocuments, ResolvedSource, Settings, Split, limits};
 use crate::source::holdout;
 use crate::source::markers::{self, MarkerUse};
+use crate::source::numbering::StoredDocument;
 use crate::source::record::{SourceRecord, find_record};
 
 /// The stored tokens of one source of a config. Opening it needs no `seq_len`.
@@ -20,6 +21,8 @@ pub struct Corpus {
     pub(super) source: Source,
     pub(super) tokens: Range<u64>,
     pub(crate) layout: Layout,
+    /// Whether no setting chose the layout.
+    pub(crate) has_default_layout: bool,
     pub(super) stride: Option<u64>,
     pub(super) long_documents: LongDocuments,
     pub(super) max_epochs: Option<f64>,
@@ -57,6 +60,12 @@ impl Corpus {
     /// moved forward to the next row or document.
     pub fn tokens(&self) -> Range<u64> {
         self.tokens.clone()
+    }
+
+    /// The document with this number, as [`DocumentSpan`](crate::DocumentSpan) counts them: from the start of the whole
+    /// source, whatever `range` keeps.
+    pub fn document(&self, number: u64) -> Result<StoredDocument> {
+        StoredDocument::read(&self.name, &self.source, number)
     }
 
     /// The warnings so far, about this source and all that were opened with it.
@@ -149,6 +158,7 @@ impl Corpus {
             source,
             tokens,
             layout,
+            has_default_layout: settings.layout.is_none(),
             stride,
             long_documents,
             max_epochs: settings.max_epochs,

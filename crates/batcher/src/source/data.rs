@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use shard_reader::internal::{Boundaries, DocumentEnds, Documents, Piece, Place, Scratch, TokenAccess};
+use shard_reader::internal::{Boundaries, Documents, Piece, Place, Scratch, TokenAccess};
 use shard_reader::{Dtype, ShardInfo, Source};
 
 use crate::error::{Error, Result};
@@ -170,15 +170,6 @@ impl SourceData {
         self.reader.token_count()
     }
 
-    /// A function from a token to the number of its document in the whole source, or `None` if the source
-    /// has no boundaries. Unless it has an index, making the function scans all its tokens.
-    pub fn document_numbers(&self) -> Result<Option<impl Fn(u64) -> u64 + use<>>> {
-        let base = self.range.start;
-        let numbering =
-            |ends: DocumentEnds| move |token| ends.partition_point(|&end| end <= base + token) as u64;
-        Ok(self.documents().map(Documents::ends).transpose()?.map(numbering))
-    }
-
     /// Whether reading `token` would wait for a disk or a network.
     pub fn is_cold(&self, token: u64) -> bool {
         self.access().is_cold(self.range.start + token)
@@ -210,8 +201,14 @@ impl SourceData {
         Documents::of(&self.reader)
     }
 
+    /// The part of some `tokens` of the whole source that lies in the range.
+    pub fn in_range(&self, tokens: Range<u64>) -> Range<u64> {
+        let offset = |token: u64| token.clamp(self.range.start, self.range.end) - self.range.start;
+        offset(tokens.start)..offset(tokens.end)
+    }
+
     #[inline]
-    fn in_whole_source(&self, tokens: Range<u64>) -> Range<u64> {
+    pub fn in_whole_source(&self, tokens: Range<u64>) -> Range<u64> {
         self.range.start + tokens.start..self.range.start + tokens.end
     }
 }

@@ -10,6 +10,7 @@ mod corpus;
 mod data;
 mod holdout;
 mod markers;
+mod numbering;
 mod record;
 mod sampling;
 
@@ -20,6 +21,8 @@ pub(crate) use bans::{BanChange, BanHistory, BannedTokens};
 pub use corpus::Corpus;
 pub(crate) use corpus::{implied_seq_len, list_sources};
 pub(crate) use data::{Blanks, Hints, SourceData};
+pub use numbering::StoredDocument;
+pub(crate) use numbering::{Numbering, document_tokens};
 pub(crate) use record::{ShardRecord, SourceRecord, find_record, sizes};
 pub(crate) use sampling::Past;
 

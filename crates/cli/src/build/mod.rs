@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use tokenfeed::build::{
-    self, BuildOptions, Builder, Existing, InputFormat, Part, ShardFormat, SpecialTokens, Spelling, Split,
-    Tokenizer,
+    self, BuildOptions, Builder, ChatOptions, Existing, InputFormat, Part, ShardFormat, SpecialTokens,
+    Spelling, Split, Tokenizer, TrainOn,
 };
 use tokenfeed::{Dtype, Format, TokenRange};
 
@@ -19,7 +19,7 @@ use crate::output::{self, say};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files, folders or globs of text, JSON Lines, CSV, Parquet, Arrow or tokens; - is stdin
+    /// Files, folders, globs or URLs of text, JSON Lines, CSV, Parquet, Arrow or tokens; - is stdin
     #[arg(value_name = "INPUT", required_unless_present = "join")]
     inputs: Vec<PathBuf>,
     /// The folder for the dataset
@@ -54,6 +54,26 @@ pub struct Args {
     #[arg(long, help_heading = "Input")]
     skip_bad: bool,
 
+    /// Columns to store with each document's origin, such as id,url
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Input")]
+    keep: Vec<String>,
+
+    /// Render each record with the model's chat template, and train only on what the assistant says
+    #[arg(long, help_heading = "Chats")]
+    chat: bool,
+    /// assistant (the default), last (only its last turn), or all (every token)
+    #[arg(long, value_name = "TURNS", value_parser = parsed::<TrainOn>, requires = "chat", help_heading = "Chats")]
+    train_on: Option<TrainOn>,
+    /// A file with the Jinja template [default: the tokenizer's]
+    #[arg(long, value_name = "FILE", requires = "chat", help_heading = "Chats")]
+    chat_template: Option<PathBuf>,
+    /// The date for a template that prints one [default: today]
+    #[arg(long, value_name = "YYYY-MM-DD", requires = "chat", help_heading = "Chats")]
+    chat_date: Option<String>,
+    /// A variable for the template, such as enable_thinking=false; may be repeated
+    #[arg(long, value_name = "KEY=JSON", value_parser = variable, requires = "chat", help_heading = "Chats")]
+    chat_var: Vec<(String, String)>,
+
     /// The type of raw token files
     #[arg(long, value_name = "TYPE", help_heading = "Input of tokens")]
     dtype: Option<Dtype>,
@@ -76,9 +96,9 @@ pub struct Args {
     /// Add no end token
     #[arg(long, conflicts_with_all = ["eos_id", "eos_count"], help_heading = "Documents")]
     no_eos: bool,
-    /// End tokens after each document; 0 is --no-eos
-    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Documents")]
-    eos_count: u32,
+    /// End tokens after each document; 0 is --no-eos [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Documents")]
+    eos_count: Option<u32>,
     /// A token before each document: an id, a text, auto (the tokenizer's) or none; with ids, only recorded
     #[arg(long, value_name = "TOKEN", value_parser = token, help_heading = "Documents")]
     bos_id: Option<Token>,
@@ -118,6 +138,7 @@ const FLAGS: Spelling = Spelling(|option, value| {
     let flag = format!("--{}", option.replace('_', "-"));
     match (option, value) {
         ("inputs", _) => "INPUT".to_owned(),
+        ("chat_vars", _) => "--chat-var".to_owned(),
         ("existing", Some(choice)) => format!("--{choice}"),
         ("eos_count", Some("0")) => "--no-eos".to_owned(),
         (_, None | Some("true")) => flag,
@@ -142,7 +163,21 @@ fn token(text: &str) -> Result<Token, String> {
     }
 }
 
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (key, json) = text.split_once('=').ok_or("give KEY=JSON, such as enable_thinking=false")?;
+    Ok((key.to_owned(), json.to_owned()))
+}
+
 impl Args {
+    fn chat_options(&self) -> ChatOptions {
+        let mut chat = ChatOptions::default();
+        chat.train_on = self.train_on.unwrap_or_default();
+        chat.template.clone_from(&self.chat_template);
+        chat.date.clone_from(&self.chat_date);
+        chat.variables = self.chat_var.iter().cloned().collect();
+        chat
+    }
+
     fn options(&self) -> anyhow::Result<BuildOptions> {
         let mut options = BuildOptions::default();
         options.spelling = FLAGS;
@@ -160,13 +195,15 @@ impl Args {
         options.split = self.split;
         options.input_format = self.input_format;
         options.skip_bad = self.skip_bad;
+        options.keep.clone_from(&self.keep);
+        options.chat = self.chat.then(|| self.chat_options());
         options.source.dtype = self.dtype;
         options.source.format = self.format;
         options.source.mask.clone_from(&self.mask);
         options.source.range = self.range.clone().unwrap_or_default();
         options.source.exclude.clone_from(&self.exclude);
         (options.eos_id, options.eos_token) = self.eos_id.clone().unwrap_or_default();
-        options.eos_count = Some(if self.no_eos { 0 } else { self.eos_count });
+        options.eos_count = if self.no_eos { Some(0) } else { self.eos_count };
         (options.bos_id, options.bos_token) = self.bos_id.clone().unwrap_or_default();
         options.special_tokens = self.special_tokens;
         options.strip = self.strip;
@@ -190,7 +227,7 @@ impl Args {
         drop(reporter);
         let summary = summary.map_err(|error| anyhow::anyhow!(error.message(FLAGS)))?;
         if self.json {
-            return output::json(&summary::as_json(&summary));
+            return output::json_with_texts(&summary::as_json(&summary));
         }
         Ok(say!("{}", summary::as_text(&summary, self, options.tokenizer.as_ref()))?)
     }

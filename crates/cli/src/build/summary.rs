@@ -1,6 +1,6 @@
 //! Shows what a build has stored.
 
-use tokenfeed::build::{Summary, Tokenizer};
+use tokenfeed::build::{Summary, TextPart, Tokenizer};
 
 use super::Args;
 use crate::output;
@@ -9,7 +9,7 @@ pub fn as_json(summary: &Summary) -> serde_json::Value {
     let warnings = summary
         .warnings
         .iter()
-        .map(|warning| serde_json::json!({"kind": warning.kind(), "message": warning.to_string()}));
+        .map(|warning| serde_json::json!({"kind": warning.kind(), "message": tokenfeed::redact_urls(&warning.to_string())}));
     serde_json::json!({
         "shards": summary.shards,
         "tokens": summary.tokens,
@@ -24,6 +24,8 @@ pub fn as_json(summary: &Summary) -> serde_json::Value {
         "untrained_documents": summary.untrained_documents,
         "bos_id": summary.bos_id,
         "eos_id": summary.eos_id,
+        "spelt_special_tokens": summary.spelt_special_tokens,
+        "example": summary.example,
         "warnings": warnings.collect::<Vec<_>>(),
     })
 }
@@ -51,7 +53,13 @@ pub fn as_text(summary: &Summary, args: &Args, tokenizer: Option<&Tokenizer>) ->
         (None, _) => "targets not counted, since an earlier release began the build".to_owned(),
     };
     let (start, end) = (token("start", summary.bos_id, tokenizer), token("end", summary.eos_id, tokenizer));
-    lines.push(format!("{targets}; {start}, {end}"));
+    match summary.trained_tokens.filter(|_| args.chat || !summary.example.is_empty()) {
+        Some(trained) => lines.push(format!(
+            "{targets}: {:.1}% of the tokens",
+            100.0 * trained as f64 / summary.tokens.max(1) as f64
+        )),
+        None => lines.push(format!("{targets}; {start}, {end}")),
+    }
     if summary.empty_documents > 0 {
         lines.push(format!("skipped {}", counted(summary.empty_documents, "empty document")));
     }
@@ -69,7 +77,31 @@ pub fn as_text(summary: &Summary, args: &Args, tokenizer: Option<&Tokenizer>) ->
     if let Some(part) = args.part {
         lines.push(format!("part {part} is finished; once all are, publish them with --join"));
     }
+    if !summary.example.is_empty() {
+        lines.push("\nfor example:".into());
+        lines.extend(example(&summary.example));
+    }
     lines.join("\n")
+}
+
+/// A record's text with its trained parts marked. Of a long part it shows the first and last lines, and of a long line
+/// both ends.
+fn example(parts: &[TextPart]) -> impl Iterator<Item = String> {
+    const PARTS: usize = 8;
+    const LINES: usize = 12;
+    const CHARACTERS: usize = 200;
+    fn ends<T>(mut items: Vec<T>, most: usize, gap: T) -> Vec<T> {
+        if items.len() > most {
+            items.splice(most / 2..items.len() - most / 2, [gap]);
+        }
+        items
+    }
+    let lines = |part: &TextPart| {
+        let lines = output::marked_lines(&part.text, Some(part.trained));
+        let short = lines.map(|line| ends(line.chars().collect(), CHARACTERS, '…').into_iter().collect());
+        ends(short.collect(), LINES, "  …".to_owned())
+    };
+    ends(parts.iter().map(lines).collect(), PARTS, vec!["  …".to_owned()]).into_iter().flatten()
 }
 
 /// Such as `end token 2 "</s>"`.

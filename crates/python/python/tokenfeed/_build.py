@@ -1,5 +1,7 @@
-"""Shards from files, or from any iterable of texts or ids."""
+"""Shards from files, or from any iterable of texts, chats or ids."""
 
+import datetime
+import json
 import logging
 import operator
 import os
@@ -12,6 +14,7 @@ from typing import Any
 from . import _native
 from ._documents import Documents
 from ._errors import DataWarning, SettingError
+from ._records import Records, is_arrow_table
 from ._settings import Path, dtype_name
 
 _log = logging.getLogger("tokenfeed")
@@ -44,6 +47,10 @@ class BuildSummary:
     eos_id: int | None = None
     warnings: tuple[str, ...] = ()
     """The message of each `DataWarning` that the build gave."""
+    spelt_special_tokens: int = 0
+    """The special tokens that texts or messages spelt out."""
+    example: tuple[tuple[str, bool], ...] = ()
+    """The first chat that this run stored, in parts: each a text, and whether that is trained on."""
 
 
 def build(
@@ -53,6 +60,12 @@ def build(
     tokenizer: Path | None = None,
     column: str | None = None,
     mask: str | None = None,
+    keep: str | Sequence[str] | None = None,
+    chat: bool = False,
+    train_on: str | None = None,
+    chat_template: Path | None = None,
+    chat_date: str | datetime.date | None = None,
+    chat_vars: Mapping[str, object] | None = None,
     eos_id: int | str | None = None,
     eos_count: int = 1,
     bos_id: int | str | None = None,
@@ -81,6 +94,12 @@ def build(
         mask: The key of its loss mask: ones and zeros, or unshifted labels. By default `labels`,
             `attention_mask`, `completion_mask`, `assistant_masks` and `loss_mask` apply together, where a
             mapping has them beside ids; `none` stores no mask.
+        keep: The keys of a mapping to store with each document's origin.
+        chat: Renders each mapping with the model's chat template, and trains on what the assistant says.
+        train_on: `assistant` (the default), `last` for only its last turn, or `all` for every token.
+        chat_template: A file with the Jinja template, in place of the tokenizer's.
+        chat_date: The date for a template that prints one. The default is today.
+        chat_vars: Variables for the template, such as `{"enable_thinking": False}`.
         eos_id: The token after each text, as an id or a text such as `"</s>"`.
         bos_id: The token before each text: an id, a text, `"auto"` for the tokenizer's own, or `"none"`.
         eos_count: How many end tokens follow each text; 0 for none. Ids are stored as they are.
@@ -94,7 +113,10 @@ def build(
             "or read files with tokenfeed.build_files"
         )
     options, reporter = _options(locals()), _Reporter()
-    reader = Documents(iter(documents), column, mask, skip_bad, reporter.warn)
+    records = Records(column, mask, _paths(keep), chat, is_arrow_table(documents))
+    reader = Documents(iter(documents), column, mask, skip_bad, reporter.warn, records)
+    if records.are_needed:
+        options |= {"column": column, "mask": _paths(mask)}
     fields = _native.build(iter(reader), out, options, progress, _log.warning, reporter.warn)
     fields["bad_records"] += reader.skipped
     return BuildSummary(**fields, warnings=tuple(reporter.messages))
@@ -113,6 +135,12 @@ def build_files(
     mask: Path | Sequence[Path] | None = None,
     range: str | None = None,
     exclude: Path | Sequence[Path] | None = None,
+    keep: str | Sequence[str] | None = None,
+    chat: bool = False,
+    train_on: str | None = None,
+    chat_template: Path | None = None,
+    chat_date: str | datetime.date | None = None,
+    chat_vars: Mapping[str, object] | None = None,
     eos_id: int | str | None = None,
     eos_count: int = 1,
     bos_id: int | str | None = None,
@@ -129,21 +157,20 @@ def build_files(
     threads: int | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> BuildSummary:
-    """Stores the text or ids in files as shards in the folder `out`, as `tokenfeed build` does.
+    """Stores the text, chats or ids in files as shards in the folder `out`, as `tokenfeed build` does.
 
     Args:
-        inputs: A file, a folder or a glob, or several of them.
+        inputs: A file, a folder, a glob or a URL, or several of them.
 
     The options are those of `build`, and the command's flags of the same names.
     """
     options, reporter = _options(locals()), _Reporter()
+    options |= {"column": column, "mask": _paths(mask)}
     options["files"] = {
         "input_format": input_format,
-        "column": column,
         "split": split,
         "dtype": None if dtype is None else dtype_name("dtype", dtype),
         "format": format,
-        "mask": _paths(mask),
         "range": range,
         "exclude": _paths(exclude),
     }
@@ -158,6 +185,10 @@ def _options(given: Mapping[str, Any]) -> dict[str, object]:
         "tokenizer": None if tokenizer is None else os.fspath(tokenizer),
         "out_dtype": None if out_dtype is None else dtype_name("out_dtype", out_dtype),
         "eos_count": _whole("eos_count", given["eos_count"], 32),
+        "column": None,
+        "mask": [],
+        "keep": _paths(given["keep"]),
+        "chat": _chat_options(given),
         "files": None,
     }
     options |= {key: given[key] for key in ("special_tokens", "out_format")}
@@ -167,6 +198,25 @@ def _options(given: Mapping[str, Any]) -> dict[str, object]:
         token = given[key]
         options[key] = (None, token) if isinstance(token, str) else (_whole(key, token, 32), None)
     return options
+
+
+def _chat_options(given: Mapping[str, Any]) -> dict[str, object] | None:
+    if not given["chat"]:
+        for key in ("train_on", "chat_template", "chat_date", "chat_vars"):
+            if given[key] is not None:
+                raise SettingError(f"{key}: is only for chats; pass chat=True, or leave it out")
+        return None
+    try:
+        variables = {key: json.dumps(value) for key, value in (given["chat_vars"] or {}).items()}
+    except TypeError as cause:
+        raise SettingError(f"chat_vars: {cause}; give values that JSON can hold") from None
+    date = given["chat_date"]
+    return {
+        "train_on": given["train_on"] or "assistant",
+        "template": given["chat_template"],
+        "date": date.strftime("%Y-%m-%d") if isinstance(date, datetime.date) else date,
+        "variables": variables,
+    }
 
 
 def _paths(given: Path | Iterable[Path] | None) -> list[str]:

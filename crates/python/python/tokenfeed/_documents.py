@@ -1,4 +1,4 @@
-"""Turns the items that `build` is given into texts, or into ids with a mask."""
+"""Turns the items that `build` is given into texts, into ids with a mask, or into records in JSON."""
 
 import functools
 import logging
@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._errors import DataError, SettingError
+from ._records import Records
 
 _log = logging.getLogger("tokenfeed")
 _SHOWN_RECORDS = 100
 
 Integers: TypeAlias = NDArray[np.int64]
-Document: TypeAlias = str | tuple[Integers, Integers | None, list[str]]
-"""A text; or ids, their mask, and the names of the default masks that it was made of."""
+Document: TypeAlias = str | bytes | tuple[Integers, Integers | None, list[str]]
+"""A text; JSON; or ids, their mask, and the names of the default masks that it was made of."""
 
 
 @dataclass
@@ -28,12 +29,14 @@ class Documents:
     mask: str | None
     skip_bad: bool
     warn: Callable[[str], object]
+    records: Records
     skipped: int = 0
     _first_masks: list[str] | None = None
     """The default masks of the first document of ids."""
     _has_warned: bool = False
 
-    def __iter__(self) -> Iterator[Document]:
+    def __iter__(self) -> Iterator[Document | None]:
+        """`None` stands for an item that is left out, so that the later ones keep their numbers."""
         for number, item in enumerate(self.items, 1):
             try:
                 document = self._document(item)
@@ -47,10 +50,13 @@ class Documents:
                 self.skipped += 1
                 if self.skipped <= _SHOWN_RECORDS:
                     _log.warning("left out document %d: %s", number, cause)
+                yield None
             else:
                 yield document
 
     def _document(self, item: Any) -> Document:
+        if self.records.are_needed or self.records.is_one(item):
+            return self.records.json(item)
         row: Mapping[str, Any] = {}
         column = self.column or "input_ids"
         if isinstance(item, Mapping):

@@ -5,7 +5,7 @@ import json
 import operator
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
@@ -62,6 +62,10 @@ def _count(name: str, value: int) -> int:
     if not 0 <= number < 2**64:
         raise OutOfRangeError(f"{name} {number} is out of range; {name}s are counted from 0")
     return number
+
+
+def _name(tokenizer: Path | None) -> str | None:
+    return None if tokenizer is None else os.fspath(tokenizer)
 
 
 def _refuse_data_loader_worker() -> None:
@@ -150,10 +154,50 @@ class BaseLoader:
         by_name = {of["name"]: SourceStats(of["rows"], of["tokens"], of["epochs"]) for of in sources}
         return Stats(*self._cursor.stats(), sources=by_name)
 
-    def explain(self, step: int) -> list[dict[str, Any]]:
-        """For each row of a step, its `source`, `epoch`, `shard`, `offset`, `documents` and `masked`."""
-        rows: list[dict[str, Any]] = json.loads(self._stream.explain(_count("step", step)))
+    def explain(
+        self,
+        step: int | None = None,
+        *,
+        update: int | None = None,
+        all_ranks: bool = False,
+        tokenizer: Path | None = None,
+    ) -> list[dict[str, Any]]:
+        """For each row of a step or an update: its `source`, `shard`, `offset`, `documents`, `text` and more.
+
+        `tokenizer` is needed only for the text of data that keeps no copy of its own.
+        """
+        name, number = ("step", step) if update is None else ("update", update)
+        if number is None or (step is not None and update is not None):
+            raise TypeError("explain takes either a step or an update")
+        text = self._stream.explain(_count(name, number), update is not None, all_ranks, _name(tokenizer))
+        rows: list[dict[str, Any]] = json.loads(text)
         return rows
+
+    def document(
+        self, number: int, *, source: str | None = None, tokenizer: Path | None = None
+    ) -> dict[str, Any]:
+        """The `tokens`, `text`, `file`, `record` and `fields` of a document that `explain` has numbered."""
+        text = self._stream.document(_count("document", number), source, _name(tokenizer))
+        document: dict[str, Any] = json.loads(text)
+        return document
+
+    def find_document(self, number: int, *, source: str | None = None) -> dict[str, Any]:
+        """The rows that hold any of a document, as `hits` and `skipped`. Each hit says if it was `seen`."""
+        return self._with_seen(json.loads(self._stream.find_document(_count("document", number), source)))
+
+    def find_text(
+        self, passages: str | Iterable[str], *, source: str | None = None, tokenizer: Path | None = None
+    ) -> list[dict[str, Any]]:
+        """Each place where a passage stands: its `query`, `document` and origin, with `hits` and `skipped`.
+
+        It reads all the data once, for any number of passages. Each should have eight words or more.
+        """
+        passages = [passages] if isinstance(passages, str) else list(passages)
+        matches = json.loads(self._stream.find_text(passages, source, _name(tokenizer)))
+        return [self._with_seen(match) for match in matches]
+
+    def _with_seen(self, found: dict[str, Any]) -> dict[str, Any]:
+        return found | {"hits": [hit | {"seen": hit["step"] < self.step} for hit in found["hits"]]}
 
     def find(self, shard: str, offset: int) -> list[dict[str, Any]]:
         """The `source`, `update`, `step`, `rank` and `row` that hold a token, in each epoch of the run."""

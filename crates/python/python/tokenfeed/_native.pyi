@@ -5,9 +5,11 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
+from ._documents import Document
 from ._messages import Reporter
 
 __all__ = [
+    "CHAT_KEYS",
     "EXTRAS",
     "Batch",
     "Config",
@@ -24,6 +26,7 @@ __all__ = [
     "save_state",
 ]
 __version__: str
+CHAT_KEYS: list[str]
 EXTRAS: list[str]
 
 @final
@@ -104,7 +107,10 @@ class Stream:
     def stream_id(self) -> str: ...
     def batch(self, step: int) -> Batch: ...
     def state_dict(self, step: int) -> dict[str, Any]: ...
-    def explain(self, step: int) -> str: ...
+    def explain(self, number: int, is_update: bool, all_ranks: bool, tokenizer: str | None) -> str: ...
+    def document(self, number: int, source: str | None, tokenizer: str | None) -> str: ...
+    def find_document(self, number: int, source: str | None) -> str: ...
+    def find_text(self, passages: Sequence[str], source: str | None, tokenizer: str | None) -> str: ...
     def find(self, shard: str, offset: int) -> str: ...
     def find_skipped(self, shard: str, offset: int) -> str: ...
     def plan(self, scan: bool) -> str: ...
@@ -134,7 +140,7 @@ def save_state(state: Mapping[str, Any], path: str | PathLike[str]) -> None:
     """Writes a `state_dict` as a checkpoint file. After a crash the file holds the old state or this one."""
 
 def build(
-    inputs: list[str] | Iterator[str | tuple[NDArray[np.int64], NDArray[np.int64] | None, list[str]]],
+    inputs: list[str] | Iterator[Document | None],
     out: str | PathLike[str],
     options: Mapping[str, object],
     progress: Callable[[int, int], object] | None,

@@ -3,6 +3,7 @@
 mod masks;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::iter;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -10,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyIterator, PyString};
+use pyo3::types::{PyBytes, PyDict, PyIterator, PyString, PyTuple};
 use shard_reader::internal::{DefaultMasks, redact_urls};
-use tokenfeed::build::{BuildOptions, Builder, Document, Event, Existing, Spelling, Tokenizer};
+use tokenfeed::build::{BuildOptions, Builder, ChatOptions, Document, Event, Existing, Spelling, Tokenizer};
 
 use crate::error::Failure;
 use crate::process::interruptible;
@@ -30,6 +31,7 @@ pub const KEYWORDS: Spelling = Spelling(|option, value| match (option, value) {
 });
 
 pub fn add_functions(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("CHAT_KEYS", tokenfeed::build::RECORD_KEYS)?;
     module.add_function(wrap_pyfunction!(build, module)?)?;
     module.add_function(wrap_pyfunction!(masks::default_masks, module)?)?;
     module.add_function(wrap_pyfunction!(masks::combine_masks, module)?)
@@ -55,7 +57,20 @@ struct Options {
     append: bool,
     overwrite: bool,
     threads: Option<usize>,
+    column: Option<String>,
+    mask: Vec<String>,
+    keep: Vec<String>,
+    chat: Option<ChatKeywords>,
     files: Option<FileOptions>,
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct ChatKeywords {
+    train_on: String,
+    template: Option<PathBuf>,
+    date: Option<String>,
+    variables: BTreeMap<String, String>,
 }
 
 /// Those that only `tokenfeed.build_files` has.
@@ -63,11 +78,9 @@ struct Options {
 #[pyo3(from_item_all)]
 struct FileOptions {
     input_format: Option<String>,
-    column: Option<String>,
     split: String,
     dtype: Option<String>,
     format: Option<String>,
-    mask: Vec<String>,
     range: Option<String>,
     exclude: Vec<String>,
 }
@@ -95,13 +108,17 @@ impl Options {
         options.row_len = self.row_len;
         options.shard_tokens = self.shard_tokens;
         options.threads = self.threads;
+        (options.column, options.source.mask, options.keep) = (self.column, self.mask, self.keep);
+        if let Some(ChatKeywords { train_on, template, date, variables }) = self.chat {
+            let chat = options.chat.insert(ChatOptions::default());
+            (chat.train_on, chat.template, chat.date, chat.variables) =
+                (word("train_on", &train_on)?, template, date, variables);
+        }
         if let Some(files) = self.files {
             options.input_format = files.input_format.map(|name| word("input_format", &name)).transpose()?;
-            options.column = files.column;
             options.split = word("split", &files.split)?;
             options.source.dtype = files.dtype.map(|name| word("dtype", &name)).transpose()?;
             options.source.format = files.format.map(|name| word("format", &name)).transpose()?;
-            options.source.mask = files.mask;
             options.source.range =
                 files.range.map(|range| word("range", &range)).transpose()?.unwrap_or_default();
             options.source.exclude = files.exclude;
@@ -125,10 +142,22 @@ enum Inputs {
     Files(Vec<PathBuf>),
 }
 
-/// Reads a `Document` of `_documents.py`.
+/// Takes the next `Document` of `_documents.py`, and counts the records that were left out before it.
+fn next_document(items: Bound<'_, PyIterator>) -> Option<PyResult<(Document, DefaultMasks, u64)>> {
+    let (skipped, item) =
+        (0..).zip(items).find(|(_, item)| !item.as_ref().is_ok_and(|item| item.is_none()))?;
+    Some(item.and_then(|item| document(&item)).map(|(document, masks)| (document, masks, skipped)))
+}
+
 fn document(item: &Bound<'_, PyAny>) -> PyResult<(Document, DefaultMasks)> {
     if item.is_instance_of::<PyString>() {
         return Ok((Document::Text(item.extract()?), DefaultMasks::default()));
+    }
+    if let Ok(json) = item.cast::<PyBytes>() {
+        return Ok((
+            Document::Json(String::from_utf8_lossy(json.as_bytes()).into()),
+            DefaultMasks::default(),
+        ));
     }
     let (ids, mask, names): (PyReadonlyArray1<'_, i64>, Option<PyReadonlyArray1<'_, i64>>, Vec<String>) =
         item.extract()?;
@@ -158,8 +187,7 @@ fn build(
             raised.borrow_mut().get_or_insert(error);
         };
         let next = |documents: &Py<PyIterator>| {
-            let next =
-                Python::attach(|py| Some(documents.bind(py).clone().next()?.and_then(|i| document(&i))));
+            let next = Python::attach(|py| next_document(documents.bind(py).clone()));
             Some(next?.map_err(keep).map_err(|()| "the iterable raised an exception"))
         };
         let mut shown: Option<Instant> = None;
@@ -198,6 +226,7 @@ fn build(
         ("truncated_documents", summary.truncated_documents),
         ("truncated_tokens", summary.truncated_tokens),
         ("resumed_shards", summary.resumed_shards),
+        ("spelt_special_tokens", summary.spelt_special_tokens),
     ] {
         fields.set_item(name, count)?;
     }
@@ -210,5 +239,9 @@ fn build(
         fields.set_item(name, number)?;
     }
     fields.set_item("dtype", summary.dtype.to_string())?;
+    fields.set_item(
+        "example",
+        PyTuple::new(py, summary.example.into_iter().map(|part| (part.text, part.trained)))?,
+    )?;
     Ok(fields)
 }

@@ -10,9 +10,12 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{Candidate, Catalog, Context, DatasetInfo, Opener, Role, npy, role};
 use crate::column::Column;
-use crate::manifest::{Hash, Manifest, PUBLISHING, STAGING, ShardEntry, ShardFormat, llmc_header};
+use crate::manifest::{
+    Hash, INDEX_FOLDER, Manifest, PUBLISHING, STAGING, ShardEntry, ShardFormat, llmc_header,
+};
 use crate::shard::{
-    DocumentIndex, Evidence, FullCheck, Hashes, Mask, MaskColumn, MaskKind, ShardSpec, fingerprint_of_bytes,
+    DocumentIndex, Evidence, FullCheck, Hashes, Mask, MaskColumn, MaskKind, OriginFile, ShardSpec,
+    fingerprint_of_bytes,
 };
 use crate::storage::{DataFile, Folder, Location, Neighbours, OpenFile};
 use crate::types::{Dtype, EntryKind, Error, Format, MANIFEST, Result};
@@ -45,7 +48,7 @@ pub(super) fn catalog(
     let Manifest { shard_format, dtype, row_len, tokenizer, eos_id, bos_id, shards, .. } =
         Manifest::read(&super::open(&location)?.0)?;
     context.check_dtype(&location, dtype)?;
-    let index_folder = folder.join("index").as_folder();
+    let index_folder = folder.join(INDEX_FOLDER).as_folder();
     let dataset =
         Arc::new(Dataset { folder: folder.clone(), index_folder, format: shard_format, dtype, row_len });
     let candidate = |shard: ShardEntry| {
@@ -56,7 +59,13 @@ pub(super) fn catalog(
     };
     Ok(Some(Catalog {
         shards: shards.into_iter().map(candidate).collect(),
-        info: DatasetInfo { tokenizer, eos_id, bos_id, rows_across_shards: None },
+        info: DatasetInfo {
+            tokenizer,
+            built_in: vec![folder.clone()],
+            eos_id,
+            bos_id,
+            rows_across_shards: None,
+        },
     }))
 }
 
@@ -93,11 +102,12 @@ impl Dataset {
         let mut files = shard.files(self.format, self.dtype);
         let size = files.next().map_or(0, |(_, size)| size);
         check_size(location, size)?;
+        let locate = |name: &str| match name.split_once('/') {
+            Some((INDEX_FOLDER, rest)) if !rest.starts_with('/') => self.index_folder.join(rest),
+            _ => self.folder.join(name),
+        };
         let column = |name: &str, size, dtype| {
-            let location = name
-                .strip_prefix("index/")
-                .filter(|name| !name.starts_with('/'))
-                .map_or_else(|| self.folder.join(name), |name| self.index_folder.join(name));
+            let location = locate(name);
             check_size(&location, size)
                 .map(|()| Column::flat(DataFile::unopened(location, size, None), 0, dtype))
         };
@@ -132,6 +142,8 @@ impl Dataset {
             row_len: self.row_len,
             index,
             mask,
+            origins: (shard.origins.as_ref())
+                .map(|origins| Box::new(OriginFile::Built(locate(&origins.file), origins.documents))),
             fingerprint: Some(shard.fingerprint.0),
             stated: Some(Box::new(self.evidence(shard))),
             full_check: context.is_verifying.then(full_check),
@@ -183,6 +195,7 @@ impl Dataset {
             shard.index.as_ref().map(|index| (&index.file, 0, index.checksum)),
             shard.mask.as_ref().map(|mask| (&mask.file, 0, mask.checksum)),
             shard.megatron_index.as_ref().map(|index| (&index.file, 0, index.checksum)),
+            shard.origins.as_ref().map(|origins| (&origins.file, 0, origins.checksum)),
         ];
         let mut bad = Vec::new();
         for (name, offset, stated) in checksums.into_iter().flatten() {

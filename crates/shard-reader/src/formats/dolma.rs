@@ -5,14 +5,16 @@ use std::io::BufRead;
 use csv_core::ReadFieldResult;
 
 use super::{Context, raw, stream};
-use crate::shard::{DocumentIndex, ShardSpec, are_document_ends};
+use crate::shard::{DocumentIndex, OriginFile, ShardSpec, are_document_ends};
 use crate::storage::{CacheKind, DataFile, Location, Neighbours, OpenFile};
-use crate::types::{Error, Format, Result, stem};
+use crate::types::{Error, Format, Origin, Result, stem};
 
 /// The ends of a list of this size or more are kept in the cache. A smaller one is parsed each time.
 const CACHED_FROM: u64 = 256 << 10;
-/// How much of a record is kept: enough for its two offsets.
-const KEPT: usize = 48;
+/// The fields of a record: its start and its end in tokens, its id, its file, and its line there.
+const FIELDS: usize = 5;
+/// How much of each is kept.
+const MAX_FIELD_BYTES: usize = 4096;
 
 pub(super) fn describe(
     file: &OpenFile,
@@ -35,14 +37,14 @@ pub(super) fn describe(
             |out| out.write(&ends(list, count)?),
         )
     });
-    Ok(ShardSpec { index: Some(index), ..shard })
+    Ok(ShardSpec { index: Some(index), origins: Some(Box::new(OriginFile::Dolma(list))), ..shard })
 }
 
 /// Parses the list, in which each record begins with the start and the end of a document, in tokens.
 fn ends(list: &OpenFile, count: u64) -> Result<Vec<u64>> {
     let mut ends = Vec::new();
     for_each_record(stream::text(list, None)?, list, |record| {
-        let mut offsets = record.split(',').map(|field| field.trim().parse::<u64>().ok());
+        let mut offsets = record.iter().map(|field| number(field));
         let previous = ends.last().copied().unwrap_or(0);
         match (offsets.next().flatten(), offsets.next().flatten()) {
             // Empty documents are rare, and must not let a small compressed list fill the memory.
@@ -51,9 +53,10 @@ fn ends(list: &OpenFile, count: u64) -> Result<Vec<u64>> {
             {
                 ends.push(end)
             }
-            _ if record.is_empty() => {}
+            _ if is_blank(record) => {}
             _ => {
-                let number = ends.len() + 1;
+                let (number, record) = (ends.len() + 1, record.join(&b','));
+                let record = String::from_utf8_lossy(&record[..record.len().min(48)]);
                 let problem = format!("record {number} should begin `{previous},END`, but begins {record:?}");
                 return Err(Error::damaged(list, problem));
             }
@@ -70,24 +73,54 @@ fn ends(list: &OpenFile, count: u64) -> Result<Vec<u64>> {
     Ok(ends)
 }
 
-/// Calls `f` with the first [`KEPT`] bytes of each CSV record, without its quotes.
+/// The origin of each document in the list, with its id as a field.
+pub(super) fn origins(list: &OpenFile) -> Result<Vec<Origin>> {
+    let mut origins = Vec::new();
+    for_each_record(stream::text(list, None)?, list, |record| {
+        let text = |index: usize| Some(String::from_utf8_lossy(record.get(index)?).into_owned());
+        if !is_blank(record) {
+            let fields = text(2).map(|id| serde_json::json!({ "id": id }).to_string());
+            origins.push(Origin {
+                file: text(3),
+                record: record.get(4).and_then(|line| number(line)),
+                fields,
+            });
+        }
+        Ok(())
+    })?;
+    Ok(origins)
+}
+
+fn number(field: &[u8]) -> Option<u64> {
+    str::from_utf8(field).ok()?.trim().parse().ok()
+}
+
+fn is_blank(record: &[Vec<u8>]) -> bool {
+    matches!(record, [only] if only.trim_ascii().is_empty())
+}
+
+/// Calls `f` with the first [`FIELDS`] of each CSV record.
 fn for_each_record(
     mut input: impl BufRead,
     list: &OpenFile,
-    mut f: impl FnMut(&str) -> Result<()>,
+    mut f: impl FnMut(&[Vec<u8>]) -> Result<()>,
 ) -> Result<()> {
-    let (mut parser, mut field, mut record) = (csv_core::Reader::new(), [0; 1024], Vec::new());
+    let (mut parser, mut buffer) = (csv_core::Reader::new(), [0; 1024]);
+    let (mut record, mut finished) = (<[Vec<u8>; FIELDS]>::default(), 0);
     loop {
         let available = input.fill_buf().map_err(|cause| stream::failure(list, cause))?;
-        let (result, read, written) = parser.read_field(available, &mut field);
+        let (result, read, written) = parser.read_field(available, &mut buffer);
         input.consume(read);
-        record.extend(&field[..written]);
-        record.truncate(KEPT);
+        if let Some(field) = record.get_mut(finished) {
+            field.extend(&buffer[..written]);
+            field.truncate(MAX_FIELD_BYTES);
+        }
         match result {
-            ReadFieldResult::Field { record_end: false } => record.push(b','),
+            ReadFieldResult::Field { record_end: false } => finished += 1,
             ReadFieldResult::Field { record_end: true } => {
-                f(String::from_utf8_lossy(&record).trim())?;
-                record.clear();
+                f(&record[..FIELDS.min(finished + 1)])?;
+                record.iter_mut().for_each(Vec::clear);
+                finished = 0;
             }
             ReadFieldResult::End => return Ok(()),
             ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => {}

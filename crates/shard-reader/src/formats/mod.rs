@@ -38,6 +38,7 @@ mod megatron_pieces;
 #[cfg(feature = "parquet")]
 pub mod nested;
 mod npy;
+mod origins;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod raw;
@@ -57,6 +58,7 @@ pub use id_lines::{IdLine, IdLines};
 pub(crate) use mask_files::is_olmo_mask;
 pub(crate) use mask_files::mask_file;
 pub(crate) use megatron_pieces::{group_pieces, piece_prefix};
+pub(crate) use origins::origins_around;
 
 use crate::shard::ShardSpec;
 use crate::storage::{Folder, Location, Neighbours, OpenFile};
@@ -69,6 +71,8 @@ const HEAD: u64 = 1024;
 #[derive(Clone, Default)]
 pub(crate) struct DatasetInfo {
     pub tokenizer: Option<TokenizerId>,
+    /// The folders of built datasets, which may hold a copy of the tokenizer.
+    pub built_in: Vec<Folder>,
     pub eos_id: Option<u64>,
     pub bos_id: Option<u64>,
     /// Set if its rows run on from one shard into the next: their length, and the tokens in all its shards.

@@ -4,6 +4,7 @@ mod checks;
 mod glob;
 mod local;
 mod pick;
+mod remote_inputs;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -11,6 +12,7 @@ use std::path::Path;
 pub use checks::Selection;
 pub use local::{expand_glob, saved_dataset_files, warn_of_local_duplicates, warn_of_local_gaps};
 use pick::without_olmo_masks;
+pub use remote_inputs::{RemoteInput, RemoteInputs, RemoteReader};
 
 use crate::formats::{self, Candidate, Context, DatasetInfo, Opener};
 use crate::storage::{Folder, Location, Neighbours};

@@ -3,6 +3,7 @@
 mod cache_folder;
 mod cancel;
 mod files;
+mod hub_environment;
 mod mapping;
 mod prefetch;
 mod progress;
@@ -14,6 +15,7 @@ pub(crate) use cancel::{cancelled_by, check_not_cancelled};
 pub(crate) use files::{
     advise, descriptor_limit, is_fuse, is_remote, open_without_blocking, read_would_wait,
 };
+pub use hub_environment::HubEnvironment;
 pub(crate) use mapping::{MappedSlice, Mapping, has_room_for_a_map, map_limit};
 pub use prefetch::prefetch;
 pub use progress::{Progress, percent};

@@ -5,6 +5,7 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::repository::Repository;
 use super::spelling::Spelling;
 use crate::types::{Error, Result, redact_urls};
 
@@ -13,6 +14,8 @@ pub(super) enum Service {
     S3,
     Google,
     Azure,
+    /// A dataset on the Hugging Face hub.
+    Hub,
     Web,
 }
 
@@ -40,11 +43,22 @@ impl Address {
             "s3" | "s3a" => Service::S3,
             "gs" => Service::Google,
             "az" | "abfs" | "abfss" => Service::Azure,
+            "hf" => Service::Hub,
             "http" | "https" => Service::Web,
-            _ => return Err(refuse("cannot be read; give a local path, or s3://, gs://, az:// or https://")),
+            _ => {
+                return Err(refuse(
+                    "cannot be read; give a local path, or s3://, gs://, az://, hf:// or https://",
+                ));
+            }
         };
         let (address, path) = if service == Service::Web {
             Self::web(url).map_err(|cause| refuse(&format!("is not valid: {cause}")))?
+        } else if service == Service::Hub {
+            let form = "must have the form hf://datasets/OWNER/NAME/PATH, perhaps with @REVISION after NAME";
+            let (_, path) = Repository::parse(rest).ok_or_else(|| refuse(form))?;
+            let root = format!("{scheme}://{}", &rest[..rest.len() - path.len()]);
+            let path = if path.is_empty() { "/" } else { path };
+            (Self { service, root, login: None, query: None, spelling: Spelling::default() }, path.into())
         } else {
             // A key is taken as written, as the stores' own tools take it.
             let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
@@ -92,6 +106,9 @@ impl Address {
                 "check AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, \
                  or set AZURE_SKIP_SIGNATURE=true for a public container"
             }
+            Service::Hub => {
+                "check the name, and for a private or gated dataset set HF_TOKEN to a token that has access"
+            }
             Service::Web => "check the address, and that its password or signature is still valid",
         }
     }
@@ -103,7 +120,7 @@ impl Address {
                 "the keys have expired or are not valid, so renew AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and \
                  AWS_SESSION_TOKEN, and then start or resume the run"
             }
-            Service::Google | Service::Azure => {
+            Service::Google | Service::Azure | Service::Hub => {
                 "the keys have expired or are not valid, so renew them, and then start or resume the run"
             }
             Service::Web => {
@@ -118,13 +135,16 @@ impl Address {
             Service::S3 | Service::Web => "AWS",
             Service::Google => "GOOGLE",
             Service::Azure => "AZURE",
+            Service::Hub => "HF",
         }
     }
 
     /// Text from a library or a server, made fit for a message: one short line, with no secret in it.
     pub fn scrub(&self, text: &str) -> String {
         let is_secret = |name: &str| {
-            ["AWS_", "GOOGLE_", "AZURE_", "SERVICE_ACCOUNT"].iter().any(|start| name.starts_with(start))
+            ["AWS_", "GOOGLE_", "AZURE_", "HF_", "SERVICE_ACCOUNT"]
+                .iter()
+                .any(|start| name.starts_with(start))
                 && ["KEY", "SECRET", "TOKEN", "SERVICE_ACCOUNT", "CREDENTIALS", "ENDPOINT", "PROXY"]
                     .iter()
                     .any(|word| name.contains(word))

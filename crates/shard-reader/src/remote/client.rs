@@ -9,21 +9,28 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
-use object_store::client::HttpClient;
+use object_store::client::{HttpClient, HttpConnector};
 use object_store::http::HttpBuilder;
 use object_store::list::PaginatedListStore;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 
 use super::address::{Address, Service};
+use super::hub::{self, Hub, HubListings};
+use super::repository::Repository;
 use super::response::{self, Connector};
 use super::warnings::RemoteWarnings;
 use super::{credentials, lock};
+use crate::os::HubEnvironment;
 use crate::types::{Error, Result};
 
 const RETRY_VARIABLE: &str = "TOKENFEED_RETRY_SECONDS";
 /// The stores of the clouds have variables of their own for this, such as `AWS_TIMEOUT`.
 const WEB_TIMEOUT_VARIABLE: &str = "TOKENFEED_HTTP_TIMEOUT_SECONDS";
 const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(120);
+/// The hub counts requests in windows of five minutes, and other ranks may use up the next one too.
+const HUB_RETRY_TIMEOUT: Duration = Duration::from_secs(660);
+/// The same as `object_store` has.
+const DEFAULT_WEB_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why a request failed for good. It holds no secret.
 #[derive(Clone)]
@@ -76,14 +83,13 @@ impl Clients {
         if let Some(client) = clients.get(address) {
             return Ok(client.clone());
         }
-        let retry_timeout = seconds_in(RETRY_VARIABLE)?.unwrap_or(DEFAULT_RETRY_TIMEOUT);
-        let web_options = seconds_in(WEB_TIMEOUT_VARIABLE)?
-            .into_iter()
-            .fold(ClientOptions::new(), ClientOptions::with_timeout);
+        let usual = if address.service == Service::Hub { HUB_RETRY_TIMEOUT } else { DEFAULT_RETRY_TIMEOUT };
+        let retry_timeout = seconds_in(RETRY_VARIABLE)?.unwrap_or(usual);
+        let web_timeout = seconds_in(WEB_TIMEOUT_VARIABLE)?.unwrap_or(DEFAULT_WEB_TIMEOUT);
         if address.service == Service::S3 {
             credentials::check_amazon(address, &self.warnings)?;
         }
-        let (objects, listings) = self.build(address, web_options).map_err(|cause| {
+        let (objects, listings) = self.build(address, web_timeout).map_err(|cause| {
             let cause = cause.to_string();
             let hint = credentials::google_hint(&cause).unwrap_or(address.access_hint());
             Failure::Other(format!("cannot set up a client: {}; {hint}", address.scrub(&cause)))
@@ -95,7 +101,7 @@ impl Clients {
         Ok(client)
     }
 
-    fn build(&self, address: &Address, web_options: ClientOptions) -> object_store::Result<Stores> {
+    fn build(&self, address: &Address, web_timeout: Duration) -> object_store::Result<Stores> {
         // Retries are ours: they go on from the last byte received, and their messages hold no secret.
         let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         let (url, plain) = (address.to_string(), Connector::default());
@@ -115,9 +121,19 @@ impl Clients {
                 let builder = MicrosoftAzureBuilder::from_env();
                 bucket(builder.with_url(url).with_retry(once).with_http_connector(plain).build()?)
             }
+            Service::Hub => {
+                let hub = connect_to_hub(&url, web_timeout).map_err(|problem| {
+                    object_store::Error::Generic { store: "hub", source: problem.into() }
+                })?;
+                let connector = Connector { shared: Some(HttpClient::new(hub.clone())), ..plain };
+                let listings = HubListings { hub, client: connector.connect(&ClientOptions::new())? };
+                let builder = HttpBuilder::new().with_url(hub::STAND_IN_URL).with_retry(once);
+                (Arc::new(builder.with_http_connector(connector).build()?), Some(Arc::new(listings)))
+            }
             Service::Web => {
                 let url = address.query.iter().fold(url, |url, query| format!("{url}/?{query}"));
-                let connector = self.web_connector(address, web_options)?;
+                let connector =
+                    self.web_connector(address, ClientOptions::new().with_timeout(web_timeout))?;
                 let builder =
                     HttpBuilder::new().with_url(url).with_retry(once).with_http_connector(connector);
                 (Arc::new(builder.build()?), None)
@@ -142,6 +158,16 @@ impl Clients {
         }
         Ok(Connector { shared: shared.clone(), authorization, spelling })
     }
+}
+
+fn connect_to_hub(url: &str, timeout: Duration) -> Result<Hub, String> {
+    let HubEnvironment { endpoint, token, offline_by, .. } = HubEnvironment::read();
+    if let Some(variable) = offline_by {
+        return Err(format!("{variable} forbids requests to the hub, so unset it"));
+    }
+    let (repository, _) = Repository::parse(url.trim_start_matches("hf://")).ok_or("it names no dataset")?;
+    response::install_ciphers();
+    Hub::new(repository, &endpoint, token.as_deref(), timeout)
 }
 
 type Stores = (Arc<dyn ObjectStore>, Option<Arc<dyn PaginatedListStore>>);

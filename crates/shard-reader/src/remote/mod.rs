@@ -1,4 +1,4 @@
-//! Objects in buckets and on web servers, read like files.
+//! Objects in buckets, on web servers and on the Hugging Face hub, read like files.
 //!
 //! A [`Bucket`] is one source's view of a bucket or web server: what lies where, and which version of each
 //! object the source reads. Reads and read-ahead become ranged requests in the `queue`. A few background
@@ -13,10 +13,12 @@ mod address;
 mod bucket;
 mod client;
 mod credentials;
+mod hub;
 mod object;
 mod page_cache;
 mod process;
 mod queue;
+mod repository;
 mod request;
 mod response;
 mod retry;

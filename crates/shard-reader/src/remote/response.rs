@@ -16,7 +16,7 @@ use object_store::client::{
 
 use super::lock;
 use super::spelling::Spelling;
-use crate::types::Result;
+use crate::types::{Result, hub_pause};
 
 /// What the server answered to one request.
 #[derive(Clone, Default)]
@@ -68,10 +68,14 @@ impl HttpConnector for Connector {
 }
 
 pub(super) fn connect(options: &ClientOptions) -> object_store::Result<HttpClient> {
-    // A provider that the program has installed stays.
+    install_ciphers();
+    ReqwestConnector::default().connect(options)
+}
+
+/// A provider that the program has installed stays.
+pub(super) fn install_ciphers() {
     #[allow(deprecated, reason = "the provider that replaces ring takes minutes to compile")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    ReqwestConnector::default().connect(options)
 }
 
 #[derive(Debug)]
@@ -107,7 +111,7 @@ impl HttpService for RecordingService {
         *lock(&slot.0) = ResponseInfo {
             was_sent: true,
             status: Some(head.status),
-            code: None,
+            code: text(headers, "x-error-code").and_then(word),
             date: time(headers, "date"),
             retry_after: retry_after(headers).map(Duration::from_secs),
             region: text(headers, "x-amz-bucket-region").and_then(word),
@@ -116,14 +120,16 @@ impl HttpService for RecordingService {
         if !head.status.is_success() {
             let bytes = std::mem::replace(&mut body, Vec::new().into()).bytes().await.unwrap_or_default();
             let text = String::from_utf8_lossy(&bytes);
-            lock(&slot.0).code =
-                text.split_once("<Code>").and_then(|(_, rest)| word(rest.split('<').next()?));
+            if let Some(code) = text.split_once("<Code>").and_then(|(_, rest)| word(rest.split('<').next()?))
+            {
+                lock(&slot.0).code = Some(code);
+            }
         }
         Ok(HttpResponse::from_parts(head, body))
     }
 }
 
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+pub(super) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
@@ -131,10 +137,11 @@ fn time(headers: &HeaderMap, name: &str) -> Option<i64> {
     Some(chrono::DateTime::parse_from_rfc2822(text(headers, name)?).ok()?.timestamp())
 }
 
-/// How many seconds the server asks us to wait. It gives either that number, or a time by its own clock.
+/// How many seconds the server asks us to wait. It gives that number, a time by its own clock, or a rate limit.
 fn retry_after(headers: &HeaderMap) -> Option<u64> {
     let until_then = || (time(headers, "retry-after")? - time(headers, "date")?).try_into().ok();
-    text(headers, "retry-after")?.parse().ok().or_else(until_then)
+    let given = text(headers, "retry-after").and_then(|seconds| seconds.parse().ok());
+    given.or_else(until_then).or_else(|| hub_pause(text(headers, "ratelimit")?))
 }
 
 fn with_path(uri: &Uri, path: String) -> http::Result<Uri> {

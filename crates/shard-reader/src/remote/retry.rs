@@ -101,7 +101,8 @@ impl<'a> Retries<'a> {
             )));
         }
         let path = redact_urls(&format!("{address}/{key}"));
-        if spent >= WARN_AFTER && !server.is_reported.swap(true, Relaxed) {
+        let asked = info.retry_after.unwrap_or_default();
+        if spent.saturating_add(asked) >= WARN_AFTER && !server.is_reported.swap(true, Relaxed) {
             let message = format!("{path}: {cause}; still trying");
             if !client.warnings.give(Kind::ServerFailing, &message) {
                 tracing::info!(target: "tokenfeed::progress", "{message}");
@@ -109,8 +110,7 @@ impl<'a> Retries<'a> {
         }
         tracing::debug!(%path, attempts, cause, "retrying a request");
         let backoff = self.pauses.next().unwrap_or_default();
-        let pause =
-            backoff.max(info.retry_after.unwrap_or_default()).min(retry_timeout.saturating_sub(spent));
+        let pause = backoff.max(asked).min(retry_timeout.saturating_sub(spent));
         tokio::time::sleep(pause).await;
         self.count = attempts;
         Ok(())
@@ -141,6 +141,10 @@ fn transient_cause(address: &Address, error: AttemptError, info: &ResponseInfo) 
                 fail(format!("{said}; {}", address.renewal_hint()))
             }
             (_, Some("RequestTimeTooSkewed"), _) => fail(format!("{said}; correct this machine's clock")),
+            (_, Some("RevisionNotFound"), _) => fail(format!("{said}; check the revision after the @")),
+            (401 | 403, ..) | (_, Some("RepoNotFound"), _) if address.service == Service::Hub => {
+                fail(format!("{said}; {}", address.access_hint()))
+            }
             (404 | 410, ..) => Err(Failure::Missing),
             (301 | 307, _, Some(region)) | (_, Some("AuthorizationHeaderMalformed"), Some(region)) => {
                 fail(format!("{said}; set AWS_REGION={region}"))

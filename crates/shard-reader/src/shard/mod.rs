@@ -7,6 +7,7 @@ mod document_index;
 mod evidence;
 mod fingerprint;
 mod mask;
+mod origin_file;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ pub use fingerprint::{FINGERPRINTED_WHOLE, fingerprint_of_bytes, fingerprint_of_
 pub(crate) use fingerprint::{MASKS_NOTHING, fingerprint, wide_fingerprint, wide_mask_fingerprint};
 pub(crate) use mask::{Mask, MaskColumn};
 pub use mask::{MaskEvidence, MaskKind};
+pub(crate) use origin_file::OriginFile;
 
 use crate::column::{Backing, Column};
 use crate::storage::{DataFile, OpenFile};
@@ -37,6 +39,7 @@ pub(crate) struct ShardSpec {
     pub row_len: Option<u64>,
     pub index: Option<Box<DocumentIndex>>,
     pub mask: Option<Box<Mask>>,
+    pub origins: Option<Box<OriginFile>>,
     /// The default masks that the shard has. They are in `mask`, unless they are known to be all ones.
     pub default_masks: DefaultMasks,
     /// The [`fingerprint()`] of all the tokens, where it is known already.
@@ -58,6 +61,7 @@ impl ShardSpec {
             row_len: None,
             index: None,
             mask: None,
+            origins: None,
             default_masks: DefaultMasks::default(),
             fingerprint: None,
             wide_fingerprint: None,

@@ -14,7 +14,9 @@ mod join;
 mod mapped;
 mod masks;
 mod open;
+mod origins;
 mod scan;
+mod stored_tokenizer;
 mod verify;
 
 use std::fmt;
@@ -28,6 +30,8 @@ pub use exclude::check_excludes;
 pub use identity::{Identity, ShardFingerprint, Wanted, fingerprints, identify, tokenizer};
 pub use masks::default_masks;
 pub use open::{ListedSource, SavedSource};
+pub use origins::OriginReader;
+pub use stored_tokenizer::{TokenizerFiles, stored_tokenizer};
 pub use verify::{Report, verify};
 
 use crate::column::{OffsetTable, Scratch};

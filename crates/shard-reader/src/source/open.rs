@@ -205,6 +205,7 @@ fn join_dataset_info(all: &[DatasetInfo], options: &SourceOptions) -> Result<Dat
     }
     Ok(DatasetInfo {
         tokenizer: tokenizer.cloned(),
+        built_in: all.iter().flat_map(|info| info.built_in.clone()).collect(),
         rows_across_shards: all.iter().find_map(|info| info.rows_across_shards),
         eos_id: options.eos_id.or(all.iter().find_map(|info| info.eos_id)),
         bos_id: options.bos_id.or(all.iter().find_map(|info| info.bos_id)),

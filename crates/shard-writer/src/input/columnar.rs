@@ -1,111 +1,102 @@
-//! Text in a column of a Parquet or Arrow file. Columns of ids are left to `shard_reader`.
+//! Chooses what to read of a Parquet or Arrow file, and reads a column of text. Columns of ids are left to `shard_reader`.
 
-use std::fs::File;
-use std::io::{BufReader, Read, Seek};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::collections::BTreeSet;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatchReader};
-use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, Schema};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-
 use shard_reader::internal::{ColumnPath, Warnings};
 
-use super::Reader;
+use super::file::InputFile;
 use super::inspect::is_named_like_ids;
-use super::stream::utf8;
+use super::table::{Batches, Table};
+use super::table_json::{JsonRows, text_value};
+use super::{Reader, check_kept, jsonl};
+use crate::chat::{RECORD_KEYS, has_chat_keys};
 use crate::error::{Error, Result, list};
 use crate::options::{BuildOptions, InputFormat};
-use crate::record::{CHUNK_BYTES, Chunk, Entry, Texts};
+use crate::record::{Chunk, Entry, JsonColumns, RecordKind, RecordOrigin, Texts};
 
-type Failure = Box<dyn std::error::Error>;
 /// The distinct texts of a batch, and which of them each row has.
 type Dictionary = (ArrayRef, Vec<usize>);
 
-/// What closes a whole Arrow stream. One that was cut between batches would still parse.
-const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
+/// The reader for a table, and what its rows hold. `None` if they hold ids.
+pub(super) fn open(
+    file: &InputFile,
+    format: InputFormat,
+    is_first: bool,
+    options: &BuildOptions,
+    warnings: &Warnings,
+) -> Result<Option<(Box<dyn Reader>, RecordKind)>> {
+    let (name, table) = (file.name(), Table::open(file, format)?);
+    let schema = table.schema();
+    let find = |column: &str| ColumnPath::find(schema.fields(), column);
+    let has_ids_too = find("input_ids").is_some();
+    let chat_keys: Vec<_> = RECORD_KEYS.into_iter().chain(options.column.as_deref()).collect();
 
-pub(crate) struct ColumnReader {
-    name: String,
-    batches: Box<dyn RecordBatchReader>,
+    let (columns, keys) = match options.chat.is_none().then(|| text_column(&name, &schema, options, warnings))
+    {
+        None => (JsonColumns::Chat, chat_keys),
+        Some(Ok(None)) => return Ok(None),
+        Some(Ok(Some(mut column))) if options.keep.is_empty() => {
+            // The batches have only that column.
+            let batches = table.read(vec![std::mem::take(&mut column.root)])?;
+            let reader =
+                ColumnReader { batches, column, current: None, next_row: 0, rows_read: 0, has_ids_too };
+            return Ok(Some((Box::new(reader), RecordKind::Text)));
+        }
+        Some(Ok(Some(_))) => {
+            (jsonl::text_column(options, has_ids_too), vec![options.column.as_deref().unwrap_or("text")])
+        }
+        Some(Err(_)) if has_chat_keys(|key| find(key).is_some()) => {
+            let is_text = |key: &str| {
+                options.column.is_none() && find(key).is_some_and(|found| is_text(&found.data_type))
+            };
+            let columns =
+                jsonl::without_chat(is_text, options).map_err(|problem| Error::input(&name, problem))?;
+            (columns, vec!["prompt", "completion"])
+        }
+        Some(Err(error)) => return Err(error),
+    };
+    let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
+    check_kept(&name, &names, |kept| !is_first || find(kept).is_some(), options)?;
+    let roots = |keys: &mut dyn Iterator<Item = &str>| {
+        keys.filter_map(|key| Some(find(key)?.root)).collect::<BTreeSet<_>>()
+    };
+    let (own, kept) = (roots(&mut keys.into_iter()), roots(&mut options.keep.iter().map(String::as_str)));
+    if own.is_empty() {
+        let (names, column) =
+            (list(names.iter().map(|name| format!("{name:?}"))), options.spelling.name("column"));
+        return Err(Error::input(
+            name,
+            format!("it has no column of chats; pick one of {names} with {column}"),
+        ));
+    }
+    let all: Vec<_> = own.union(&kept).copied().collect();
+    let (drops_nulls, kind) = (all.iter().map(|root| own.contains(root)).collect(), columns.kind());
+    Ok(Some((Box::new(JsonRows::new(table.read(all)?, drops_nulls, columns)), kind)))
+}
+
+struct ColumnReader {
+    batches: Batches,
     column: ColumnPath,
     current: Option<(ArrayRef, Option<Dictionary>)>,
     next_row: usize,
     rows_read: u64,
-    size: u64,
-    rows: Option<u64>,
-    /// Shares its position with the reader's own handle.
-    file: File,
     has_ids_too: bool,
 }
 
 impl ColumnReader {
-    /// Opens the column of text; `None` if the file holds ids instead.
-    pub fn open(
-        path: &Path,
-        format: InputFormat,
-        options: &BuildOptions,
-        warnings: &Warnings,
-    ) -> Result<Option<Self>> {
-        let name = path.display().to_string();
-        let mut file = catch_panic(&name, || Ok(File::open(path)?))?;
-        let size = catch_panic(&name, || Ok(file.metadata()?.len()))?;
-        let has_ids_too;
-        let (batches, column, rows): (Box<dyn RecordBatchReader>, _, _) = if format == InputFormat::Parquet {
-            let builder =
-                catch_panic(&name, || Ok(ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?))?;
-            let Some(column) = text_column(&name, builder.schema(), options, warnings)? else {
-                return Ok(None);
-            };
-            has_ids_too = builder.schema().index_of("input_ids").is_ok();
-            let rows = builder.metadata().file_metadata().num_rows().max(1) as u64;
-            let bytes =
-                builder.metadata().row_groups().iter().map(|group| group.total_byte_size().max(0) as u64);
-            // Rows may be whole books, so a batch is sized by bytes.
-            let row_bytes = (bytes.fold(0, u64::saturating_add) / rows).max(1);
-            let batch_rows = (CHUNK_BYTES as u64 / row_bytes).clamp(1, 1024) as usize;
-            let only = ProjectionMask::roots(builder.parquet_schema(), [column.root]);
-            let batches = catch_panic(&name, || {
-                Ok(builder.with_projection(only).with_batch_size(batch_rows).build()?)
-            })?;
-            // The batches now have only that column.
-            let mut column = column;
-            column.root = 0;
-            (Box::new(batches), column, Some(rows))
-        } else {
-            let batches = catch_panic(&name, || open_arrow(&mut file))?;
-            let Some(column) = text_column(&name, &batches.schema(), options, warnings)? else {
-                return Ok(None);
-            };
-            has_ids_too = batches.schema().index_of("input_ids").is_ok();
-            (batches, column, None)
-        };
-        Ok(Some(Self {
-            name,
-            batches,
-            column,
-            current: None,
-            next_row: 0,
-            rows_read: 0,
-            size,
-            rows,
-            file,
-            has_ids_too,
-        }))
-    }
-
     /// Moves to a batch with rows left; `false` at the end.
     fn fill(&mut self) -> Result<bool> {
         while self.current.as_ref().is_none_or(|(array, _)| self.next_row == array.len()) {
-            let Some(batch) = catch_panic(&self.name, || Ok(self.batches.next().transpose()?))? else {
+            let Some(batch) = self.batches.next()? else {
                 return Ok(false);
             };
             let array = self.column.descend(batch.column(self.column.root));
-            let array = array
-                .ok_or_else(|| Error::input(&self.name, "its data contradicts its schema; copy it again"))?;
+            let array = array.ok_or_else(|| {
+                Error::input(&self.batches.name, "its data contradicts its schema; copy it again")
+            })?;
             let dictionary = array.as_any_dictionary_opt().filter(|words| !words.values().is_empty());
             let dictionary = dictionary.map(|words| (words.values().clone(), words.normalized_keys()));
             (self.current, self.next_row) = (Some((array, dictionary)), 0);
@@ -114,29 +105,10 @@ impl ColumnReader {
     }
 }
 
-fn open_arrow(file: &mut File) -> Result<Box<dyn RecordBatchReader>, Failure> {
-    let (mut first, mut last) = ([0; 6], [0; 8]);
-    file.read_exact(&mut first)?;
-    file.seek(std::io::SeekFrom::End(-8))?;
-    file.read_exact(&mut last)?;
-    file.rewind()?;
-    let reader = BufReader::new(file.try_clone()?);
-    if &first == b"ARROW1" {
-        Ok(Box::new(FileReader::try_new(reader, None)?))
-    } else if last == END_OF_STREAM {
-        Ok(Box::new(StreamReader::try_new(reader, None)?))
-    } else {
-        Err("it does not end as an Arrow stream does".into())
-    }
-}
-
-/// The Arrow crates panic on some damaged files, where they return errors for others.
-fn catch_panic<T>(name: &str, read: impl FnOnce() -> Result<T, Failure>) -> Result<T> {
-    let result =
-        catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err("its structure is broken".into()));
-    result.map_err(|error| {
-        Error::input(name, format!("cannot read it ({error}); if it is damaged, copy it again"))
-    })
+fn is_text(data: &DataType) -> bool {
+    use DataType::{Binary, BinaryView, Dictionary, LargeBinary, LargeUtf8, Utf8, Utf8View};
+    matches!(data, Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView)
+        || matches!(data, Dictionary(_, values) if is_text(values))
 }
 
 /// The column of text. `None` if the file holds ids instead.
@@ -146,11 +118,6 @@ fn text_column(
     options: &BuildOptions,
     warnings: &Warnings,
 ) -> Result<Option<ColumnPath>> {
-    fn is_text(data: &DataType) -> bool {
-        use DataType::{Binary, BinaryView, Dictionary, LargeBinary, LargeUtf8, Utf8, Utf8View};
-        matches!(data, Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView)
-            || matches!(data, Dictionary(_, values) if is_text(values))
-    }
     let is_ids = |data: &DataType| match data {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             item.data_type().is_integer()
@@ -188,32 +155,21 @@ fn text_column(
     ))
 }
 
-fn value(array: &dyn Array, row: usize) -> Result<&str, String> {
-    match array.data_type() {
-        _ if array.is_null(row) => Err("its text is null".into()),
-        DataType::Utf8 => Ok(array.as_string::<i32>().value(row)),
-        DataType::LargeUtf8 => Ok(array.as_string::<i64>().value(row)),
-        DataType::Utf8View => Ok(array.as_string_view().value(row)),
-        DataType::Binary => utf8(array.as_binary::<i32>().value(row)),
-        DataType::LargeBinary => utf8(array.as_binary::<i64>().value(row)),
-        DataType::BinaryView => utf8(array.as_binary_view().value(row)),
-        other => Err(format!("it holds {other}, not text")),
-    }
-}
-
 impl Reader for ColumnReader {
     fn next(&mut self) -> Result<Option<Chunk>> {
         let mut texts = Texts::default();
         while !texts.is_full() && self.fill()? {
             let Some((array, dictionary)) = &self.current else { break };
             let text = match dictionary {
-                Some((words, keys)) if array.is_valid(self.next_row) => value(words, keys[self.next_row]),
-                _ => value(array, self.next_row),
+                Some((words, keys)) if array.is_valid(self.next_row) => {
+                    text_value(words, keys[self.next_row])
+                }
+                _ => text_value(array, self.next_row),
             };
             self.next_row += 1;
             self.rows_read += 1;
             match text {
-                Ok(text) => texts.push(text),
+                Ok(text) => texts.push(text, RecordOrigin::new(self.rows_read, None)),
                 Err(problem) => texts.entries.push(Entry::Bad { number: self.rows_read, problem }),
             }
         }
@@ -225,7 +181,6 @@ impl Reader for ColumnReader {
     }
 
     fn bytes_read(&self) -> u64 {
-        let by_rows = |rows| (u128::from(self.size) * u128::from(self.rows_read) / u128::from(rows)) as u64;
-        self.rows.map_or_else(|| (&self.file).stream_position().unwrap_or(0), by_rows).min(self.size)
+        self.batches.bytes_read(self.rows_read)
     }
 }

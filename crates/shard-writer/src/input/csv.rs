@@ -12,10 +12,10 @@ use shard_reader::internal::Warnings;
 
 use super::quotes::badly_quoted_cells;
 use super::stream::{Stream, utf8};
-use super::{Reader, unreadable};
+use super::{Reader, check_kept, unreadable};
 use crate::error::{Error, Result, list};
 use crate::options::BuildOptions;
-use crate::record::{Chunk, Entry, MAX_RECORD_BYTES, Texts};
+use crate::record::{Chunk, Entry, MAX_RECORD_BYTES, RecordOrigin, Texts, kept_fields};
 use crate::spelling::Spelling;
 
 const SEPARATORS: &[u8] = b",\t;|";
@@ -28,6 +28,11 @@ pub(crate) struct CsvReader {
     stream: Stream,
     rows: Rows,
     header: Header,
+    /// The rows below it so far.
+    rows_read: u64,
+    /// The columns to keep, and the field of each.
+    kept: Vec<String>,
+    kept_fields: Vec<Option<usize>>,
     /// Whether the column's name leaves open that it holds ids, until a row shows that it does not.
     may_hold_ids: bool,
     /// Lines that a stray quote had swallowed, to be read again before the rest of the stream.
@@ -120,6 +125,14 @@ impl Rows {
         (0..self.fields).map(|index| self.field(index))
     }
 
+    /// The field that names `column`: exactly, or else but for case, spaces and quotes.
+    fn position(&self, column: &str) -> Option<usize> {
+        let loosely = |name: &[u8]| {
+            String::from_utf8_lossy(name).trim().trim_matches('"').to_lowercase() == column.to_lowercase()
+        };
+        self.all().position(|name| name == column.as_bytes()).or_else(|| self.all().position(loosely))
+    }
+
     /// Fields up to the last that holds something. Spreadsheets pad rows with empty ones.
     fn filled(&self) -> usize {
         (0..self.fields).rfind(|&index| !self.field(index).trim_ascii().is_empty()).map_or(0, |last| last + 1)
@@ -139,14 +152,10 @@ impl Header {
             if !rows.advance(&mut rest).ok()? {
                 break;
             }
-            let loosely = |name: &[u8]| {
-                let name = String::from_utf8_lossy(name);
-                name.trim().trim_matches('"').to_lowercase() == column.to_lowercase()
-            };
-            let exact = rows.all().position(|name| name == column.as_bytes());
-            if let Some(column) = exact.or_else(|| rows.all().position(loosely)) {
+            if let Some(found) = rows.position(column) {
+                let (is_exact, column) = (rows.field(found) == column.as_bytes(), found);
                 let crlf = head[..head.len() - rest.len()].ends_with(b"\r");
-                let is_spaced = exact.is_none() && column > 0 && rows.field(column).starts_with(b" ");
+                let is_spaced = !is_exact && column > 0 && rows.field(column).starts_with(b" ");
                 return Some(Self { separator, above, column, fields: rows.filled(), crlf, is_spaced });
             }
         }
@@ -155,7 +164,13 @@ impl Header {
 }
 
 impl CsvReader {
-    pub fn new(name: &str, mut stream: Stream, options: &BuildOptions, warnings: &Warnings) -> Result<Self> {
+    pub fn new(
+        name: &str,
+        mut stream: Stream,
+        is_first: bool,
+        options: &BuildOptions,
+        warnings: &Warnings,
+    ) -> Result<Self> {
         let column = options.column.as_deref().unwrap_or("text");
         let header = match Header::find(stream.head(), column) {
             Some(header) => header,
@@ -175,8 +190,18 @@ impl CsvReader {
                 break;
             }
         }
+        let columns: Vec<_> = rows.all().map(|name| String::from_utf8_lossy(name).into_owned()).collect();
+        check_kept(
+            name,
+            &columns,
+            |kept| !is_first || columns.is_empty() || rows.position(kept).is_some(),
+            options,
+        )?;
         Ok(Self {
             name: name.to_owned(),
+            rows_read: 0,
+            kept: options.keep.clone(),
+            kept_fields: options.keep.iter().map(|kept| rows.position(kept)).collect(),
             stream,
             rows,
             header,
@@ -226,6 +251,14 @@ impl CsvReader {
         Ok(())
     }
 
+    fn origin(&self) -> RecordOrigin {
+        let value = |index: usize| {
+            let field = self.rows.field(self.kept_fields[index].filter(|&field| field < self.rows.fields)?);
+            serde_json::to_string(&String::from_utf8_lossy(field)).ok()
+        };
+        RecordOrigin::new(self.rows_read, kept_fields(&self.kept, value))
+    }
+
     fn text(&self) -> Result<&str, String> {
         let (rows, header) = (&self.rows, &self.header);
         if rows.filled() > header.fields || rows.fields <= header.column {
@@ -264,6 +297,7 @@ impl Reader for CsvReader {
     fn next(&mut self) -> Result<Option<Chunk>> {
         let mut texts = Texts::default();
         while !texts.is_full() && self.advance()? {
+            self.rows_read += 1;
             if let Err(problem) = self.check_quotes() {
                 texts.entries.push(Entry::Bad { number: self.rows.line, problem });
                 continue;
@@ -274,11 +308,13 @@ impl Reader for CsvReader {
             }
             match self.text() {
                 // A line of spaces between rows.
-                _ if self.rows.fields < self.header.fields && self.rows.filled() == 0 => texts.push(""),
-                Ok(text) if self.header.crlf && text.contains('\r') => {
-                    texts.push(&text.replace("\r\n", "\n"))
+                _ if self.rows.fields < self.header.fields && self.rows.filled() == 0 => {
+                    texts.push("", self.origin())
                 }
-                Ok(text) => texts.push(text),
+                Ok(text) if self.header.crlf && text.contains('\r') => {
+                    texts.push(&text.replace("\r\n", "\n"), self.origin())
+                }
+                Ok(text) => texts.push(text, self.origin()),
                 Err(problem) => texts.entries.push(Entry::Bad { number: self.rows.line, problem }),
             }
         }

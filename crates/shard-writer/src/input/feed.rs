@@ -1,10 +1,8 @@
 //! The chunks of all inputs in order, each with a position that a later run can find again.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::path::Path;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -18,9 +16,9 @@ use crate::staging::Position;
 /// memory, which lets the build start anew if it turns out to differ.
 const REWIND_BYTES: usize = 32 << 20;
 
-type Open<'a> = Box<dyn FnOnce() -> Result<(Box<dyn Reader + 'a>, Origin)> + 'a>;
+type Open<'a> = Box<dyn FnOnce() -> Result<(Box<dyn Reader + 'a>, InputName)> + 'a>;
 /// The input being read, and its size.
-type Current<'a> = (Box<dyn Reader + 'a>, Arc<Origin>, Option<u64>);
+type Current<'a> = (Box<dyn Reader + 'a>, Arc<InputName>, Option<u64>);
 
 /// One input, not yet opened.
 pub(crate) struct Item<'a> {
@@ -30,48 +28,31 @@ pub(crate) struct Item<'a> {
     pub open: Open<'a>,
 }
 
-/// What messages say about an input.
-pub(crate) struct Origin {
+/// What messages and origins say about an input.
+pub(crate) struct InputName {
     pub name: String,
     /// What its records are called: "line", "row" or "document".
     unit: &'static str,
-    /// The file and offset where reading starts, if not at the first line.
-    start: Option<(PathBuf, u64)>,
-    lines_before: OnceLock<u64>,
+    /// What its documents' origins call it.
+    pub file: Option<Arc<str>>,
+    /// The lines of the file that belong to earlier parts.
+    pub lines_before: u64,
 }
 
-impl Origin {
-    pub fn new(name: impl ToString, unit: &'static str) -> Self {
-        Self { name: name.to_string(), unit, start: None, lines_before: OnceLock::new() }
-    }
-
-    pub fn starting_at(self, path: &Path, offset: u64) -> Self {
-        Self { start: Some((path.to_owned(), offset)), ..self }
+impl InputName {
+    pub fn new(name: impl ToString, unit: &'static str, file: Option<Arc<str>>) -> Self {
+        Self { name: name.to_string(), unit, file, lines_before: 0 }
     }
 
     pub fn bad_record(&self, number: u64, problem: &str) -> BadRecord {
-        // The lines of other parts are counted only when one's number is needed.
-        let before = self.lines_before.get_or_init(|| {
-            let Some((Ok(file), offset)) = self.start.as_ref().map(|(path, at)| (File::open(path), *at))
-            else {
-                return 0;
-            };
-            let mut earlier = BufReader::new(file.take(offset));
-            std::iter::from_fn(|| earlier.skip_until(b'\n').ok().filter(|&read| read > 0)).count() as u64
-        });
-        BadRecord {
-            input: self.name.clone(),
-            unit: self.unit,
-            number: before + number,
-            problem: problem.to_owned(),
-        }
+        BadRecord { input: self.name.clone(), unit: self.unit, number, problem: problem.to_owned() }
     }
 }
 
 /// Where a chunk came from.
 pub(crate) struct Label {
     pub position: Position,
-    pub origin: Arc<Origin>,
+    pub input: Arc<InputName>,
     /// Input done after this chunk.
     pub bytes: u64,
 }
@@ -181,10 +162,10 @@ impl<'a> Feed<'a> {
             return Ok(Some(held));
         }
         loop {
-            let Some((reader, origin, size)) = &mut self.current else {
+            let Some((reader, name, size)) = &mut self.current else {
                 let Some(item) = self.items.pop_front() else { return Ok(None) };
-                let (reader, origin) = (item.open)()?;
-                self.current = Some((reader, Arc::new(origin), item.bytes));
+                let (reader, name) = (item.open)()?;
+                self.current = Some((reader, Arc::new(name), item.bytes));
                 continue;
             };
             let Some(chunk) = reader.next()? else {
@@ -197,7 +178,7 @@ impl<'a> Feed<'a> {
             self.next.files = self.files.get(self.next.input).copied().unwrap_or(0);
             self.next.contents = chunk.digest(self.next.contents);
             let bytes = self.bytes + reader.bytes_read().min(size.unwrap_or(u64::MAX));
-            let label = Label { position: self.next, origin: Arc::clone(origin), bytes };
+            let label = Label { position: self.next, input: Arc::clone(name), bytes };
             self.next.chunk += 1;
             return Ok(Some((label, chunk)));
         }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use shard_reader::internal::{DefaultMasks, Warnings, extension_of};
 
-use super::feed::{Feed, Item, Origin};
+use super::feed::{Feed, InputName, Item};
+use super::file::InputFile;
 use super::inspect::{Inspected, inspect, is_numbers};
 use super::jsonl::JsonlReader;
-use super::listing::{InputFile, Listing};
+use super::listing::Listing;
 use super::stream::Stream;
 use super::text::TextReader;
 use super::{Reader, tokens, unreadable};
@@ -34,20 +35,29 @@ pub(crate) fn open<'a>(
     }
     // If the input turns out to be tokens, the loader lists it again and gives warnings of its own.
     let warnings = Warnings::default();
-    let listing = Listing::new(inputs, out, options, &warnings)?;
+    let listing = Listing::new(inputs, out, cache, options, &warnings, &events.warnings)?;
     if listing.has_tokens {
         return tokens::open(inputs, cache, options, &events.warnings);
     }
     // A stream can be opened only once, so what was opened here is kept for reading.
     let mut inspected = Vec::new();
     for file in &listing.files {
-        inspected.push(inspect(file, options, &events.warnings)?);
+        inspected.push(inspect(file, true, options, &events.warnings)?);
         if !matches!(inspected.last(), Some(Inspected::Empty)) {
             break;
         }
     }
     let kind = match inspected.last() {
         Some(Inspected::Tokens) => return tokens::open(inputs, cache, options, &events.warnings),
+        // Ids behind a URL go through the loader's reader, which is all that the first release had for a URL.
+        Some(first)
+            if listing.files[0].remote.is_some()
+                && format.is_none()
+                && first.may_hold_ids()
+                && options.keep.is_empty() =>
+        {
+            return tokens::open(inputs, cache, options, &events.warnings);
+        }
         Some(Inspected::Text(stream)) if format.is_none() && is_numbers(stream.head()) => {
             let as_ids = options.spelling.set("format", "text");
             events.note(format!(
@@ -55,6 +65,7 @@ pub(crate) fn open<'a>(
             ))?;
             RecordKind::Text
         }
+        None | Some(Inspected::Empty) if options.chat.is_some() => RecordKind::Chat,
         first => first.map_or(RecordKind::Text, Inspected::kind),
     };
     check_source_options(options, kind)?;
@@ -63,7 +74,7 @@ pub(crate) fn open<'a>(
         Some(Inspected::JsonLines(_, columns)) => {
             matches!(**columns, JsonColumns::Text { has_ids_too: true, .. })
         }
-        Some(Inspected::Table(reader, _)) => reader.has_ids_too(),
+        Some(Inspected::Table(reader, ..)) => reader.has_ids_too(),
         _ => false,
     };
     if has_ids_too && options.column.is_none() {
@@ -91,7 +102,7 @@ pub(crate) fn open<'a>(
 
     let digest = if options.part.is_some() { listing.digest() } else { 0 };
     let total = listing.files.iter().filter_map(|file| file.size).sum();
-    let has_shards = kind != RecordKind::Text
+    let has_shards = kind.holds_ids()
         && options.shard_tokens.is_none()
         && listing.files.iter().all(|file| file.size.is_some());
     let share = options.part.unwrap_or(Part::WHOLE).share(total);
@@ -113,11 +124,11 @@ pub(crate) fn open<'a>(
         let (identity, bytes) = (file.identity, file.size.map(|_| mine.end.saturating_sub(mine.start)));
         let (tokenizer, warnings) = (tokenizer.clone(), events.warnings.clone());
         let open = move || {
-            let opened = opened.map_or_else(|| inspect(&file, options, &warnings), Ok)?;
+            let opened = opened.map_or_else(|| inspect(&file, false, options, &warnings), Ok)?;
             check_kind(&file, &opened, kind, default_masks)?;
             let byte_range = (mine != (0..size) && !mine.is_empty()).then_some(mine);
-            let (reader, origin) = reader(&file, opened, byte_range, has_middle, options, &tokenizer)?;
-            Ok((if has_shards { Box::new(OneShard { reader, has_ended: false }) } else { reader }, origin))
+            let (reader, name) = reader(&file, opened, byte_range, has_middle, options, &tokenizer)?;
+            Ok((if has_shards { Box::new(OneShard { reader, has_ended: false }) } else { reader }, name))
         };
         items.push(Item { identity, bytes, open: Box::new(open) });
     }
@@ -134,7 +145,7 @@ fn check_source_options(options: &BuildOptions, kind: RecordKind) -> Result<()> 
     let given = [
         ("range", source.range != Default::default()),
         ("exclude", !source.exclude.is_empty()),
-        ("mask", kind == RecordKind::Text && source.mask.iter().any(|mask| mask != "none")),
+        ("mask", !kind.holds_ids() && source.mask.iter().any(|mask| mask != "none")),
     ];
     match given.into_iter().find(|(_, is_given)| *is_given) {
         Some((option, _)) => Err(Error::option(option, "it applies to token files, which this input is not")),
@@ -170,27 +181,29 @@ fn reader(
     has_middle: bool,
     options: &BuildOptions,
     tokenizer: &Tokenizer,
-) -> Result<(Box<dyn Reader>, Origin)> {
+) -> Result<(Box<dyn Reader>, InputName)> {
     let name = file.name();
-    let origin = Origin::new(&name, "line");
+    let named = |unit| InputName::new(&name, unit, file.origin.clone());
     Ok(match (opened, byte_range) {
-        (Inspected::JsonLines(stream, columns), Some(byte_range)) if stream.is_plain => {
-            let (lines, start) =
+        // Its lines are numbered by reading all those before them, which is too much for a remote file.
+        (Inspected::JsonLines(stream, columns), Some(byte_range))
+            if stream.is_plain && file.remote.is_none() =>
+        {
+            let (lines, lines_before) =
                 Stream::lines_in(&file.path, byte_range).map_err(|error| unreadable(&name, &error))?;
-            (
-                Box::new(JsonlReader::new(&name, lines, &columns, options)),
-                origin.starting_at(&file.path, start),
-            )
+            let mut named = named("line");
+            named.lines_before = lines_before;
+            (Box::new(JsonlReader::new(&name, lines, &columns, options)), named)
         }
         (Inspected::JsonLines(stream, columns), _) if has_middle => {
-            let origin = Origin::new(&name, stream.unit);
-            (Box::new(JsonlReader::new(&name, stream, &columns, options)), origin)
+            let named = named(stream.unit);
+            (Box::new(JsonlReader::new(&name, stream, &columns, options)), named)
         }
         (Inspected::Text(stream), _) if has_middle => {
-            (Box::new(TextReader::new(&name, stream, options, tokenizer)), origin)
+            (Box::new(TextReader::new(&name, stream, options, tokenizer)), named("line"))
         }
-        (Inspected::Table(reader, unit), _) if has_middle => (reader, Origin::new(&name, unit)),
-        _ => (Box::new(Nothing), origin),
+        (Inspected::Table(reader, unit, _), _) if has_middle => (reader, named(unit)),
+        _ => (Box::new(Nothing), named("line")),
     })
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use shard_reader::internal::{DefaultMasks, FileType, Warnings, extension_of, json_lines};
 
 use super::csv::CsvReader;
-use super::listing::{InputFile, input_format};
+use super::file::{InputFile, input_format};
 use super::stream::Stream;
-use super::{Reader, jsonl, unreadable};
+use super::{Reader, check_kept, jsonl, unreadable};
 use crate::error::{Error, Result};
 use crate::options::{BuildOptions, InputFormat};
 use crate::record::{JsonColumns, RecordKind};
@@ -19,13 +19,14 @@ pub(super) enum Inspected {
     Tokens,
     Text(Stream),
     JsonLines(Stream, Arc<JsonColumns>),
-    Table(Box<dyn Reader>, &'static str),
+    /// With what its records are called, and what they hold.
+    Table(Box<dyn Reader>, &'static str, RecordKind),
 }
 
 impl Inspected {
     pub fn default_masks(&self) -> DefaultMasks {
         match self {
-            Self::JsonLines(_, columns) if let JsonColumns::Ids(lines) = &**columns => lines.default_masks(),
+            Self::JsonLines(_, columns) => columns.default_masks(),
             _ => DefaultMasks::default(),
         }
     }
@@ -34,18 +35,30 @@ impl Inspected {
         match self {
             Self::JsonLines(_, columns) => columns.kind(),
             Self::Tokens => RecordKind::Ids,
+            Self::Table(.., kind) => *kind,
             _ => RecordKind::Text,
         }
     }
+
+    /// Whether it holds ids, or text that is all numbers.
+    pub fn may_hold_ids(&self) -> bool {
+        self.kind().holds_ids() || matches!(self, Self::Text(stream) if is_numbers(stream.head()))
+    }
 }
 
-pub(super) fn inspect(file: &InputFile, options: &BuildOptions, warnings: &Warnings) -> Result<Inspected> {
+/// The input that `is_first` must have the columns to keep.
+pub(super) fn inspect(
+    file: &InputFile,
+    is_first: bool,
+    options: &BuildOptions,
+    warnings: &Warnings,
+) -> Result<Inspected> {
     let (name, named) = (file.name(), file.named_format());
     // Tokens may begin with any bytes, even gzip's.
     if options.input_format.is_none() && named == Some(InputFormat::Tokens) {
         return Ok(Inspected::Tokens);
     }
-    let stream = Stream::open(&file.path).map_err(|error| unreadable(&name, &error))?;
+    let stream = file.open().map_err(|error| unreadable(&name, &error))?;
     let head = stream.head();
     let by_magic = FileType::by_head(head).map(input_format);
     // A column means a table, whatever the file is called.
@@ -53,7 +66,9 @@ pub(super) fn inspect(file: &InputFile, options: &BuildOptions, warnings: &Warni
     let format = match options.input_format.or(by_magic).or(named.filter(|&named| named != InputFormat::Text))
     {
         Some(format) => format,
-        None if (named.is_none() || options.column.is_some()) && is_json(&name, head, options) => {
+        None if (named.is_none() || options.column.is_some() || options.chat.is_some())
+            && is_json(&name, head, options) =>
+        {
             InputFormat::Jsonl
         }
         None if named.is_none() && head.contains(&0) => InputFormat::Tokens,
@@ -61,7 +76,15 @@ pub(super) fn inspect(file: &InputFile, options: &BuildOptions, warnings: &Warni
         None => InputFormat::Text,
     };
     match format {
+        InputFormat::Text | InputFormat::Csv if options.chat.is_some() && head.trim_ascii().is_empty() => {
+            Ok(Inspected::Empty)
+        }
+        InputFormat::Text | InputFormat::Csv if options.chat.is_some() => Err(Error::input(
+            name,
+            "chats are read from JSON, Parquet or Arrow, and it is none of those; save them as JSON Lines",
+        )),
         InputFormat::Text => {
+            check_kept(&name, &[], |_| !is_first, options)?;
             if options.input_format.is_none()
                 && is_json(&name, head, options)
                 && mentions_column(head, options)
@@ -76,12 +99,14 @@ pub(super) fn inspect(file: &InputFile, options: &BuildOptions, warnings: &Warni
         }
         InputFormat::Jsonl => {
             let mut stream = stream.into_json_lines().map_err(|error| unreadable(&name, &error))?;
-            let columns = jsonl::columns(&name, &mut stream, options)?;
+            let columns = jsonl::columns(&name, &mut stream, is_first, options)?;
             Ok(columns.map_or(Inspected::Empty, |columns| Inspected::JsonLines(stream, Arc::new(columns))))
         }
-        InputFormat::Csv => {
-            Ok(Inspected::Table(Box::new(CsvReader::new(&name, stream, options, warnings)?), "line"))
-        }
+        InputFormat::Csv => Ok(Inspected::Table(
+            Box::new(CsvReader::new(&name, stream, is_first, options, warnings)?),
+            "line",
+            RecordKind::Text,
+        )),
         _ if file.size.is_none() => Err(Error::input(
             name,
             "it holds binary data, which cannot be read from a pipe; save it to a file",
@@ -92,8 +117,8 @@ pub(super) fn inspect(file: &InputFile, options: &BuildOptions, warnings: &Warni
             "Parquet and Arrow files cannot be read while compressed as a whole; unpack it",
         )),
         #[cfg(feature = "columnar")]
-        _ => Ok(match super::columnar::ColumnReader::open(&file.path, format, options, warnings)? {
-            Some(reader) => Inspected::Table(Box::new(reader), "row"),
+        _ => Ok(match super::columnar::open(file, format, is_first, options, warnings)? {
+            Some((reader, kind)) => Inspected::Table(reader, "row", kind),
             None => Inspected::Tokens,
         }),
         #[cfg(not(feature = "columnar"))]
@@ -117,8 +142,9 @@ pub(super) fn is_numbers(head: &[u8]) -> bool {
 /// Whether a file that is not named like JSON holds records in JSON.
 fn is_json(name: &str, head: &[u8], options: &BuildOptions) -> bool {
     // Among source code, many other kinds of file are JSON too.
-    let may_be_array =
-        extension_of(name.rsplit('/').next().unwrap_or(name)).is_empty() || mentions_column(head, options);
+    let may_be_array = extension_of(name.rsplit('/').next().unwrap_or(name)).is_empty()
+        || mentions_column(head, options)
+        || options.chat.is_some();
     json_lines::is_json_lines(head) || may_be_array && json_lines::is_array_of_records(head)
 }
 

@@ -1,4 +1,4 @@
-//! JSON Lines: an object a line, with text or ids under one key.
+//! JSON Lines: an object a line, with text or ids under one key, or with a chat.
 //!
 //! The reading thread only finds line ends; workers parse. A line may have up to 64 MiB.
 
@@ -12,14 +12,15 @@ use serde::de::MapAccess;
 use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 use shard_reader::internal::json_lines::{self, Block, Fields};
-use shard_reader::internal::{IdLine, IdLines, WantedColumns, WantedMask};
+use shard_reader::internal::{IdLines, WantedColumns, WantedMask};
 
 use super::inspect::is_named_like_ids;
 use super::stream::{Stream, utf8};
-use super::{Reader, unreadable};
+use super::{Reader, check_kept, needs_chat, unreadable};
+use crate::chat::has_chat_keys;
 use crate::error::{Error, Result, list};
 use crate::options::BuildOptions;
-use crate::record::{CHUNK_BYTES, Chunk, Encoded, Entry, JsonColumns, MAX_RECORD_BYTES};
+use crate::record::{CHUNK_BYTES, Chunk, JsonColumns, MAX_RECORD_BYTES, kept_fields};
 use crate::spelling::Spelling;
 
 pub(crate) struct JsonlReader {
@@ -49,8 +50,7 @@ impl Reader for JsonlReader {
     fn next(&mut self) -> Result<Option<Chunk>> {
         if std::mem::take(&mut self.too_long) {
             let problem = format!("it is longer than the limit of {} MiB", MAX_RECORD_BYTES >> 20);
-            let entries = vec![Entry::Bad { number: 1, problem }];
-            return Ok(Some(Chunk::Ids(Encoded { entries, lines: 1, ..Encoded::default() })));
+            return Ok(Some(Chunk::bad_line(problem)));
         }
         if self.has_ended {
             return Ok(None);
@@ -79,6 +79,7 @@ impl Reader for JsonlReader {
 pub(crate) fn columns(
     name: &str,
     stream: &mut Stream,
+    is_first: bool,
     options: &BuildOptions,
 ) -> Result<Option<JsonColumns>> {
     let (mut seen, mut found) = (Vec::new(), None);
@@ -91,16 +92,30 @@ pub(crate) fn columns(
             json_lines::lines(&seen[start..]).flatten().next().and_then(|line| json_lines::keys(line).ok());
         found = keys.and_then(|keys| choose(&keys, options));
     }
-    if let Some(Ok(JsonColumns::Ids(parser))) = &mut found
-        && parser.has_mask()
-        && parser.default_masks().is_empty()
-    {
+    let has_named_mask = |parser: &IdLines| parser.has_mask() && parser.default_masks().is_empty();
+    let checks_kept = is_first && !options.keep.is_empty() && matches!(found, Some(Ok(_)));
+    if checks_kept || matches!(&found, Some(Ok(JsonColumns::Ids(parser))) if has_named_mask(parser)) {
         stream
             .reader()
             .take(CHUNK_BYTES as u64)
             .read_to_end(&mut seen)
             .map_err(|error| unreadable(name, &error))?;
+    }
+    if let Some(Ok(JsonColumns::Ids(parser))) = &mut found
+        && has_named_mask(parser)
+    {
         parser.decide_mask_kind(&seen);
+    }
+    if checks_kept {
+        let records: Vec<_> =
+            json_lines::lines(&seen).flatten().filter_map(|line| json_lines::keys(line).ok()).collect();
+        let has = |kept: &str| records.iter().any(|keys| json_lines::lookup(keys, kept).is_some());
+        check_kept(
+            name,
+            &records.iter().take(1).flat_map(|keys| keys.keys().cloned()).collect::<Vec<_>>(),
+            has,
+            options,
+        )?;
     }
     let is_empty = seen.trim_ascii().is_empty() && seen.len() < CHUNK_BYTES;
     stream.unread(seen);
@@ -108,6 +123,7 @@ pub(crate) fn columns(
         Some(found) => found.map(Some).map_err(|problem| Error::input(name, problem)),
         None if is_empty => Ok(None),
         // With no good line in sight, the lines are reported one by one as they are read.
+        None if options.chat.is_some() => Ok(Some(JsonColumns::Chat)),
         None => Ok(Some(text_column(options, false))),
     }
 }
@@ -127,14 +143,25 @@ fn choose(
             .map(JsonColumns::Ids)
     };
     let key = options.column.as_deref().unwrap_or("text");
-    if is_text(key) {
+    let has = |key: &str| json_lines::lookup(keys, key).is_some_and(|value| value.get() != "null");
+    let is_messages = |key: &str| {
+        json_lines::lookup(keys, key)
+            .is_some_and(|value| json_lines::is_array_of_records(value.get().as_bytes()))
+    };
+    if options.chat.is_some() {
+        Some(Ok(JsonColumns::Chat))
+    } else if is_text(key) {
         Some(Ok(text_column(options, keys.contains_key("input_ids"))))
     } else if is_ids(key) {
         Some(ids(Some(key)))
     } else if options.column.is_some() {
-        None
+        is_messages(key).then(|| Err(needs_chat(options)))
     } else if is_ids("input_ids") {
         Some(ids(None))
+    } else if let Some(found) = has_chat_keys(has).then(|| without_chat(is_text, options))
+        && !keys.keys().any(|key| is_ids(key) && is_named_like_ids(key))
+    {
+        Some(found)
     } else {
         // The loader takes a line's only list of integers. Beside text under another key, that may be a guess.
         let is_sure = keys.keys().any(|key| is_ids(key) && is_named_like_ids(key))
@@ -143,7 +170,19 @@ fn choose(
     }
 }
 
-fn text_column(options: &BuildOptions, has_ids_too: bool) -> JsonColumns {
+/// What to read of records in the shape of chats, in a build that is not of chats.
+pub(super) fn without_chat(
+    is_text: impl Fn(&str) -> bool,
+    options: &BuildOptions,
+) -> Result<JsonColumns, String> {
+    if is_text("prompt") && is_text("completion") {
+        Ok(JsonColumns::Completion)
+    } else {
+        Err(needs_chat(options))
+    }
+}
+
+pub(super) fn text_column(options: &BuildOptions, has_ids_too: bool) -> JsonColumns {
     let key = options.column.clone().unwrap_or("text".into());
     JsonColumns::Text { key, has_ids_too, spelling: options.spelling }
 }
@@ -187,17 +226,8 @@ pub(crate) fn text<'a>(line: &'a [u8], key: &str, spelling: Spelling) -> Result<
     json_lines::parse(value.get().as_bytes(), |text| serde_json::from_slice(text)).map(Cow::Owned)
 }
 
-/// The ids and masks on whole lines.
-pub(crate) fn ids(bytes: &[u8], parser: &IdLines) -> Encoded {
-    let mut encoded = Encoded::default();
-    let mut values = IdLine::default();
-    for line in json_lines::lines(bytes) {
-        encoded.lines += 1;
-        let Some(line) = line else { continue };
-        let parsed = parser.parse(line, &mut values);
-        if let Err(problem) = parsed.and_then(|()| encoded.push_ids(&values.ids, parser.masks(&values))) {
-            encoded.entries.push(Entry::Bad { number: encoded.lines, problem });
-        }
-    }
-    encoded
+/// The columns `names` of a line that is known to be sound.
+pub(crate) fn kept(line: &[u8], names: &[String]) -> Option<Box<RawValue>> {
+    let keys = (!names.is_empty()).then(|| json_lines::keys(line).unwrap_or_default())?;
+    kept_fields(names, |index| json_lines::lookup(&keys, &names[index]).map(|value| value.get().to_owned()))
 }

@@ -1,17 +1,20 @@
 //! Turns the paths that a user gives into files, in order.
 
-use std::fs::{self, Metadata};
+use std::collections::HashMap;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 use shard_reader::internal::{
-    FileType, MANIFEST, Selection, Warnings, doubtful_split, expand_glob, expand_home, extension_of,
-    has_glob_syntax, mixed_splits, natural_order, saved_dataset_files, warn_of_local_duplicates,
-    warn_of_local_gaps,
+    FileType, MANIFEST, RemoteInputs, Selection, Warnings, doubtful_split, expand_glob, expand_home,
+    extension_of, has_glob_syntax, mixed_splits, natural_order, saved_dataset_files,
+    warn_of_local_duplicates, warn_of_local_gaps,
 };
 use shard_reader::manifest::STAGING;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use shard_reader::{Store, StoreOptions};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::file::{InputFile, file_name};
+use super::stream::Stream;
 use super::{clutter, unreadable};
 use crate::error::{Error, Result, list};
 use crate::options::{BuildOptions, InputFormat};
@@ -19,64 +22,30 @@ use crate::staging::names_in;
 
 /// How deep folders are followed, which also ends a loop of links.
 const MAX_DEPTH: usize = 32;
-
-pub(super) struct InputFile {
-    pub path: PathBuf,
-    /// `None` for stdin or a pipe.
-    pub size: Option<u64>,
-    /// A digest of its name, size and modification time. The journal stores it, so it must never change.
-    pub identity: Option<u64>,
-}
-
-impl InputFile {
-    fn new(path: PathBuf, metadata: Option<Metadata>) -> Self {
-        let metadata = metadata.filter(Metadata::is_file);
-        let identity = metadata.as_ref().map(|metadata| {
-            let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-            let name = path.file_name().unwrap_or_default();
-            xxh3_64(format!("{name:?} {} {modified:?}", metadata.len()).as_bytes())
-        });
-        Self { size: metadata.map(|metadata| metadata.len()), identity, path }
-    }
-
-    pub fn name(&self) -> String {
-        if self.path == Path::new("-") { "stdin".into() } else { self.path.display().to_string() }
-    }
-
-    /// What its name says that it holds.
-    pub fn named_format(&self) -> Option<InputFormat> {
-        FileType::by_name(&file_name(&self.path)).map(input_format)
-    }
-}
+/// Remote input is read once, so its cache only has to hold what is being fetched ahead.
+const REMOTE_CACHE_BYTES: u64 = 512 << 20;
 
 #[derive(Default)]
 pub(super) struct Listing {
     pub files: Vec<InputFile>,
     /// Files in folders that are not data.
     pub clutter: Vec<PathBuf>,
-    /// Whether an input is a dataset of tokens, a Megatron prefix or a URL.
+    /// Whether an input is a dataset of tokens or a Megatron prefix.
     pub has_tokens: bool,
-}
-
-pub(super) fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// The reader for a type of file.
-pub(super) fn input_format(file_type: FileType) -> InputFormat {
-    match file_type {
-        FileType::Tokens => InputFormat::Tokens,
-        FileType::Arrow => InputFormat::Arrow,
-        FileType::Parquet => InputFormat::Parquet,
-        FileType::Json => InputFormat::Jsonl,
-        FileType::Csv => InputFormat::Csv,
-        FileType::Text => InputFormat::Text,
-    }
 }
 
 impl Listing {
     /// Lists `inputs`, leaving out the folder `out` where it lies inside one.
-    pub fn new(inputs: &[PathBuf], out: &Path, options: &BuildOptions, warnings: &Warnings) -> Result<Self> {
+    ///
+    /// What is doubtful about the list goes to `warnings`, and trouble with the network, now or later, to `given`.
+    pub fn new(
+        inputs: &[PathBuf],
+        out: &Path,
+        cache: &Path,
+        options: &BuildOptions,
+        warnings: &Warnings,
+        given: &Warnings,
+    ) -> Result<Self> {
         if inputs.is_empty() {
             return Err(Error::option(
                 "inputs",
@@ -84,21 +53,23 @@ impl Listing {
             ));
         }
         let mut lister = Lister { listing: Self::default(), out: out.canonicalize().ok(), options, warnings };
-        let mut named = Vec::new();
+        let (mut named, mut store) = (Vec::new(), StoreOptions::default());
+        (store.cache_dir, store.cache_size) = (Some(cache.join("text")), Some(REMOTE_CACHE_BYTES));
+        let mut store = Store::new(&store)?;
+        store.warnings = given.clone();
+        let urls = RemoteInputs::new(store);
         for input in inputs {
             let (shown, before) = (input.to_string_lossy(), lister.listing.files.len());
             let path = if input.exists() { input.clone() } else { expand_home(input) };
             match fs::metadata(&path) {
-                _ if shown == "-" => lister.listing.files.push(InputFile::new(path, None)),
+                _ if shown == "-" => lister.listing.files.push(InputFile::local(path, None, None)),
                 Ok(metadata) if metadata.is_dir() => lister.folder(&path)?,
                 Ok(metadata) => {
                     named.push(path.clone());
-                    lister.listing.files.push(InputFile::new(path, Some(metadata)));
+                    lister.listing.files.push(InputFile::local(path, Some(metadata), None));
                 }
-                Err(_)
-                    if shown.contains("://")
-                        || ["bin", "idx"].iter().any(|end| path.with_added_extension(end).exists()) =>
-                {
+                Err(_) if shown.contains("://") => lister.url(&path, &urls)?,
+                Err(_) if ["bin", "idx"].iter().any(|end| path.with_added_extension(end).exists()) => {
                     lister.listing.has_tokens = true;
                 }
                 Err(_) if has_glob_syntax(&shown) => lister.glob(&path)?,
@@ -109,7 +80,7 @@ impl Listing {
             }
         }
         warn_of_local_gaps(named.iter().map(PathBuf::as_path), Selection::List, warnings);
-        let files = lister.listing.files.iter().filter(|file| file.size.is_some());
+        let files = lister.listing.files.iter().filter(|file| file.size.is_some() && file.remote.is_none());
         warn_of_local_duplicates(files.map(|file| &*file.path), warnings);
         Ok(lister.listing)
     }
@@ -135,8 +106,7 @@ impl Lister<'_> {
         // `**` matches folders and also their files.
         let (folders, mut files): (Vec<_>, Vec<_>) =
             expand_glob(pattern, self.warnings)?.into_iter().partition(|path| path.is_dir());
-        // A pattern that spells out an extension is taken as written.
-        if !extension_of(&file_name(pattern)).starts_with(char::is_alphanumeric) {
+        if !spells_extension(pattern) {
             files = self.without_clutter(files);
         }
         if files.is_empty() {
@@ -159,13 +129,43 @@ impl Lister<'_> {
             );
         }
         warn_of_local_gaps(data_files(&files), Selection::Glob(pattern), self.warnings);
-        files.into_iter().try_for_each(|path| self.file(path))
+        files.into_iter().try_for_each(|path| self.file(path, None))
     }
 
-    fn file(&mut self, path: PathBuf) -> Result<()> {
+    fn url(&mut self, url: &Path, urls: &RemoteInputs) -> Result<()> {
+        let is_token_file =
+            |name: &str| !name.contains('/') && FileType::by_name(name) == Some(FileType::Tokens);
+        let found = urls.list(url, self.warnings)?;
+        let Some(found) = found.filter(|found| {
+            self.options.input_format.is_some() || !found.iter().any(|file| is_token_file(&file.name))
+        }) else {
+            self.listing.has_tokens = true;
+            return Ok(());
+        };
+        let is_glob = has_glob_syntax(&url.to_string_lossy());
+        let is_as_written = found.iter().all(|file| !file.is_found) || is_glob && spells_extension(url);
+        let found = found
+            .into_iter()
+            .filter(|file| !file.name.split('/').any(clutter::is_clutter_folder))
+            .map(InputFile::remote);
+        let (mut paths, mut files): (Vec<_>, HashMap<_, _>) =
+            found.map(|file| (file.path.clone(), (file.path.clone(), file))).unzip();
+        if !is_as_written {
+            let clutter;
+            (paths, clutter) = clutter::separate(paths, self.options, &|path| files[path].open());
+            self.listing.clutter.extend(clutter);
+        }
+        if !is_as_written && !is_glob {
+            self.check_splits(url, &paths)?;
+        }
+        self.listing.files.extend(paths.iter().filter_map(|path| files.remove(path)));
+        Ok(())
+    }
+
+    fn file(&mut self, path: PathBuf, folder: Option<&Path>) -> Result<()> {
         let metadata = fs::metadata(&path).map_err(|error| unreadable(&path.to_string_lossy(), &error))?;
         if metadata.is_file() {
-            self.listing.files.push(InputFile::new(path, Some(metadata)));
+            self.listing.files.push(InputFile::local(path, Some(metadata), folder));
         }
         Ok(())
     }
@@ -183,7 +183,7 @@ impl Lister<'_> {
         self.walk(folder, 0, &mut files)?;
         self.check_splits(folder, &files)?;
         warn_of_local_gaps(data_files(&files), Selection::Folder, self.warnings);
-        files.into_iter().try_for_each(|path| self.file(path))
+        files.into_iter().try_for_each(|path| self.file(path, Some(folder)))
     }
 
     /// Refuses training data beside evaluation data, at any depth. Source files such as `test_x.py` are no splits.
@@ -254,10 +254,15 @@ impl Lister<'_> {
     }
 
     fn without_clutter(&mut self, paths: Vec<PathBuf>) -> Vec<PathBuf> {
-        let (data, clutter) = clutter::separate(paths, self.options);
+        let (data, clutter) = clutter::separate(paths, self.options, &Stream::open);
         self.listing.clutter.extend(clutter);
         data
     }
+}
+
+/// A pattern that spells out an extension is taken as written.
+fn spells_extension(pattern: &Path) -> bool {
+    extension_of(&file_name(pattern)).starts_with(char::is_alphanumeric)
 }
 
 /// The files that are named like data, rather than like source code or notes.

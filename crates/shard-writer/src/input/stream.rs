@@ -34,7 +34,8 @@ impl Stream {
         }
     }
 
-    fn decode(stored: impl Read + 'static, path: &Path) -> io::Result<Self> {
+    /// Opens the `stored` bytes of the file `path`.
+    pub fn decode(stored: impl Read + 'static, path: &Path) -> io::Result<Self> {
         let count = Arc::default();
         let content =
             Peeked::new(Counted { inner: stored, count: Arc::clone(&count) }, HEAD_BYTES)?.decompressed()?;
@@ -64,16 +65,22 @@ impl Stream {
         Ok(Self { reader, head, stored: self.stored, is_plain: false, unit: "record" })
     }
 
-    /// The lines of a plain file that start inside `bytes`, and the offset of the first.
+    /// The lines of a plain file that start inside `bytes`, and the number of lines before them.
     pub fn lines_in(path: &Path, bytes: Range<u64>) -> io::Result<(Self, u64)> {
         let mut file = File::open(path)?;
         let (start, end) = (line_start(&mut file, bytes.start)?, line_start(&mut file, bytes.end)?);
-        file.seek(SeekFrom::Start(start))?;
+        file.rewind()?;
+        let (mut earlier, mut lines_before) = (BufReader::with_capacity(1 << 20, (&file).take(start)), 0);
+        while let buffer @ [_, ..] = earlier.fill_buf()? {
+            let len = buffer.len();
+            lines_before += memchr::memchr_iter(b'\n', buffer).count() as u64;
+            earlier.consume(len);
+        }
         let stored = Arc::default();
         let lines: Bytes = Box::new(Counted { inner: file.take(end - start), count: Arc::clone(&stored) });
         Ok((
             Self { reader: BufReader::new(lines), head: Vec::new(), stored, is_plain: true, unit: "line" },
-            start,
+            lines_before,
         ))
     }
 
@@ -111,9 +118,9 @@ fn line_start(file: &mut File, at: u64) -> io::Result<u64> {
 }
 
 /// Counts the bytes that are taken from a file, under any layers of decoding.
-struct Counted<R> {
-    inner: R,
-    count: Arc<AtomicU64>,
+pub(super) struct Counted<R> {
+    pub inner: R,
+    pub count: Arc<AtomicU64>,
 }
 
 impl<R: Read> Read for Counted<R> {
@@ -121,6 +128,12 @@ impl<R: Read> Read for Counted<R> {
         let read = self.inner.read(out)?;
         self.count.fetch_add(read as u64, Ordering::Relaxed);
         Ok(read)
+    }
+}
+
+impl<R: Seek> Seek for Counted<R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.inner.seek(to)
     }
 }
 

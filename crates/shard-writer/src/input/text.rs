@@ -9,7 +9,7 @@ use super::stream::{Stream, utf8};
 use super::{Reader, unreadable};
 use crate::error::{Error, Result};
 use crate::options::{BuildOptions, Split};
-use crate::record::{CHUNK_BYTES, Chunk, Entry, MAX_RECORD_BYTES, Texts};
+use crate::record::{CHUNK_BYTES, Chunk, Entry, MAX_RECORD_BYTES, RecordOrigin, Texts};
 use crate::spelling::Spelling;
 use crate::tokenizer::Tokenizer;
 
@@ -24,6 +24,8 @@ pub(crate) struct TextReader {
     start: usize,
     /// Whether a document has begun, in this chunk or an earlier one.
     in_document: bool,
+    /// The line on which it began.
+    first_line: u64,
     /// Bytes at `start` that an earlier chunk has already given.
     repeated: usize,
     /// The length at which the unfinished document is next looked at for a cut.
@@ -47,6 +49,7 @@ impl TextReader {
             texts: Texts::default(),
             start: 0,
             in_document: options.split == Split::File,
+            first_line: 1,
             repeated: 0,
             cut_from: CHUNK_BYTES,
             line: Vec::new(),
@@ -101,7 +104,9 @@ impl TextReader {
             }
         }
         self.texts.text.push_str(line);
-        self.in_document = true;
+        if !std::mem::replace(&mut self.in_document, true) {
+            self.first_line = self.number;
+        }
         match self.split {
             Split::File if ends => self.texts.text.push('\n'),
             Split::Line if ends => self.end_document(),
@@ -112,6 +117,7 @@ impl TextReader {
 
     fn end_document(&mut self) {
         if std::mem::take(&mut self.in_document) {
+            self.texts.origins.push(RecordOrigin::new(self.first_line, None));
             self.texts.entries.push(Entry::Document(self.texts.text.len() - self.start));
             (self.start, self.repeated, self.cut_from) = (self.texts.text.len(), 0, CHUNK_BYTES);
         }
@@ -120,7 +126,7 @@ impl TextReader {
     /// Ends the chunk at `end` of its text, and starts the next with the text from `resume` on.
     fn take_chunk(&mut self, end: usize, resume: usize, overlap: usize, continues: bool) -> Option<Chunk> {
         let next =
-            Texts { text: self.texts.text[resume..].to_owned(), entries: Vec::new(), overlap, continues };
+            Texts { text: self.texts.text[resume..].to_owned(), overlap, continues, ..Texts::default() };
         self.texts.text.truncate(end);
         (self.start, self.repeated) = (0, end - resume);
         std::mem::replace(&mut self.texts, next).into_chunk()
@@ -146,6 +152,7 @@ impl TextReader {
             self.cut_from = (document.len() * 2).min(MAX_RECORD_BYTES);
             return Ok(None);
         };
+        self.texts.origins.push(RecordOrigin::new(self.first_line, None));
         self.texts.entries.push(Entry::Piece(cut.at));
         self.cut_from = CHUNK_BYTES;
         Ok(self.take_chunk(self.start + cut.at, self.start + cut.resume, cut.overlap, true))

@@ -2,16 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use shard_reader::internal::{self, DocumentEnds, Documents, PADDING, Scratch, TokenAccess, Warnings};
-use shard_reader::{Format, Io, Source, Store, StoreOptions};
+use serde_json::value::RawValue;
+use shard_reader::internal::{
+    self, DocumentEnds, Documents, OriginReader, PADDING, Scratch, TokenAccess, Warnings,
+};
+use shard_reader::{Format, Io, Origin, Source, Store, StoreOptions};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Reader;
-use super::feed::{Feed, Item, Origin};
+use super::feed::{Feed, InputName, Item};
 use crate::error::{Error, Result};
 use crate::options::{BuildOptions, Part};
 use crate::recipe::whole_documents;
-use crate::record::{CHUNK_BYTES, Chunk, Content, Encoded, Entry, Tokens};
+use crate::record::{CHUNK_BYTES, Chunk, Content, Encoded, Entry, RecordOrigin, Tokens};
 
 const CHUNK_TOKENS: u64 = (CHUNK_BYTES / size_of::<i64>()) as u64;
 
@@ -23,10 +26,15 @@ enum Ends {
     Nowhere,
 }
 
+type FindOrigin = fn(&mut OriginReader, &Source, u64) -> shard_reader::Result<Origin>;
+
 struct TokenReader {
     source: Source,
     scratch: Scratch,
     ends: Ends,
+    origins: Option<(OriginReader, FindOrigin)>,
+    /// That of the document which the last piece left unfinished.
+    open_origin: RecordOrigin,
     /// The number of the next document to end.
     document: usize,
     /// Whether rows are to be fitted to another length, so that their padding goes.
@@ -51,6 +59,17 @@ pub(super) fn open<'a>(
 ) -> Result<(Content, Feed<'a>)> {
     if inputs.iter().any(|input| input == Path::new("-")) {
         return Err(Error::input("stdin", "token files cannot be read from a pipe; save it to a file"));
+    }
+    if options.chat.is_some() {
+        return Err(Error::option(
+            "chat",
+            "the input holds ids, which are stored as they are; leave the option out",
+        ));
+    } else if !options.keep.is_empty() {
+        return Err(Error::option(
+            "keep",
+            "other columns can be kept beside ids only from JSON Lines; leave the option out",
+        ));
     }
     let mut store = StoreOptions::default();
     // Each token is read once, and mapped pages would count as the build's memory.
@@ -77,7 +96,14 @@ pub(super) fn open<'a>(
         (_, _, Some(row_len)) => Ends::Every(row_len, range.start),
         _ => Ends::Nowhere,
     };
+    let find_origin: Option<FindOrigin> = match source.format() {
+        _ if OriginReader::has_any(&source) => Some(OriginReader::at),
+        Format::Parquet | Format::Arrow => Some(OriginReader::row_at),
+        _ => None,
+    };
     let content = Content {
+        lacks_origins: find_origin.is_none(),
+        tokenizer_files: internal::stored_tokenizer(&source)?,
         holds_ids: true,
         is_masked: source.has_mask(),
         default_masks: internal::default_masks(&source),
@@ -138,6 +164,8 @@ pub(super) fn open<'a>(
         document: if let Ends::Listed(ends) = &ends { ends.partition_point(|&end| !is_mine(end)) } else { 0 },
         removes_padding: content.row_len.is_some()
             && options.row_len.is_some_and(|row_len| Some(row_len) != content.row_len),
+        origins: find_origin.map(|find| (OriginReader::default(), find)),
+        open_origin: RecordOrigin::default(),
         in_document: false,
         is_last_part: end == range.end,
         is_done: start == end,
@@ -149,7 +177,7 @@ pub(super) fn open<'a>(
         start,
         end,
     };
-    let open = move || Ok((Box::new(reader) as Box<dyn Reader>, Origin::new(name, "token")));
+    let open = move || Ok((Box::new(reader) as Box<dyn Reader>, InputName::new(name, "token", None)));
     let item = Item { identity: Some(digest.digest()), bytes: Some(bytes), open: Box::new(open) };
     Ok((content, Feed::new(vec![item], if options.part.is_some() { listing } else { 0 })))
 }
@@ -189,6 +217,28 @@ impl TokenReader {
             }
         }
     }
+
+    /// The origin of each document or piece among `entries`, which start at the token `at`.
+    fn origins(&mut self, entries: &[Entry], mut at: u64) -> Result<Vec<RecordOrigin>> {
+        let Some((reader, find)) = &mut self.origins else { return Ok(Vec::new()) };
+        let mut origins = Vec::new();
+        for entry in entries {
+            let (&Entry::Document(len) | &Entry::Piece(len)) = entry else { continue };
+            if len > 0 {
+                let Origin { file, record, fields, .. } = find(reader, &self.source, at)?;
+                let fields = fields.and_then(|json| RawValue::from_string(json).ok());
+                self.open_origin = RecordOrigin { file: file.map(Into::into), record, fields };
+            }
+            let goes_on = matches!(entry, Entry::Piece(_));
+            origins.push(if goes_on {
+                self.open_origin.clone()
+            } else {
+                std::mem::take(&mut self.open_origin)
+            });
+            at += len as u64;
+        }
+        Ok(origins)
+    }
 }
 
 impl Reader for TokenReader {
@@ -207,10 +257,17 @@ impl Reader for TokenReader {
         if self.is_done && self.is_last_part && self.in_document {
             entries.push(Entry::Document(0));
         }
+        let origins = self.origins(&entries, start)?;
         if self.removes_padding {
             unpad(&mut tokens, &mut mask, &mut entries);
         }
-        Ok(Some(Chunk::Ids(Encoded { tokens: Tokens::Wide(tokens), mask, entries, lines: 0 })))
+        Ok(Some(Chunk::Ids(Encoded {
+            tokens: Tokens::Wide(tokens),
+            mask,
+            entries,
+            origins,
+            ..Encoded::default()
+        })))
     }
 
     fn bytes_read(&self) -> u64 {

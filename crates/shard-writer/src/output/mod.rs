@@ -3,7 +3,9 @@
 //! The [`Shaper`] adds special tokens and padding, and applies the token limit. The [`Sink`] decides where
 //! shards end. `shard` writes the files of one shard, and `syncer` waits for the disk on a thread of its own.
 
+mod file;
 mod headers;
+mod origins;
 mod shaper;
 mod shard;
 mod sink;

@@ -6,7 +6,7 @@ use super::{Sink, Token};
 use crate::counts::Targets;
 use crate::error::{Error, Result};
 use crate::recipe::{Recipe, cannot_hold_mask};
-use crate::record::{Encoded, Entry, Tokens, check_ids};
+use crate::record::{Encoded, Entry, RecordOrigin, Tokens, check_ids};
 use crate::spelling::Spelling;
 use crate::staging::ShaperState;
 
@@ -29,10 +29,11 @@ impl<'a> Shaper<'a> {
     }
 
     /// Stores a chunk, up to the token limit. `bad` gets each bad record's number and problem.
-    pub fn take(&mut self, encoded: &Encoded, bad: impl FnMut(u64, &str) -> Result<()>) -> Result<()> {
+    pub fn take(&mut self, encoded: &mut Encoded, bad: impl FnMut(u64, &str) -> Result<()>) -> Result<()> {
+        let origins = std::mem::take(&mut encoded.origins);
         match &encoded.tokens {
-            Tokens::Narrow(tokens) => self.take_tokens(tokens, encoded, bad),
-            Tokens::Wide(tokens) => self.take_tokens(tokens, encoded, bad),
+            Tokens::Narrow(tokens) => self.take_tokens(tokens, encoded, origins, bad),
+            Tokens::Wide(tokens) => self.take_tokens(tokens, encoded, origins, bad),
         }
     }
 
@@ -40,17 +41,20 @@ impl<'a> Shaper<'a> {
         &mut self,
         tokens: &[T],
         encoded: &Encoded,
+        origins: Vec<RecordOrigin>,
         mut bad: impl FnMut(u64, &str) -> Result<()>,
     ) -> Result<()> {
-        let mut at = 0;
+        let (mut at, mut origins) = (0, origins.into_iter());
         for entry in &encoded.entries {
             if self.is_full() {
                 break;
             }
             match *entry {
                 Entry::Document(len) | Entry::Piece(len) => {
+                    self.sink.origin = origins.next().unwrap_or_default();
                     if len > 0 && self.state.length == 0 {
-                        self.push(&self.recipe.before[..], &[])?;
+                        // A start token is part of the prompt.
+                        self.push(&self.recipe.before[..], if self.recipe.masked { &[0] } else { &[] })?;
                     }
                     self.push(&tokens[at..at + len], encoded.mask.get(at..at + len).unwrap_or_default())?;
                     at += len;

@@ -1,23 +1,21 @@
-//! The files of one shard while it is written: tokens, document ends and mask.
+//! The files of one shard while it is written: tokens, document ends, mask and origins.
 
-use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::ops::BitOr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crossbeam_channel::Sender;
 use shard_reader::Dtype;
-use shard_reader::internal::{FINGERPRINTED_WHOLE, fingerprint_of_bytes};
-use shard_reader::manifest::{FileEntry, Hash, IndexEntry, MaskEntry, ShardEntry, ShardFormat};
-use xxhash_rust::xxh3::Xxh3;
+use shard_reader::internal::FINGERPRINTED_WHOLE;
+use shard_reader::manifest::{FileEntry, IndexEntry, MaskEntry, ShardEntry, ShardFormat};
 
+use super::file::ChecksummedFile;
+use super::origins::OriginWriter;
 use super::{Task, headers};
-use crate::error::{Error, Result, Writing};
+use crate::error::{Result, Writing};
 use crate::recipe::Recipe;
-
-const BUFFER_BYTES: usize = 256 << 10;
-/// Bytes after which writing to the disk is started, so that little is left to wait for at the end.
-const SYNC_BYTES: usize = 16 << 20;
+use crate::record::RecordOrigin;
 
 /// A token as a tokenizer or a source of ids gives it.
 pub(crate) trait Token: Copy + Default + BitOr<Output = Self> + Into<i64> {}
@@ -32,7 +30,10 @@ pub(super) struct ShardFiles<'a> {
     tokens: ChecksummedFile,
     ends: Option<ChecksummedFile>,
     mask: Option<ChecksummedFile>,
+    origins: Option<OriginWriter>,
     documents: u64,
+    /// Where the last document ended.
+    last_end: u64,
     /// Whether any token so far is not trained on.
     masks_any: bool,
 }
@@ -48,7 +49,9 @@ impl<'a> ShardFiles<'a> {
             tokens: create("tokens", recipe.shard_format.header_bytes())?,
             ends: recipe.indexed.then(|| create("ends", 0)).transpose()?,
             mask: recipe.masked.then(|| create("mask", 0)).transpose()?,
+            origins: recipe.has_origins.then(|| create("origins", 0)).transpose()?.map(OriginWriter::new),
             documents: 0,
+            last_end: 0,
             masks_any: false,
         })
     }
@@ -67,14 +70,22 @@ impl<'a> ShardFiles<'a> {
         Ok(Ok(()))
     }
 
-    pub fn end_document(&mut self, end: u64) -> Result<()> {
+    pub fn end_document(&mut self, end: u64, origin: RecordOrigin) -> Result<()> {
+        self.last_end = end;
+        if let Some(origins) = &mut self.origins {
+            origins.push(origin)?;
+        }
         let Some(ends) = &mut self.ends else { return Ok(()) };
         self.documents += 1;
         ends.buffer.extend_from_slice(&end.to_le_bytes());
         ends.flush_if_full()
     }
 
-    pub fn finish(mut self, count: u64) -> Result<ShardEntry> {
+    /// `unfinished` is the origin of any tokens after the last document's end.
+    pub fn finish(mut self, count: u64, unfinished: &RecordOrigin) -> Result<ShardEntry> {
+        if let Some(origins) = self.origins.as_mut().filter(|_| count > self.last_end) {
+            origins.push(unfinished.clone())?;
+        }
         let (recipe, documents) = (self.recipe, self.documents);
         for file in [Some(&mut self.tokens), self.ends.as_mut(), self.mask.as_mut()].into_iter().flatten() {
             file.flush().writing(&file.path)?;
@@ -103,6 +114,7 @@ impl<'a> ShardFiles<'a> {
                 Box::new(MaskEntry { file, checksum, fingerprint, wide_fingerprint: is_long.then_some(wide) })
             }),
             megatron_index,
+            origins: self.origins.map(OriginWriter::finish).transpose()?.map(Box::new),
         })
     }
 
@@ -152,85 +164,4 @@ fn narrow<T: Token>(tokens: &[T], dtype: Dtype, out: &mut Vec<u8>) -> Result<(),
         _ => run::<T, 8>(tokens, out),
     }
     Ok(())
-}
-
-/// A file whose data is checksummed as it is written. Dropped before `close`, it is deleted, which
-/// gives a full disk its space back.
-struct ChecksummedFile {
-    file: File,
-    path: PathBuf,
-    buffer: Vec<u8>,
-    hash: Xxh3,
-    unsynced: usize,
-    syncer: Sender<Task>,
-    closed: bool,
-}
-
-impl ChecksummedFile {
-    fn create(path: PathBuf, skip: u64, syncer: &Sender<Task>) -> Result<Self> {
-        let mut file =
-            File::options().read(true).write(true).create(true).truncate(true).open(&path).writing(&path)?;
-        file.seek(SeekFrom::Start(skip)).writing(&path)?;
-        let syncer = syncer.clone();
-        Ok(Self { file, path, buffer: Vec::new(), hash: Xxh3::new(), unsynced: 0, syncer, closed: false })
-    }
-
-    /// Writes the buffer out once it is large.
-    fn flush_if_full(&mut self) -> Result<()> {
-        if self.buffer.len() >= BUFFER_BYTES {
-            self.flush().writing(&self.path)?;
-            if self.unsynced >= SYNC_BYTES && self.syncer.is_empty() {
-                self.sync()?;
-            }
-        }
-        Ok(())
-    }
-
-    fn sync(&mut self) -> Result<()> {
-        self.unsynced = 0;
-        let file = self.file.try_clone().writing(&self.path)?;
-        self.syncer.send(Task::Sync(file, self.path.clone())).map_err(|_| Error::Interrupted)
-    }
-
-    fn fingerprints(&mut self, start: u64, dtype: Option<Dtype>, count: u64) -> Result<[Hash; 2]> {
-        let read = |offset: u64, bytes: &mut [u8]| {
-            self.file.seek(SeekFrom::Start(start + offset))?;
-            self.file.read_exact(bytes)
-        };
-        fingerprint_of_bytes(dtype, count, read).map(|hashes| hashes.map(Hash)).writing(&self.path)
-    }
-
-    /// Returns the file's name and checksum.
-    fn close(mut self) -> Result<(String, Hash)> {
-        self.sync()?;
-        self.closed = true;
-        let name = self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok((name, Hash(self.hash.digest())))
-    }
-}
-
-impl Write for ChecksummedFile {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.buffer.len() >= BUFFER_BYTES {
-            self.flush()?;
-        }
-        self.buffer.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.hash.update(&self.buffer);
-        self.file.write_all(&self.buffer)?;
-        self.unsynced += self.buffer.len();
-        self.buffer.clear();
-        Ok(())
-    }
-}
-
-impl Drop for ChecksummedFile {
-    fn drop(&mut self) {
-        if !self.closed {
-            // A file that stays is harmless: the next run writes over it.
-            let _ = fs::remove_file(&self.path);
-        }
-    }
 }

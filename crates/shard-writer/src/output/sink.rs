@@ -9,6 +9,7 @@ use super::shard::{DoesNotFit, ShardFiles};
 use super::{Task, Token};
 use crate::error::{Error, Result};
 use crate::recipe::Recipe;
+use crate::record::RecordOrigin;
 use crate::staging::{FinishedShard, ResumePoint, ShardCursor};
 
 /// Takes tokens and document ends, and fills one shard after the other.
@@ -18,6 +19,8 @@ pub(crate) struct Sink<'a> {
     pub resume_point: ResumePoint,
     /// The name of the input being stored, for errors.
     pub input: String,
+    /// That of the document being stored.
+    pub origin: RecordOrigin,
     recipe: &'a Recipe,
     folder: &'a Path,
     /// Shards that an earlier run finished. Their tokens are counted, and not written again.
@@ -38,6 +41,7 @@ impl<'a> Sink<'a> {
             state: resume_point.shard,
             resume_point,
             input: String::new(),
+            origin: RecordOrigin::default(),
             recipe,
             folder,
             finished,
@@ -74,9 +78,9 @@ impl<'a> Sink<'a> {
     }
 
     pub fn end_document(&mut self) -> Result<()> {
-        let end = self.state.tokens;
+        let (end, origin) = (self.state.tokens, std::mem::take(&mut self.origin));
         if let Some(files) = self.files()? {
-            files.end_document(end)?;
+            files.end_document(end, origin)?;
         }
         self.state.in_document = false;
         if self.state.ends_with_document { self.close() } else { Ok(()) }
@@ -110,7 +114,7 @@ impl<'a> Sink<'a> {
     fn seal(&mut self) -> Result<Option<FinishedShard>> {
         self.files()?;
         let Some(files) = self.files.take() else { return Ok(None) };
-        let entry = files.finish(self.state.tokens)?;
+        let entry = files.finish(self.state.tokens, &self.origin)?;
         Ok(Some(FinishedShard { entry, resume_point: self.resume_point }))
     }
 

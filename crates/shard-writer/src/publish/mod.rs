@@ -7,13 +7,16 @@
 mod doubts;
 mod manifest_text;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use shard_reader::internal::{FileType, MANIFEST, Warnings, is_inside_folder};
-use shard_reader::manifest::{Manifest, PUBLISHING, STAGING, ShardEntry, ShardFormat};
+use shard_reader::manifest::{
+    INDEX_FOLDER, Manifest, PUBLISHING, STAGING, ShardEntry, ShardFormat, TOKENIZER_FILES, TOKENIZER_PREFIX,
+    tokenizer_folder,
+};
 
 use self::manifest_text::ManifestText;
 use crate::counts::Counts;
@@ -22,9 +25,8 @@ use crate::options::{BuildOptions, Existing};
 use crate::recipe::Recipe;
 use crate::report::Summary;
 use crate::spelling::Spelling;
-use crate::staging::{Header, StagedBuild, names_in, replace, sync_folder};
+use crate::staging::{Header, StagedBuild, names_in, replace, staged_tokenizer, sync_folder};
 
-const INDEX_FOLDER: &str = "index";
 /// The list of steps, once only the staging folder is left to clear.
 const PUBLISHED: &str = "published.tmp";
 
@@ -127,6 +129,7 @@ impl Publication {
             for record in staged.shards() {
                 publication.add(record.entry.clone(), &folder, first);
             }
+            publication.add_tokenizer(out, staged, &folder);
             publication.folders.push(folder);
         }
         doubts::check_added_tokens(out, &added_tokens, counts.findings.corrected_tokens, warnings);
@@ -206,16 +209,28 @@ impl Publication {
         self.shards += 1;
     }
 
+    /// Adds the copy of the tokenizer that a build has, unless the dataset that it appends to has one.
+    fn add_tokenizer(&mut self, out: &Path, staged: &StagedBuild, folder: &str) {
+        let is_missing =
+            |copy: &String| self.earlier_shards() == 0 || !out.join(copy).join(TOKENIZER_FILES[0]).exists();
+        if let Some(copy) = self.manifest.tokenizer.as_ref().map(tokenizer_folder).filter(is_missing) {
+            let paths = |(from, to)| (format!("{STAGING}/{folder}/{from}"), format!("{copy}/{to}"));
+            self.moves.extend(staged_tokenizer(&staged.folder).map(paths));
+        }
+    }
+
     fn carry_out(&self, out: &Path) -> Result<()> {
-        let (staging, index) = (out.join(STAGING), out.join(INDEX_FOLDER));
+        let staging = out.join(STAGING);
         if self.replaces {
             // The new shards need the old ones' names. So the manifest first points at the staged files,
             // which keeps the folder loadable while the old shards go.
             replace(&out.join(MANIFEST), &staging, &self.staged_manifest().to_bytes())?;
             remove_shards(out, &self.moves)?;
         }
-        if self.moves.iter().any(|(_, to)| to.starts_with(INDEX_FOLDER)) {
-            fs::create_dir_all(&index).writing(&index)?;
+        let folders: BTreeSet<_> =
+            self.moves.iter().flat_map(|(_, to)| Path::new(to).ancestors().skip(1)).collect();
+        for folder in folders.iter().map(|folder| out.join(folder)) {
+            fs::create_dir_all(&folder).writing(&folder)?;
         }
         for (from, to) in &self.moves {
             let (from, to) = (out.join(from), out.join(to));
@@ -228,10 +243,7 @@ impl Publication {
                 }
             }
         }
-        if index.exists() {
-            sync_folder(&index)?;
-        }
-        sync_folder(out)?;
+        folders.iter().rev().try_for_each(|folder| sync_folder(&out.join(folder)))?;
         let earlier = (!self.replaces).then(|| ManifestText::read(out)).flatten();
         let appended = earlier.and_then(|text| text.appended(&self.manifest, self.earlier_shards()));
         let text = appended.unwrap_or_else(|| {
@@ -264,7 +276,7 @@ impl Publication {
     }
 }
 
-/// Removes the files with a shard's name that `moves` do not replace. Other files are not ours.
+/// Removes the files with the name of a shard or of a tokenizer's copy that `moves` do not replace. Other files are not ours.
 fn remove_shards(out: &Path, moves: &[(String, String)]) -> Result<()> {
     let kept: HashSet<_> = moves.iter().map(|(_, to)| out.join(to)).collect();
     for folder in [out.to_owned(), out.join(INDEX_FOLDER)] {
@@ -276,7 +288,17 @@ fn remove_shards(out: &Path, moves: &[(String, String)]) -> Result<()> {
             fs::remove_file(&path).writing(&path)?;
         }
     }
-    // Only an empty one goes.
+    let copies =
+        names_in(&out.join(INDEX_FOLDER))?.into_iter().filter(|name| name.starts_with(TOKENIZER_PREFIX));
+    for copy in copies.map(|name| out.join(INDEX_FOLDER).join(name)).filter(|copy| copy.is_dir()) {
+        for path in
+            TOKENIZER_FILES.map(|name| copy.join(name)).into_iter().filter(|path| !kept.contains(path))
+        {
+            missing_is_fine(fs::remove_file(&path)).writing(&path)?;
+        }
+        let _ = fs::remove_dir(copy);
+    }
+    // Only an empty folder goes.
     let _ = fs::remove_dir(out.join(INDEX_FOLDER));
     Ok(())
 }
@@ -288,7 +310,7 @@ fn shard_number(name: &str) -> Option<u64> {
         .parse::<u32>()
         .ok()
         .map(u64::from)
-        .filter(|_| ["npy", "bin", "idx", "ends", "mask"].contains(&extension))
+        .filter(|_| ["npy", "bin", "idx", "ends", "mask", "origins"].contains(&extension))
 }
 
 fn missing_is_fine(result: io::Result<()>) -> io::Result<()> {

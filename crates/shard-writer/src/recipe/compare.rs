@@ -70,6 +70,8 @@ pub(super) fn reading_options(options: &BuildOptions) -> BTreeMap<String, String
     let source = &options.source;
     let settings = [
         ("--column", or_none(options.column.as_ref())),
+        ("--keep", format!("{:?}", options.keep)),
+        ("--train-on", or_none(options.chat.as_ref().map(|chat| chat.train_on))),
         ("--split", options.split.to_string()),
         ("--strip", options.strip.to_string()),
         ("--special-tokens", options.special_tokens.unwrap_or_default().to_string()),
@@ -103,6 +105,12 @@ fn dataset_settings(manifest: &Manifest, masked: Option<bool>, spelling: Spellin
         Setting::new(spelling.name("bos_id"), or_none(manifest.bos_id)),
         Setting::new("document structure", kept(manifest.documents.is_some() || manifest.row_len.is_some())),
     ];
+    if let Some(chat) = &manifest.chat {
+        settings.push(Setting::new("the digest of the chat template", format!("{:016x}", chat.template.0)));
+        settings.push(Setting::new(spelling.name("chat_date"), or_none(chat.date.as_ref())));
+        let variables: Vec<_> = chat.variables.iter().map(|(key, json)| format!("{key}={json}")).collect();
+        settings.push(Setting::new(spelling.name("chat_vars"), format!("[{}]", variables.join(" "))));
+    }
     settings.extend(masked.map(|masked| Setting::new("the loss mask", kept(masked))));
     settings
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use shard_reader::Dtype;
 use shard_reader::internal::{DefaultMasks, TokenizerId};
-use shard_reader::manifest::{Manifest, ShardFormat};
+use shard_reader::manifest::{ChatEntry, Manifest, ShardFormat};
 
 use crate::counts::Counts;
 use crate::error::{Error, Result, list};
@@ -36,6 +36,10 @@ pub(crate) struct Recipe {
     pub added_tokens: BTreeMap<String, u32>,
     pub eos_id: Option<u64>,
     pub bos_id: Option<u64>,
+    #[serde(default)]
+    pub chat: Option<ChatEntry>,
+    #[serde(default)]
+    pub has_origins: bool,
     /// Whether the ends of documents are stored.
     pub indexed: bool,
     pub masked: bool,
@@ -82,6 +86,28 @@ pub(crate) fn check_options(options: &BuildOptions) -> Result<()> {
         let problem = format!("is set, but {} is 0; remove one of them", options.spelling.name("eos_count"));
         return Err(Error::option("eos_id", problem));
     }
+    if let Some(name) = options
+        .keep
+        .iter()
+        .enumerate()
+        .find(|(at, name)| name.is_empty() || options.keep[..*at].contains(name))
+    {
+        return Err(Error::option(
+            "keep",
+            format!("{:?} is empty or given twice; name each column once", name.1),
+        ));
+    }
+    if options.chat.is_some() {
+        let adds_end = options.eos_id.is_none() && options.eos_count > Some(1);
+        let unused =
+            [("bos_id", options.bos_id.is_some()), ("eos_count", adds_end), ("strip", options.strip)];
+        if let Some((option, _)) = unused.into_iter().find(|&(_, is_given)| is_given) {
+            return Err(Error::option(
+                option,
+                "a chat is stored as its template prints it; leave the option out",
+            ));
+        }
+    }
     if options.part.is_some() && options.token_limit.is_some() {
         let part = options.spelling.name("part");
         let problem =
@@ -121,7 +147,8 @@ impl Recipe {
         // An optional mask is refused only once it hides a token.
         let (holds_masks, mask_is_optional) =
             (options.out_format == ShardFormat::Npy, content.default_masks.are_optional());
-        if content.is_masked && !holds_masks && !mask_is_optional {
+        let is_masked = content.is_masked && (content.holds_ids || !options.trains_on_all());
+        if is_masked && !holds_masks && !mask_is_optional {
             return Err(cannot_hold_mask("the input has a loss mask", options.out_format, options.spelling));
         }
         let bos_id = options.bos_id.map(u64::from).or(content.bos_id);
@@ -147,8 +174,10 @@ impl Recipe {
             added_tokens: if content.holds_ids { BTreeMap::new() } else { tokenizer.corrected_tokens() },
             eos_id,
             bos_id,
+            chat: None,
+            has_origins: !content.lacks_origins,
             indexed,
-            masked: content.is_masked && holds_masks,
+            masked: is_masked && holds_masks,
             mask_is_optional,
             applies_default_masks: true,
             default_masks: content.default_masks,
@@ -185,6 +214,8 @@ impl Recipe {
             untrained_documents: counts.targets.map(|targets| targets.documents_without),
             bos_id: self.bos_id,
             eos_id: self.eos_id,
+            spelt_special_tokens: counts.findings.special_tokens,
+            example: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -195,6 +226,7 @@ impl Recipe {
         manifest.row_len = self.row_len;
         manifest.documents = self.indexed.then_some(0);
         manifest.tokenizer = self.tokenizer.clone();
+        manifest.chat = self.chat.clone();
         (manifest.eos_id, manifest.bos_id) = (self.eos_id, self.bos_id);
         manifest
     }
@@ -235,7 +267,8 @@ fn end_tokens(
     tokenizer: &Tokenizer,
 ) -> Result<(Option<u64>, Vec<u32>)> {
     let (id, count) = (options.eos_id, options.eos_count.unwrap_or(1));
-    if count == 0 {
+    // A chat's own end tokens stand after each turn, so none of them marks the end of a document.
+    if count == 0 || options.chat.is_some() && id.is_none() {
         return Ok((content.eos_id, Vec::new()));
     }
     if content.holds_ids && count > 1 {

@@ -16,6 +16,7 @@ use tk_encode::pipeline::{
 };
 use tk_encode::utils::byte_level::BYTES_CHAR_LOOKUP;
 
+use super::encoder::{Anchor, ESCAPE, Matching};
 use super::word_cache::{self, WordCache};
 use crate::error::Result;
 
@@ -45,6 +46,7 @@ struct Scratch {
     tokens: Vec<u32>,
     /// Where in `tokens` an added token was matched.
     matched: Vec<usize>,
+    anchors: Vec<Anchor>,
 }
 
 impl Scratch {
@@ -52,7 +54,7 @@ impl Scratch {
         let cache = WordCache::new(word_cache::SLOTS).map_err(|error| {
             format!("there is no memory for a thread's cache of words ({error}); use fewer threads")
         })?;
-        let (splitting, words, spelt, tokens, matched) = Default::default();
+        let (splitting, words, spelt, tokens, matched, anchors) = Default::default();
         Ok(Self {
             model: engine.parts.get_model().init_scratch(),
             splitting,
@@ -61,6 +63,7 @@ impl Scratch {
             spelt,
             tokens,
             matched,
+            anchors,
         })
     }
 
@@ -68,6 +71,20 @@ impl Scratch {
         self.matched.push(self.tokens.len());
         self.tokens.push(id);
     }
+
+    /// Notes that the tokens so far are exactly those of the text before `offset`.
+    fn anchor(&mut self, offset: usize) {
+        self.anchors.push(Anchor { offset, token: self.tokens.len() });
+    }
+}
+
+/// What a text was encoded to.
+pub(super) struct Encoding<'a> {
+    pub ids: &'a [u32],
+    /// The places among them of the added tokens that it spells out.
+    pub matched: &'a [usize],
+    /// In rising order, from the text's start.
+    pub anchors: &'a [Anchor],
 }
 
 /// An engine with one thread's buffers.
@@ -120,7 +137,13 @@ impl Engine {
     }
 
     /// Added tokens are matched twice: in the text as it is, and in what lies between, normalized.
-    fn encode(&self, text: &str, special_as_text: bool, scratch: &mut Scratch) -> tk_encode::Result<()> {
+    fn encode(
+        &self,
+        text: &str,
+        offset: usize,
+        matching: Matching,
+        scratch: &mut Scratch,
+    ) -> tk_encode::Result<()> {
         if self.has_word_suffix {
             return Err(
                 "its model has an end_of_word_suffix, for which tokenfeed cannot give the right ids; \
@@ -130,24 +153,34 @@ impl Engine {
         }
         let added = self.parts.get_added_vocabulary();
         let (early, late) = self.parts.get_normalizers().split_at(self.early_normalizers);
+        let special_as_text = matching == Matching::NoSpecialTokens;
         for segment in SpecialSegmentIterator::new(text, added, false, special_as_text) {
-            let (normalized, start) = match segment {
+            let (plain, start) = match segment {
                 Segment::SpecialToken(id) => {
                     scratch.push_matched(id);
                     continue;
                 }
-                Segment::Text { text, input_offset } => {
-                    (normalize_all(early, text, input_offset)?, input_offset)
-                }
+                Segment::Text { text, input_offset } => (text, offset + input_offset),
             };
+            scratch.anchor(start);
+            let normalized = normalize_all(early, plain, start)?;
+            let mut keeps_offsets = None;
             for segment in SpecialSegmentIterator::new(&normalized, added, true, special_as_text) {
                 match segment {
                     Segment::SpecialToken(id) => scratch.push_matched(id),
                     Segment::Text { text, input_offset } => {
-                        self.encode_plain(&normalize_all(late, text, start + input_offset)?, scratch)?;
+                        if input_offset > 0 && *keeps_offsets.get_or_insert_with(|| *normalized == *plain) {
+                            scratch.anchor(start + input_offset);
+                        }
+                        let mut text = normalize_all(late, text, start + input_offset)?;
+                        if matching == Matching::Unescaped && text.contains(ESCAPE) {
+                            text = text.replace(ESCAPE, "").into();
+                        }
+                        self.encode_plain(&text, scratch)?;
                     }
                 }
             }
+            scratch.anchor(start + plain.len());
         }
         Ok(())
     }
@@ -191,8 +224,8 @@ impl Engine {
 }
 
 impl Session<'_> {
-    /// The ids of `text`, and the places among them of the added tokens that it spells out.
-    pub fn encode(&mut self, text: &str, special_as_text: bool) -> Result<(&[u32], &[usize]), String> {
+    /// Encodes `text`, which begins at the byte `offset` of its document.
+    pub fn encode(&mut self, text: &str, offset: usize, matching: Matching) -> Result<Encoding<'_>, String> {
         let engine = self.engine;
         let scratch = match &mut self.scratch {
             Some(scratch) => scratch,
@@ -200,8 +233,10 @@ impl Session<'_> {
         };
         scratch.tokens.clear();
         scratch.matched.clear();
-        catch_panic(|| engine.encode(text, special_as_text, scratch))?;
-        Ok((&scratch.tokens, &scratch.matched))
+        scratch.anchors.clear();
+        scratch.anchor(offset);
+        catch_panic(|| engine.encode(text, offset, matching, scratch))?;
+        Ok(Encoding { ids: &scratch.tokens, matched: &scratch.matched, anchors: &scratch.anchors })
     }
 }
 

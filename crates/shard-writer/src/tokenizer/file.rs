@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use shard_reader::internal::{TokenizerId, Warnings, without_bom};
+use shard_reader::internal::{TokenizerFiles, TokenizerId, Warnings, without_bom};
+use shard_reader::manifest::{MAX_TOKENIZER_BYTES, TOKENIZER_FILES};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::doubts::doubts;
@@ -18,19 +19,30 @@ use super::{Added, Loaded};
 use crate::error::Result;
 use crate::paths::expand_home;
 
-/// The largest tokenizer file that is read. Those of 250,000 tokens are about 35 MB.
-pub(super) const MAX_FILE_BYTES: u64 = 256 << 20;
-
 /// With `as_first_release`, it matches added tokens as that release did. See [`Added::is_corrected`].
 pub(super) fn load(spec: &str, as_first_release: bool) -> Result<Loaded, String> {
     let download_warnings = Warnings::default();
     let path = locate(spec, &download_warnings)?;
-    let mut config = read_json(&path)?;
-    if !config["model"].is_object() {
-        return Err(format!("{} has no `model`, so it is not a tokenizer.json", path.display()));
+    let [main, settings @ ..] = TOKENIZER_FILES;
+    let mut files =
+        TokenizerFiles { path: path.display().to_string(), contents: [(main, read_bytes(&path)?)].into() };
+    for name in settings {
+        files.contents.extend(read_if_there(&path.with_file_name(name))?.map(|bytes| (name, bytes)));
     }
-    let identity = TokenizerId { name: spec.to_owned(), digest: digest(&config) };
-    let (mut vocabulary, settings) = (Vocabulary::of(&config)?, Settings::beside(&path)?);
+    let loaded = parse(spec, files, as_first_release)?;
+    Ok(Loaded { download_warnings: download_warnings.given(0), local_path: Some(path), ..loaded })
+}
+
+pub(super) fn parse(name: &str, files: TokenizerFiles, as_first_release: bool) -> Result<Loaded, String> {
+    let path = &files.path;
+    let mut config: Value = serde_json::from_slice(&files.contents[TOKENIZER_FILES[0]]).map_err(|error| {
+        format!("{path} is not JSON ({error}); give the model's tokenizer.json, not a SentencePiece or tiktoken file")
+    })?;
+    if !config["model"].is_object() {
+        return Err(format!("{path} has no `model`, so it is not a tokenizer.json"));
+    }
+    let identity = TokenizerId { name: name.to_owned(), digest: digest(&config) };
+    let (mut vocabulary, settings) = (Vocabulary::of(&config)?, Settings::of(&files)?);
     let mut corrected = BTreeSet::new();
     for token in &settings.numbered {
         if settings.has_flags() || vocabulary.added_token(&token.content).is_none() {
@@ -70,7 +82,11 @@ pub(super) fn load(spec: &str, as_first_release: bool) -> Result<Loaded, String>
         eos_id: roles.end,
         doubt_about_end: roles.doubt_about_end,
         doubts,
-        download_warnings: download_warnings.given(0),
+        download_warnings: Vec::new(),
+        token_variables: settings.token_variables(),
+        chat_template: settings.chat_template(),
+        files: Some(files),
+        local_path: None,
         wants_special_tokens_as_text: settings.flag("split_special_tokens") == Some(true),
         engine: Some(engine),
     })
@@ -94,24 +110,30 @@ fn locate(spec: &str, warnings: &Warnings) -> Result<PathBuf, String> {
         .into())
 }
 
-pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
+/// A file beside the `tokenizer.json` at `path`, which `spec` was found at. For a model on the hub it is downloaded now.
+#[cfg_attr(not(feature = "hub"), allow(unused_variables))]
+pub(super) fn read_beside(spec: &str, path: &Path, name: &'static str) -> Result<Option<Vec<u8>>, String> {
+    #[cfg(feature = "hub")]
+    if let Some(model) = super::hub::Model::named(spec).filter(|_| !expand_home(Path::new(spec)).exists()) {
+        model.fetch_beside(&super::hub::Hub::from_env(Warnings::default()), path, name)?;
+    }
+    read_if_there(&path.with_file_name(name))
+}
+
+fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>, String> {
+    let is_absent = path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    (!is_absent).then(|| read_bytes(path)).transpose()
+}
+
+fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     let cannot = |error| format!("cannot read {}: {error}", path.display());
     let size = fs::metadata(path).map_err(cannot)?.len();
-    if size > MAX_FILE_BYTES {
-        return Err(format!("{} has {size} bytes, and the limit is {MAX_FILE_BYTES}", path.display()));
+    if size > MAX_TOKENIZER_BYTES {
+        return Err(format!("{} has {size} bytes, and the limit is {MAX_TOKENIZER_BYTES}", path.display()));
     }
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| without_bom(file).read_to_end(&mut bytes)).map_err(cannot)?;
     Ok(bytes)
-}
-
-fn read_json(path: &Path) -> Result<Value, String> {
-    serde_json::from_slice(&read_bytes(path)?).map_err(|error| {
-        format!(
-            "{} is not JSON ({error}); give the model's tokenizer.json, not a SentencePiece or tiktoken file",
-            path.display()
-        )
-    })
 }
 
 /// Hashes the sections that decide ids. Manifests store the result, so this must never change.

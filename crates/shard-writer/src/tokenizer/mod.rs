@@ -1,8 +1,10 @@
 //! Tokenizers: bytes, a `tokenizer.json`, or one from the Hugging Face hub.
 
+mod chat_settings;
 mod cut;
 #[cfg(feature = "tokenizers")]
 mod doubts;
+mod encoder;
 #[cfg(feature = "tokenizers")]
 mod engine;
 #[cfg(feature = "tokenizers")]
@@ -20,16 +22,21 @@ mod word_cache;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use shard_reader::Warning;
-use shard_reader::internal::TokenizerId;
+use shard_reader::internal::{self, TokenizerFiles, TokenizerId};
+use shard_reader::{Source, Warning};
 
+pub(crate) use self::chat_settings::ChatTemplates;
+pub(crate) use self::encoder::{ESCAPE, Encoder};
 use crate::error::{Error, Result};
 
 /// The `bytes` tokenizer's end of text.
 const BYTES_EOS: u32 = 256;
 const BYTES_EOS_TEXT: &str = "<|endoftext|>";
+#[cfg(not(feature = "tokenizers"))]
+const ONLY_BYTES: &str = "this program was built with no tokenizer but `bytes`";
 
 /// Turns text into ids and back. Clones share the vocabulary.
 #[derive(Clone)]
@@ -51,6 +58,12 @@ struct Loaded {
     doubts: Vec<String>,
     download_warnings: Vec<Warning>,
     wants_special_tokens_as_text: bool,
+    token_variables: BTreeMap<String, String>,
+    /// The one in its settings.
+    chat_template: serde_json::Value,
+    files: Option<TokenizerFiles>,
+    /// Where its `tokenizer.json` was read, unless it is a dataset's copy.
+    local_path: Option<PathBuf>,
     /// `None` for bytes.
     #[cfg(feature = "tokenizers")]
     engine: Option<engine::Engine>,
@@ -80,6 +93,10 @@ impl Tokenizer {
             doubts: Vec::new(),
             download_warnings: Vec::new(),
             wants_special_tokens_as_text: false,
+            token_variables: BTreeMap::new(),
+            chat_template: serde_json::Value::Null,
+            files: None,
+            local_path: None,
             #[cfg(feature = "tokenizers")]
             engine: None,
         })
@@ -91,12 +108,32 @@ impl Tokenizer {
         if spec == "bytes" { Ok(Self::bytes()) } else { Self::load_file(spec, false) }
     }
 
+    /// The tokenizer that built `source`, if its dataset keeps a copy of it.
+    pub fn stored_in(source: &Source) -> Result<Option<Self>> {
+        let Some(TokenizerId { name, digest }) = internal::tokenizer(source) else { return Ok(None) };
+        if digest == "bytes" {
+            return Ok(Some(Self::bytes()));
+        }
+        let Some(files) = internal::stored_tokenizer(source)? else { return Ok(None) };
+        let changed =
+            format!("the dataset's copy, {}, has been changed; restore it, or delete its folder", files.path);
+        #[cfg(feature = "tokenizers")]
+        let loaded = file::parse(name, files, false);
+        #[cfg(not(feature = "tokenizers"))]
+        let loaded = Err::<Loaded, _>(ONLY_BYTES.to_owned());
+        let loaded = loaded
+            .and_then(|loaded| if loaded.identity.digest == *digest { Ok(loaded) } else { Err(changed) });
+        loaded
+            .map(|loaded| Some(Self::new(loaded)))
+            .map_err(|problem| Error::Tokenizer { name: name.clone(), problem })
+    }
+
     #[cfg_attr(not(feature = "tokenizers"), allow(unused_variables))]
     fn load_file(spec: &str, as_first_release: bool) -> Result<Self> {
         #[cfg(feature = "tokenizers")]
         let loaded = file::load(spec, as_first_release);
         #[cfg(not(feature = "tokenizers"))]
-        let loaded = Err("this program was built with no tokenizer but `bytes`".to_owned());
+        let loaded = Err(ONLY_BYTES.to_owned());
         loaded.map(Self::new).map_err(|problem| Error::Tokenizer { name: spec.to_owned(), problem })
     }
 
@@ -183,7 +220,9 @@ impl Tokenizer {
         self.loaded.wants_special_tokens_as_text
     }
 
-    pub(crate) fn with_special_tokens_as_text(self, special_tokens_as_text: bool) -> Self {
+    /// The same tokenizer, which encodes a special token that a text spells out like any other characters, or not.
+    #[doc(hidden)]
+    pub fn with_special_tokens_as_text(self, special_tokens_as_text: bool) -> Self {
         Self { special_tokens_as_text, ..self }
     }
 
@@ -210,15 +249,14 @@ impl Tokenizer {
         Ok(Self::load_file(self.name(), true)?.with_special_tokens_as_text(self.special_tokens_as_text))
     }
 
-    pub(crate) fn encoder(&self) -> Encoder<'_> {
-        Encoder {
-            tokenizer: self,
-            ids: Vec::new(),
-            special_tokens: 0,
-            corrected_tokens: 0,
-            #[cfg(feature = "tokenizers")]
-            session: self.loaded.engine.as_ref().map(engine::Engine::session),
-        }
+    /// The files that define it. `bytes` has none.
+    pub(crate) fn files(&self) -> Option<&TokenizerFiles> {
+        self.loaded.files.as_ref()
+    }
+
+    /// The text of each of its special tokens.
+    pub(crate) fn special_texts(&self) -> impl Iterator<Item = &str> {
+        self.loaded.added.values().filter(|added| added.is_special).map(|added| &*added.text)
     }
 
     fn is_bytes(&self) -> bool {
@@ -233,43 +271,5 @@ impl Tokenizer {
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Tokenizer").field(&self.name()).finish()
-    }
-}
-
-/// Gathers the ids of several texts in one buffer.
-pub(crate) struct Encoder<'a> {
-    #[cfg_attr(not(feature = "tokenizers"), allow(dead_code))]
-    tokenizer: &'a Tokenizer,
-    ids: Vec<u32>,
-    /// How many of the ids are special tokens that the texts spell out.
-    pub special_tokens: u64,
-    /// How many are among [`Tokenizer::corrected_tokens`].
-    pub corrected_tokens: u64,
-    #[cfg(feature = "tokenizers")]
-    session: Option<engine::Session<'a>>,
-}
-
-impl Encoder<'_> {
-    /// Adds the ids of `text` but for the first `skip`, and returns how many that is.
-    pub fn push(&mut self, text: &str, skip: usize) -> Result<usize> {
-        let before = self.ids.len();
-        #[cfg(feature = "tokenizers")]
-        if let Some(session) = &mut self.session {
-            let encoded = session.encode(text, self.tokenizer.special_tokens_as_text);
-            let (ids, matched) = encoded.map_err(|problem| self.tokenizer.error(problem))?;
-            let matched = matched.iter().filter(|&&at| at >= skip);
-            for added in matched.filter_map(|&at| self.tokenizer.loaded.added.get(&ids[at])) {
-                self.special_tokens += u64::from(added.is_special);
-                self.corrected_tokens += u64::from(added.is_corrected);
-            }
-            self.ids.extend_from_slice(ids.get(skip..).unwrap_or_default());
-            return Ok(self.ids.len() - before);
-        }
-        self.ids.extend(text.bytes().skip(skip).map(u32::from));
-        Ok(self.ids.len() - before)
-    }
-
-    pub fn finish(self) -> Vec<u32> {
-        self.ids
     }
 }

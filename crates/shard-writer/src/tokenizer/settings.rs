@@ -1,21 +1,20 @@
 //! The files that `transformers` reads beside a `tokenizer.json`. They name special tokens, and may add tokens.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use shard_reader::internal::json_lines;
+use shard_reader::internal::{TokenizerFiles, json_lines};
+use shard_reader::manifest::TOKENIZER_FILES;
 
-use super::file::read_bytes;
 use super::vocabulary::AddedToken;
 
-pub(super) const CONFIG: &str = "tokenizer_config.json";
+pub(super) const CONFIG: &str = TOKENIZER_FILES[1];
 /// Older models have these two. `transformers` reads them only if the config has no `added_tokens_decoder`.
-pub(super) const SPECIAL_TOKENS_MAP: &str = "special_tokens_map.json";
-const ADDED_TOKENS: &str = "added_tokens.json";
+pub(super) const SPECIAL_TOKENS_MAP: &str = TOKENIZER_FILES[2];
+const ADDED_TOKENS: &str = TOKENIZER_FILES[3];
 
 /// The order in which `transformers` numbers the special tokens that the vocabulary lacks.
 const ROLES: [&str; 7] =
@@ -39,10 +38,10 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    /// Reads the files beside `tokenizer`. Each may be missing, but one that cannot be understood is an error.
-    pub fn beside(tokenizer: &Path) -> Result<Self, String> {
-        let config: File = read(&tokenizer.with_file_name(CONFIG))?;
-        let map: File = read(&tokenizer.with_file_name(SPECIAL_TOKENS_MAP))?;
+    /// Each file may be missing, but one that cannot be understood is an error.
+    pub fn of(files: &TokenizerFiles) -> Result<Self, String> {
+        let config: File = read(files, CONFIG)?;
+        let map: File = read(files, SPECIAL_TOKENS_MAP)?;
         let mut settings = Self {
             config: config.fields,
             special_tokens_map: map.fields,
@@ -68,7 +67,7 @@ impl Settings {
             }
         } else {
             let special = settings.special_tokens();
-            for (content, id) in read::<BTreeMap<String, u64>>(&tokenizer.with_file_name(ADDED_TOKENS))? {
+            for (content, id) in read::<BTreeMap<String, u64>>(files, ADDED_TOKENS)? {
                 let special = special.iter().any(|token| token.content == content);
                 settings.numbered.push(AddedToken {
                     id: Some(id),
@@ -99,12 +98,34 @@ impl Settings {
         texts.into_iter().flatten().filter(|text| !text.is_empty()).collect()
     }
 
-    /// Every token that is called special, in the order in which `transformers` adds them.
-    pub fn special_tokens(&self) -> Vec<AddedToken> {
+    /// The text of `bos_token` and its kin, as a chat template knows them.
+    pub fn token_variables(&self) -> BTreeMap<String, String> {
+        let fields = self.fields();
+        let named =
+            fields.get("extra_special_tokens").and_then(|tokens| tokens.as_object()).into_iter().flatten();
+        let roles =
+            fields.iter().map(|(&key, &value)| (key, value)).filter(|(key, _)| key.ends_with("_token"));
+        let all = roles.chain(named.map(|(key, value)| (&**key, value)));
+        all.filter_map(|(key, value)| Some((key.to_owned(), token(value)?.content))).collect()
+    }
+
+    /// A template, a list of named ones, or null.
+    pub fn chat_template(&self) -> Value {
+        self.config.get("chat_template").cloned().unwrap_or_default()
+    }
+
+    /// The fields of both files, as `transformers` merges them.
+    fn fields(&self) -> BTreeMap<&str, &Value> {
         let mut fields: BTreeMap<_, _> = self.config.iter().map(|(key, value)| (&**key, value)).collect();
         if self.prefers_map {
             fields.extend(self.special_tokens_map.iter().map(|(key, value)| (&**key, value)));
         }
+        fields
+    }
+
+    /// Every token that is called special, in the order in which `transformers` adds them.
+    pub fn special_tokens(&self) -> Vec<AddedToken> {
+        let fields = self.fields();
         let other_roles =
             fields.keys().copied().filter(|key| key.ends_with("_token") && !ROLES.contains(key));
         let mut values: Vec<_> =
@@ -131,12 +152,11 @@ fn token(value: &Value) -> Option<AddedToken> {
 }
 
 /// Python writes these files, so they may hold `Infinity`.
-fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T, String> {
-    if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-        return Ok(T::default());
-    }
+fn read<T: DeserializeOwned + Default>(files: &TokenizerFiles, name: &str) -> Result<T, String> {
+    let Some(bytes) = files.contents.get(name) else { return Ok(T::default()) };
+    let path = Path::new(&files.path).with_file_name(name);
     let mut last_error = None;
-    let parsed = json_lines::parse(&read_bytes(path)?, |json| {
+    let parsed = json_lines::parse(bytes, |json| {
         serde_json::from_slice(json).inspect_err(|error| last_error = Some(error.to_string()))
     });
     parsed.map_err(|_| {

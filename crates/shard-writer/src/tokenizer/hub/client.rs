@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use shard_reader::internal::{Warnings, redact_urls};
+use shard_reader::internal::{Warnings, hub_pause, is_commit, redact_urls};
+use shard_reader::manifest::MAX_TOKENIZER_BYTES;
 use ureq::http::{HeaderMap, Response};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::error::Result;
-use crate::tokenizer::file::MAX_FILE_BYTES;
 
 /// The pauses for a hub that says it is busy, 16 seconds in all.
 const BACKOFF: ExponentialBuilder =
@@ -37,7 +37,7 @@ pub(super) struct Answer {
 }
 
 impl Client {
-    pub fn new(endpoint: &str, token: Option<&str>) -> Self {
+    pub fn new(endpoint: &str, token: Option<String>) -> Self {
         #[allow(deprecated, reason = "the provider that replaces ring takes minutes to compile")]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
@@ -49,11 +49,7 @@ impl Client {
             .http_status_as_error(false)
             .timeout_connect(Some(Duration::from_secs(15)))
             .timeout_global(Some(Duration::from_secs(300)));
-        Self {
-            agent: config.build().new_agent(),
-            endpoint: endpoint.trim_end_matches('/').into(),
-            token: token.map(str::trim).filter(|token| !token.is_empty()).map(String::from),
-        }
+        Self { agent: config.build().new_agent(), endpoint: endpoint.into(), token }
     }
 
     /// Asks for a file of a model at a revision. A busy server or a broken connection is tried again.
@@ -119,7 +115,7 @@ impl Client {
                 Some(path) if path.starts_with('/') => format!("{}{path}", origin(&url)),
                 Some(elsewhere) => elsewhere.into(),
                 None if head.status.is_success() => {
-                    let bytes = body.with_config().limit(MAX_FILE_BYTES).read_to_vec()?;
+                    let bytes = body.with_config().limit(MAX_TOKENIZER_BYTES).read_to_vec()?;
                     return Ok((Response::from_parts(head, bytes), commit));
                 }
                 None => return Ok((Response::from_parts(head, Vec::new()), commit)),
@@ -140,20 +136,10 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// How long the hub asks us to wait. In `RateLimit: "resolvers";r=0;t=55`, no request is left for 55 seconds.
+/// How long the hub asks us to wait.
 fn asked_pause(headers: &HeaderMap) -> Duration {
-    let until_reset = || {
-        let fields = header(headers, "ratelimit")?.split(';').map(str::trim);
-        fields.skip_while(|&field| field != "r=0").find_map(|field| field.strip_prefix("t=")?.parse().ok())
-    };
-    let seconds =
-        header(headers, "retry-after").and_then(|seconds| seconds.parse().ok()).or_else(until_reset);
-    // The hub rounds to whole seconds.
-    seconds.map_or(Duration::ZERO, |seconds: u64| Duration::from_secs(seconds.saturating_add(1)))
-}
-
-fn is_commit(text: &str) -> bool {
-    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    let given = header(headers, "retry-after").and_then(|seconds| seconds.parse().ok());
+    Duration::from_secs(given.or_else(|| hub_pause(header(headers, "ratelimit")?)).unwrap_or(0))
 }
 
 /// The scheme and host of `url`.

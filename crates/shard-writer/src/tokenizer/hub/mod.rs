@@ -4,14 +4,13 @@
 //! goes on after a stop, all use one tokenizer. All of its files come from one commit.
 
 mod client;
-mod environment;
 #[cfg(test)]
 mod tests;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use shard_reader::internal::{Warnings, as_url, redact_urls};
+use shard_reader::internal::{HubEnvironment, Warnings, as_url, redact_urls};
 
 use self::client::{Answer, Client};
 use crate::error::Result;
@@ -28,6 +27,13 @@ pub(super) struct Hub {
     /// The variable that forbids requests, if one does.
     offline_by: Option<&'static str>,
     warnings: Warnings,
+}
+
+impl Hub {
+    pub fn from_env(warnings: Warnings) -> Self {
+        let HubEnvironment { endpoint, token, cache, offline_by } = HubEnvironment::read();
+        Self { client: Client::new(&endpoint, token), cache, offline_by, warnings }
+    }
 }
 
 pub(super) struct Model<'a> {
@@ -50,6 +56,19 @@ impl<'a> Model<'a> {
         self.snapshot(hub)
             .map(|snapshot| snapshot.path(TOKENIZER))
             .map_err(|problem| format!("it is not a local file, and {problem}"))
+    }
+
+    /// Downloads one more `file` of the commit that `tokenizer` is from, and puts it beside that, if the commit has it.
+    pub fn fetch_beside(&self, hub: &Hub, tokenizer: &Path, file: &'static str) -> Result<(), String> {
+        let commit =
+            tokenizer.parent().and_then(Path::file_name).map(|name| name.to_string_lossy().into_owned());
+        let snapshot = Snapshot::new(self, hub, commit);
+        if hub.offline_by.is_none() && !snapshot.download(snapshot.unknown(&[file]))? {
+            return Err(format!(
+                "the hub no longer has the cached commit, so {file} cannot be fetched; name a revision"
+            ));
+        }
+        Ok(())
     }
 
     fn snapshot(&'a self, hub: &'a Hub) -> Result<Snapshot<'a>, String> {
@@ -123,18 +142,23 @@ impl<'a> Snapshot<'a> {
         self.model.folder(self.hub).join(".no_exist").join(&self.commit).join(file)
     }
 
-    /// The settings files about which the cache knows nothing. Other programs cache a tokenizer without them.
-    fn unknown(&self) -> Vec<&'static str> {
-        SETTINGS
-            .into_iter()
+    /// Those of `files` about which the cache knows nothing. Other programs cache a tokenizer without its settings.
+    fn unknown(&self, files: &[&'static str]) -> Vec<&'static str> {
+        files
+            .iter()
+            .copied()
             .filter(|file| !self.path(file).exists() && !self.absence(file).exists())
             .collect()
     }
 
     /// Downloads the unknown settings files. False if the hub no longer serves this commit.
     fn complete(&self) -> Result<bool, String> {
+        self.download(self.unknown(&SETTINGS))
+    }
+
+    fn download(&self, files: Vec<&str>) -> Result<bool, String> {
         let Self { model, hub, commit } = self;
-        for file in self.unknown() {
+        for file in files {
             let mut answer = model.get(hub, commit, file)?;
             // If it names no commit, it may be the commit that is absent: some mirrors serve only branches.
             if answer.bytes.is_none() && answer.commit.is_none() && commit != model.revision {
@@ -145,7 +169,9 @@ impl<'a> Snapshot<'a> {
             }
             match answer.bytes {
                 // These files are not parsed here, since Python writes `Infinity` in them.
-                Some(bytes) if bytes.trim_ascii_start().starts_with(b"<") => return Err(not_json(file)),
+                Some(bytes) if file.ends_with(".json") && bytes.trim_ascii_start().starts_with(b"<") => {
+                    return Err(not_json(file));
+                }
                 Some(bytes) => keep(&self.path(file), &bytes)?,
                 None => keep(&self.absence(file), &[])?,
             }
@@ -157,7 +183,7 @@ impl<'a> Snapshot<'a> {
     /// machine with no network, or from a cache that cannot be written.
     fn complete_cached(&self) -> Result<bool, String> {
         let completed = if self.hub.offline_by.is_some() { Ok(true) } else { self.complete() };
-        let (name, unknown) = (self.model.name, self.unknown());
+        let (name, unknown) = (self.model.name, self.unknown(&SETTINGS));
         let cause = match (completed, self.hub.offline_by, unknown.contains(&SETTINGS[0])) {
             (Err(problem), _, true) => {
                 return Err(format!("{problem}, or set HF_HUB_OFFLINE=1 to use the cached copy without it"));

@@ -45,7 +45,7 @@ impl Server {
     }
 
     fn hub(&self) -> Hub {
-        let (client, cache) = (Client::new(&self.url, Some("secret\n")), self.cache.path().into());
+        let (client, cache) = (Client::new(&self.url, Some("secret".into())), self.cache.path().into());
         Hub { client, cache, offline_by: None, warnings: Warnings::default() }
     }
 

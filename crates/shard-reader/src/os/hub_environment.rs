@@ -1,15 +1,25 @@
-//! Where the hub and its cache are, by the variables that Hugging Face's own client reads.
+//! Where the Hugging Face hub and its cache are, by the variables that its own client reads.
 
 use std::path::PathBuf;
 use std::{env, fs};
 
-use shard_reader::internal::{Warnings, expand_home, user_cache_home};
+use super::{expand_home, user_cache_home};
 
-use super::Hub;
-use super::client::Client;
+/// The settings for downloads of datasets and tokenizers. It holds a secret, and has no `Debug`.
+pub struct HubEnvironment {
+    /// The hub's address, with no slash at its end.
+    pub endpoint: String,
+    /// The access token, which only that address may see.
+    pub token: Option<String>,
+    /// The folder of downloaded models.
+    pub cache: PathBuf,
+    /// The variable that forbids requests, if one does.
+    pub offline_by: Option<&'static str>,
+}
 
-impl Hub {
-    pub fn from_env(warnings: Warnings) -> Self {
+impl HubEnvironment {
+    /// Reads the variables, and a saved login.
+    pub fn read() -> Self {
         let path = |name| variable(name).map(|path| expand_home(expand_variables(&path).as_ref()));
         let default_home = || user_cache_home().unwrap_or_else(env::temp_dir).join("huggingface");
         let home: PathBuf = path("HF_HOME").unwrap_or_else(default_home);
@@ -22,10 +32,10 @@ impl Hub {
             .find_map(|name| Some((name, variable(name)?.to_lowercase())))
             .filter(|(_, value)| ["1", "true", "yes", "on"].contains(&value.as_str()));
         Self {
-            client: Client::new(&endpoint, token.as_deref()),
+            endpoint: endpoint.trim_end_matches('/').into(),
+            token: token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()),
             cache: path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).unwrap_or(home.join("hub")),
             offline_by: offline.map(|(name, _)| name),
-            warnings,
         }
     }
 }

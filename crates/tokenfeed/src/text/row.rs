@@ -1,25 +1,33 @@
 //! Decodes a row, in parts that end where a document or a masked run does.
 
-use anyhow::Result;
+use batcher::Row;
 use serde::Serialize;
-use tokenfeed::build::Tokenizer;
-use tokenfeed::report::Row;
+use shard_writer::{Result, Tokenizer};
+
+use super::decode;
 
 /// How many tokens before a part are decoded with it. Some tokenizers drop a space at the start of a text.
 const CONTEXT: usize = 4;
 
-#[derive(Serialize)]
+/// The text of a [`Row`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct RowText {
+    /// All of it.
     pub text: String,
-    pub parts: Vec<Part>,
+    /// The same in parts.
+    pub parts: Vec<RowPart>,
 }
 
 /// Consecutive tokens of one document that are all masked, or all not.
-#[derive(Serialize)]
-pub struct Part {
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RowPart {
     /// The index in the row of its first token.
     pub start: usize,
+    /// Those tokens, decoded.
     pub text: String,
+    /// Whether the mask keeps them from being trained on.
     pub masked: bool,
     /// Whether it is the first part of one of the row's `documents`.
     pub starts_document: bool,
@@ -29,10 +37,7 @@ impl RowText {
     /// `None` for a row of padding, or one whose data is gone.
     pub fn of(row: &Row, tokenizer: &Tokenizer) -> Result<Option<Self>> {
         let Some(tokens) = &row.tokens else { return Ok(None) };
-        // This leaves out stored padding, which is negative.
-        let decode = |tokens: &[i64]| {
-            tokenizer.decode(&tokens.iter().filter_map(|&token| token.try_into().ok()).collect::<Vec<u32>>())
-        };
+        let decode = |tokens| decode(tokenizer, tokens);
         let masked_edges = row.masked.iter().flat_map(|span| [span.start, span.start + span.tokens]);
         let mut cuts: Vec<_> = row
             .documents
@@ -52,7 +57,7 @@ impl RowText {
                 None => decode(&tokens[start..end])?,
             };
             let spans_begun = &row.masked[..row.masked.partition_point(|span| span.start <= start)];
-            parts.push(Part {
+            parts.push(RowPart {
                 start,
                 text,
                 masked: spans_begun.last().is_some_and(|span| start < span.start + span.tokens),
