@@ -9,7 +9,7 @@ if ! command -v "${TOKENFEED_WEED:-weed}" >/dev/null; then
         micromamba create --yes --quiet --prefix "${TOKENFEED_WEED%/bin/weed}" --channel conda-forge 'seaweedfs>=4.18'
     fi
 fi
-python=$(cd scripts && python3 -c 'import peers; print(peers.python_with("boto3", "numpy", "pytest"))')
+python=$(cd scripts && python3 -c 'import peers; print(peers.python_with("boto3", "numpy", "pyarrow", "pytest"))')
 
 # The tests of the workspace have usually built it already.
 [ -x "${TOKENFEED_BINARY:-target/debug/tokenfeed}" ] || cargo build --locked

@@ -57,6 +57,7 @@ fn run(name: &str, flags: u8, bytes: &[u8]) -> bool {
     (options.skip_bad, options.strip) = (flags & 4 != 0, flags & 8 != 0);
     options.column = (flags & 16 != 0).then(|| if flags & 64 == 0 { "id" } else { "id.text" }.into());
     options.source.mask = (flags & 32 != 0).then(|| "id".into()).into_iter().collect();
+    options.keep = (flags & 128 != 0).then(|| "id".into()).into_iter().collect();
     options.threads = Some(1);
     let built = Builder::new(&out, &options).files(&[input.join(name)]);
 

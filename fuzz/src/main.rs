@@ -4,6 +4,7 @@
 
 mod arrow_seeds;
 mod cache;
+mod chats;
 mod checkpoint;
 mod config;
 #[allow(dead_code, reason = "shared with the reader's tests")]
@@ -45,6 +46,7 @@ fn target(name: &str) -> Target {
         "checkpoint" => checkpoint::target(),
         "config" => config::target(),
         "inputs" => inputs::target(),
+        "chats" => chats::target(),
         "journal" => journal::target(),
         "cache" => cache::target(),
         "globs" => globs::target(),

@@ -2,7 +2,7 @@
 //!
 //! An input is a byte that picks a seed's file names, a byte of options, and the contents of those files.
 
-use shard_reader::internal::{Boundaries, Documents, Scratch, TokenAccess, fingerprints};
+use shard_reader::internal::{Boundaries, Documents, OriginReader, Scratch, TokenAccess, fingerprints};
 use shard_reader::{Dtype, Format, Io, Result, Source, SourceOptions, verify};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -102,6 +102,9 @@ pub fn read_all(source: &Source) -> Result<Vec<i64>> {
     TokenAccess::of(source).advise(0..count);
     let others =
         [check_mask(source), check_documents(source), fingerprints(source, count / 3..count).map(drop)];
+    // Only a question about a document reads its origin, so a damaged one need not stop a run.
+    let mut origins = OriginReader::default();
+    (0..count).step_by(count as usize / 7 + 1).for_each(|token| _ = origins.at(source, token));
     let tokens = tokens(source)?;
     others.into_iter().collect::<Result<()>>().map(|()| tokens)
 }

@@ -1,6 +1,6 @@
 //! Chains of resumes with random changes, against the reference model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokenfeed::{Checkpoint, Layout, Loader, Skip, Stream, Tail};
 
@@ -245,6 +245,37 @@ fn check_find(scenario: &Scenario, stream: &Stream, steps: &[Step], random: &mut
     }
 }
 
+/// A document's rows are those of all its tokens together.
+fn check_find_document(scenario: &Scenario, stream: &Stream, random: &mut Random) {
+    for source in scenario.sources.iter().filter(|source| source.has_boundaries()) {
+        let document = source.document_of(random.between(0, source.tokens.len() - 1));
+        let (mut hits, mut skipped) = (BTreeSet::new(), BTreeSet::new());
+        for token in (0..source.tokens.len()).filter(|&token| source.document_of(token) == document) {
+            let (shard, offset) = source.locate(token);
+            let (shard, offset) = (format!("{}_{shard}.bin", source.name), offset as u64);
+            hits.extend(
+                stream.find(&shard, offset).into_iter().flatten().map(|hit| (hit.position, hit.epoch)),
+            );
+            skipped.extend(
+                stream
+                    .find_skipped(&shard, offset)
+                    .into_iter()
+                    .flatten()
+                    .map(|row| (row.position, row.epoch)),
+            );
+        }
+        let found = stream.find_document(Some(&source.name), document as u64).unwrap();
+        assert_eq!(
+            Vec::from_iter(found.hits.iter().map(|hit| (hit.position, hit.epoch))),
+            Vec::from_iter(hits)
+        );
+        assert_eq!(
+            Vec::from_iter(found.skipped.iter().map(|row| (row.position, row.epoch))),
+            Vec::from_iter(skipped)
+        );
+    }
+}
+
 #[test]
 fn chained_resumes_with_random_changes_lose_and_repeat_nothing_and_every_query_agrees() {
     let mut seen = BTreeMap::<&str, usize>::new();
@@ -300,6 +331,7 @@ fn chained_resumes_with_random_changes_lose_and_repeat_nothing_and_every_query_a
         check_plan(scenario, &run, &stream, &steps);
         check_explain(scenario, &stream, &steps);
         check_find(scenario, &stream, &steps, random);
+        check_find_document(scenario, &stream, random);
     }
     assert!(seen.values().all(|&count| count >= 5), "{seen:?}");
 }

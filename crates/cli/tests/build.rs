@@ -130,6 +130,7 @@ fn the_summary_goes_to_stdout_and_bad_lines_to_stderr() {
     let expected = json!({"shards": 1, "tokens": 4, "documents": 1, "dtype": "i32", "empty_documents": 1,
         "bad_records": 1, "truncated_documents": 1, "truncated_tokens": 3, "resumed_shards": 0,
         "trained_tokens": 3, "untrained_documents": 0, "bos_id": null, "eos_id": 256,
+        "spelt_special_tokens": 0, "example": [],
         "warnings": [{"kind": "appended-twice", "message": null}]});
     assert_eq!(summary, expected);
     shell.fails(build, 1, &["--append", "--overwrite"]);

@@ -66,13 +66,17 @@ def test_ids_are_those_of_transformers_and_only_the_assistant_is_trained(name, b
             given = words(str(record["messages"]), "(?:IN|OUT)") - {"OUT8"}
             is_marked_only = "leaves out" in left_out[kind] and not given <= words(text or "", "(?:IN|OUT)")
             is_unclear = kind in ("white space", "an answer that repeats", "answers in a row")
+            # GLM stops at the next role's token, and that of the system is no stop token.
+            is_unclear |= kind == "a later system message" and "glm" in name
             assert text is None or is_marked_only or is_unclear, (kind, left_out[kind], text)
             continue
         ids, mask = chats[kind]
         assert theirs.decode(ids) == text, kind
         assert ids == render(theirs, record)["input_ids"], kind
         trained, masked = text_of(theirs, ids, mask), text_of(theirs, ids, mask, 0)
-        assert not words(trained, "IN"), (kind, trained)
+        # Generation tags train on an answer before any question too.
+        allowed = {"IN9"} if "endgeneration" in TEMPLATES[name] else set()
+        assert words(trained, "IN") <= allowed, (kind, trained)
         assert not words(masked, "OUT"), (kind, masked)
         assert words(str(record["messages"]), "(?:IN|OUT)") - {"OUT8"} <= words(text, "(?:IN|OUT)"), kind
 
@@ -92,12 +96,18 @@ def test_generation_tags_decide_and_the_rule_agrees_with_them(name, base, tmp_pa
             assert by_tags[kind] == (expected["input_ids"], expected["assistant_masks"]), kind
 
     stock = name.removesuffix("_training")
-    if stock not in TEMPLATES:
+    if stock not in TEMPLATES or "endgeneration" in TEMPLATES[stock]:
         return
     plain, by_rule, _ = build(stock, base, tmp_path / "stock", caplog)
-    for kind in by_tags.keys() & by_rule.keys() - {"an answer first", "answers in a row"}:
+    # The differences that docs/chats.md lists.
+    differing = {"an answer first", "answers in a row"}
+    if "gemma4" in name or "diffusion_gemma" in name:
+        differing |= {kind for kind in CHATS if kind.startswith("tools,")} | {"reasoning"}
+    if name == "trl/qwen3_5_nothink_training":
+        differing.add("reasoning")
+    for kind in sorted(by_tags.keys() & by_rule.keys() - differing):
         if theirs.decode(by_tags[kind][0]) == plain.decode(by_rule[kind][0]):
             # The generation prompt often supplies a think tag, which the tags then train on.
             texts = text_of(theirs, *by_tags[kind]), text_of(plain, *by_rule[kind])
             tagged, ruled = (re.sub(r"\s|</?think>", "", text) for text in texts)
-            assert ruled == tagged, kind
+            assert ruled == tagged, f"{kind}: {ruled!r} {tagged!r}"

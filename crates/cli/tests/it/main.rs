@@ -8,4 +8,5 @@ mod questions;
 mod saving;
 mod steering;
 mod support;
+mod tracing_back;
 mod trained;

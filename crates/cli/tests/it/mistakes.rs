@@ -65,7 +65,7 @@ fn every_command_prints_a_warning_once_even_if_it_then_fails() {
 fn a_notice_shows_and_is_no_warning() {
     let sandbox = Sandbox::new();
     sandbox.write("chat.jsonl", r#"{"input_ids": [5, 6, 7], "completion_mask": [0, 1, 1]}"#);
-    let (status, stderr) = run(&sandbox, "", "dump chat.jsonl --seq-len 2 --steps 1");
+    let (status, stderr) = run(&sandbox, "", "dump chat.jsonl --seq-len 2 --steps 1 --layout best-fit");
     assert!(stderr.contains("completion_mask") && !stderr.to_lowercase().contains("warn"), "{stderr}");
     says((status, stderr), 0, &["note: "]);
 }
@@ -86,8 +86,11 @@ fn verify_and_explain_notice_another_tokenizer() {
 
     let explain =
         |tokenizer| run(&sandbox, "", &format!("explain words --seq-len 2 --step 0 --tokenizer {tokenizer}"));
-    says(explain("bytes"), 0, &["warning: source \"data\" was built with the tokenizer words.json"]);
+    says(explain("bytes"), 1, &["error: tokenizer: source \"data\" was built with the tokenizer words.json"]);
     says(explain("./words.json"), 0, &[]);
+    // As the first release left a dataset.
+    assert!(sandbox.shell("rm -r words/index/tokenizer-*").status.success());
+    says(explain("bytes"), 0, &["warning: source \"data\" was built with the tokenizer words.json"]);
 }
 
 /// Starts a web server on loopback that answers every request with 403.

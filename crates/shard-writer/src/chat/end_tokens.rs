@@ -71,7 +71,9 @@ impl EndTokens {
             }
             None => None,
         };
-        if first.or(after_answer).is_none() && !template.has_tags {
+        // Tags need no token to find a turn's end, but something must still tell the model to stop.
+        let is_ended_by_text = template.has_tags && !after(&chat, ANSWERS[1]).trim().is_empty();
+        if first.or(after_answer).is_none() && !is_ended_by_text {
             return Err(refuse(format!(
                 "it ends a turn with no added token of the tokenizer {}, so the model could not learn to stop; check that \
                  the two belong together",

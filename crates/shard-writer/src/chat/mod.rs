@@ -8,6 +8,7 @@ mod end_tokens;
 mod fences;
 mod python_json;
 mod record;
+mod rewrite;
 mod special_tokens;
 mod template;
 mod turns;

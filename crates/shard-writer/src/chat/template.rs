@@ -6,15 +6,16 @@ use std::ops::Range;
 
 use chrono::{NaiveDate, NaiveTime};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::ValueKind;
+use minijinja::value::{Tuple, ValueKind};
 use minijinja::{Environment, ErrorKind, State, Value, escape_formatter};
 
 use super::fences::Markers;
-use super::python_json;
 use super::record::Conversation;
+use super::rewrite::{COPY_FILTER, rewritten};
+use super::{python_json, values};
 use crate::error::{Error, Result};
 
-pub(super) const MAX_TEMPLATE_BYTES: usize = 1 << 20;
+pub(super) const MAX_TEMPLATE_BYTES: usize = 256 << 10;
 /// The variables that each record sets.
 pub(super) const OWN_VARIABLES: [&str; 4] = ["messages", "tools", "documents", "add_generation_prompt"];
 
@@ -23,12 +24,14 @@ const MAX_DEPTH: usize = 200;
 /// A step is an instruction, or about 64 bytes of data. Every chat may take this many, and a large one more.
 const BASE_STEPS: usize = 1 << 20;
 const MAX_STEPS: usize = 200 << 20;
+const BASE_OUTPUT_BYTES: usize = 1 << 20;
 
 /// The template with its generation tags doing nothing, and with them printing markers.
 const PLAIN: &str = "plain";
 const MARKED: &str = "marked";
 /// The variable that holds the two markers.
 const MARKERS: &str = "__markers";
+const MARK_FILTER: &str = "__mark";
 
 pub(super) struct Template {
     environment: Environment<'static>,
@@ -41,15 +44,15 @@ impl Template {
         let refuse = |problem: String| Error::option("chat_template", problem);
         if source.len() > MAX_TEMPLATE_BYTES {
             return Err(refuse(format!(
-                "it is past the limit of {} MiB; is it a template?",
-                MAX_TEMPLATE_BYTES >> 20
+                "it is past the limit of {} KiB; is it a template?",
+                MAX_TEMPLATE_BYTES >> 10
             )));
         }
         let mut environment = environment(date);
         variables.iter().for_each(|(key, value)| environment.add_global(key.clone(), value.clone()));
-        let plain = with_tags_as_filter(source, "string");
-        let has_tags = plain != source;
-        let marked = has_tags.then(|| (MARKED, with_tags_as_filter(source, "__mark")));
+        let [plain, marked] = ["string", MARK_FILTER].map(|filter| rewritten(source, filter));
+        let has_tags = plain != marked;
+        let marked = has_tags.then_some((MARKED, marked));
         for (name, source) in [(PLAIN, plain)].into_iter().chain(marked) {
             let added = environment.add_template_owned(name, source);
             added.map_err(|error| {
@@ -104,7 +107,7 @@ impl Template {
         environment.set_fuel(Some(steps.min(MAX_STEPS) as u64));
         let text = environment.get_template(name).and_then(|template| template.render(context));
         let text = text.map_err(|error| format!("the template fails on it: {}", describe(&error)))?;
-        let limit = MAX_TEMPLATE_BYTES + 32 * conversation.bytes;
+        let limit = BASE_OUTPUT_BYTES + 32 * conversation.bytes;
         if text.len() > limit {
             Err(format!("the template prints over {limit} bytes for it"))
         } else {
@@ -128,10 +131,12 @@ fn environment(date: NaiveDate) -> Environment<'static> {
         let written = write!(text, "{}", date.and_time(NaiveTime::MIN).format(format));
         written.map(|()| text).map_err(|_| fail(format!("{format:?} is not a format for a date")))
     });
-    environment.add_filter("__mark", |state: &State, text: &str| {
+    environment.add_filter(MARK_FILTER, |state: &State, text: &str| {
         let markers = state.lookup(MARKERS).unwrap_or_default();
         Ok(format!("{}{text}{}", markers.get_item_by_index(0)?, markers.get_item_by_index(1)?))
     });
+
+    environment.add_filter(COPY_FILTER, |state: &State, value: &Value| plain_copy(state, value, 0));
 
     // Here minijinja differs from Python.
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
@@ -161,25 +166,22 @@ fn describe(error: &minijinja::Error) -> String {
     error.line().map_or(cause.clone(), |line| format!("{cause} (line {line} of the template)"))
 }
 
-/// minijinja takes no new tags. So `{% generation %}` becomes a block that applies `filter`, with the same white space.
-fn with_tags_as_filter(mut source: &str, filter: &str) -> String {
-    let mut rewritten = String::new();
-    while let Some(at) = source.find('{') {
-        let (before, rest) = source.split_at(at);
-        let comment = rest.starts_with("{#").then(|| rest.find("#}")).flatten();
-        let tag =
-            rest.strip_prefix("{%").and_then(|inside| inside.split_once("%}")).map(|(inside, _)| inside);
-        let (len, new) = match tag.map(|tag| (tag, tag.trim_matches(['-', '+']).trim())) {
-            Some((tag, word @ "generation")) => {
-                (2 + tag.len(), format!("{{%{}", tag.replace(word, &format!("filter {filter}"))))
-            }
-            Some((tag, word @ "endgeneration")) => {
-                (2 + tag.len(), format!("{{%{}", tag.replace(word, "endfilter")))
-            }
-            _ => (comment.unwrap_or(1), rest[..comment.unwrap_or(1)].to_owned()),
-        };
-        rewritten.extend([before, &new]);
-        source = &rest[len..];
+/// A copy of `value` that is made of plain lists and maps, which a template may keep from one turn of a loop to the next.
+fn plain_copy(state: &State, value: &Value, depth: usize) -> Result<Value, minijinja::Error> {
+    if depth > values::MAX_DEPTH {
+        return Err(minijinja::Error::new(ErrorKind::InvalidOperation, "it nests values too deeply"));
     }
-    rewritten + source
+    state.consume_fuel(1)?;
+    let copy = |inner: Value| plain_copy(state, &inner, depth + 1);
+    match value.kind() {
+        ValueKind::Seq | ValueKind::Iterable => {
+            let items = value.try_iter()?.map(copy).collect::<Result<Vec<_>, _>>()?;
+            Ok(if value.is_tuple() { Tuple::from(items).into() } else { items.into() })
+        }
+        ValueKind::Map => {
+            let pairs = values::pairs(value).map(|(key, value)| Ok((copy(key)?, copy(value)?)));
+            pairs.collect::<Result<Vec<_>, _>>().map(Value::from_pairs)
+        }
+        _ => Ok(value.clone()),
+    }
 }

@@ -16,7 +16,7 @@ fn files(text: ArrayRef) -> [Vec<u8>; 3] {
     encodings(&RecordBatch::try_from_iter([("id", ids), ("text", text)]).unwrap())
 }
 
-fn encodings(batch: &RecordBatch) -> [Vec<u8>; 3] {
+pub fn encodings(batch: &RecordBatch) -> [Vec<u8>; 3] {
     let mut parquet = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
     let mut stream = StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();
     let mut file = FileWriter::try_new(Vec::new(), &batch.schema()).unwrap();

@@ -126,7 +126,7 @@ fn rows_of_a_build_that_the_first_release_stopped_are_known_again_despite_their_
         as_first_release(&place, "whole");
         let rows = ids().enumerate().map(|(number, ids)| {
             let mask = vec![if number == 49 { last } else { 1 }; ids.len()];
-            Ok::<_, String>((Document::Masked { ids, mask }, DefaultMasks::ATTENTION))
+            Ok::<_, String>((Document::Masked { ids, mask }, DefaultMasks::ATTENTION, 0))
         });
         let report = report(&place, &options, |builder| builder.try_rows(rows));
         assert_eq!((&report.kinds()[..], report.result.unwrap().resumed_shards), (kinds, 1));

@@ -1,5 +1,7 @@
 //! Builds datasets, and reads them back through `shard_reader` and byte by byte.
 
+#[cfg(feature = "tokenizers")]
+mod chats;
 #[cfg(feature = "columnar")]
 mod columnar;
 mod common;
@@ -10,6 +12,7 @@ mod doubtful_inputs;
 mod existing;
 mod format;
 mod inputs;
+mod origins;
 mod parts;
 mod reports;
 mod resume;

@@ -32,7 +32,7 @@ fn byte_level(pre_tokenizer: Value) -> Value {
     config(Value::Null, pre_tokenizer, decoder, json!({"type": "BPE", "vocab": vocab, "merges": merges}))
 }
 
-fn gpt2(add_prefix_space: bool) -> Value {
+pub fn gpt2(add_prefix_space: bool) -> Value {
     byte_level(json!({"type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": true}))
 }
 
@@ -61,7 +61,7 @@ fn sentencepiece() -> Value {
     )
 }
 
-fn load(place: &Place, config: &Value) -> shard_writer::Result<Tokenizer> {
+pub fn load(place: &Place, config: &Value) -> shard_writer::Result<Tokenizer> {
     Tokenizer::load(place.write("model/tokenizer.json", config.to_string()).to_str().unwrap())
 }
 
