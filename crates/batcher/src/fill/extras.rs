@@ -97,9 +97,18 @@ pub(super) fn derive_from_targets<T: Element>(
         );
     }
     if let Some(labels) = buffers.extras.elements_mut(Extra::Labels) {
-        for (labels, targets) in labels.chunks_mut(seq_len).zip(targets.chunks(seq_len)) {
-            labels[0] = ignore_index;
-            labels[1..].copy_from_slice(&targets[..seq_len - 1]);
-        }
+        // `memcpy` is slow on AMD's CPUs for a copy that is off by a few bytes. The hidden zero keeps the compiler
+        // from calling it.
+        let (zero, front) = (std::hint::black_box(0), labels.len().min(CACHE_LINE / size_of::<T>()));
+        labels[1..front].copy_from_slice(&targets[..front - 1]);
+        cpu.run(
+            #[inline(always)]
+            || {
+                for (label, &target) in labels[front..].iter_mut().zip(&targets[front - 1..]) {
+                    *label = T::wrap(target.into() as u64 | zero);
+                }
+            },
+        );
+        labels.iter_mut().step_by(seq_len).for_each(|first| *first = ignore_index);
     }
 }

@@ -22,9 +22,32 @@ const EVICTION_TIMEOUT: Duration = Duration::from_secs(1);
 /// If not all files fit the bound, this many places in it are kept for descriptors, or half of a smaller bound.
 const KEPT_FOR_DESCRIPTORS: usize = 256;
 
+/// A store may always hold a quarter of the descriptors that the process may have. It takes more only while all
+/// stores together leave the trainer half of them, and this many besides.
+const SPARE_DESCRIPTORS: usize = 1024;
+
+/// How many descriptors all the stores of the process hold.
+static DESCRIPTORS: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts in [`DESCRIPTORS`] for as long as it lives.
+struct Counted;
+
+impl Counted {
+    fn new() -> Self {
+        DESCRIPTORS.fetch_add(1, Relaxed);
+        Self
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        DESCRIPTORS.fetch_sub(1, Relaxed);
+    }
+}
+
 /// Files with a descriptor, oldest first. The key is when a file was last known to be used, with its address to
 /// break ties. The value is the file and the id of its source.
-type Queue = BTreeMap<(u64, usize), (Arc<DataFile>, u64)>;
+type Queue = BTreeMap<(u64, usize), (Arc<DataFile>, u64, Counted)>;
 
 #[derive(Default)]
 struct State {
@@ -46,14 +69,14 @@ impl State {
 /// queue's lock, so a file that turns out to have been used since is moved back here.
 fn pop_least_recent(queue: &mut Queue) -> Option<Arc<DataFile>> {
     for _ in 0..queue.len() {
-        let ((queued_at, address), (file, source)) = queue.pop_first()?;
+        let ((queued_at, address), (file, source, counted)) = queue.pop_first()?;
         let last_used = file.last_used.load(Relaxed);
         if last_used <= queued_at {
             return Some(file);
         }
-        queue.insert((last_used, address), (file, source));
+        queue.insert((last_used, address), (file, source, counted));
     }
-    queue.pop_first().map(|(_, (file, _))| file)
+    queue.pop_first().map(|(_, (file, ..))| file)
 }
 
 /// Evicts a file, and waits for its readers so that it is really closed.
@@ -75,14 +98,14 @@ pub(crate) struct OpenFiles {
     clock: AtomicU64,
     io: Io,
     max_open: usize,
-    max_descriptors: usize,
+    descriptor_limit: usize,
     state: Mutex<State>,
 }
 
 impl OpenFiles {
     pub fn new(io: Io, max_open: usize) -> Self {
-        let max_descriptors = (os::descriptor_limit() / 4).max(1);
-        Self { clock: AtomicU64::new(0), io, max_open, max_descriptors, state: Mutex::default() }
+        let descriptor_limit = os::descriptor_limit();
+        Self { clock: AtomicU64::new(0), io, max_open, descriptor_limit, state: Mutex::default() }
     }
 
     pub fn max_open(&self) -> usize {
@@ -144,7 +167,7 @@ impl OpenFiles {
         self.state
             .lock()
             .descriptors
-            .retain(|_, (file, _)| !(file.is_decoded_copy() && close_if_evicted(file)));
+            .retain(|_, (file, ..)| !(file.is_decoded_copy() && close_if_evicted(file)));
     }
 
     /// `None` if the file has to be read instead.
@@ -217,12 +240,13 @@ impl SourceFiles {
             return Ok(Handle::Map(file.map.get_or_init(|| Arc::new(map))));
         }
 
-        let is_full = state.descriptors.len() >= shared.max_descriptors;
+        let is_full = state.descriptors.len() >= shared.descriptor_limit / 4
+            && DESCRIPTORS.load(Relaxed) + SPARE_DESCRIPTORS >= shared.descriptor_limit / 2;
         let surplus = if is_full { pop_least_recent(&mut state.descriptors) } else { None };
         // Steps of two, so that a use before this opening sorts before it, and a use after it sorts after.
         let now = shared.clock.fetch_add(2, Relaxed) + 1;
         file.last_used.store(now, Relaxed);
-        state.descriptors.insert((now, Arc::as_ptr(file).addr()), (file.clone(), self.id));
+        state.descriptors.insert((now, Arc::as_ptr(file).addr()), (file.clone(), self.id, Counted::new()));
         let opened = descriptor.insert(Arc::new(opened)).clone();
         drop((state, descriptor));
         if let Some(surplus) = surplus {
@@ -234,7 +258,7 @@ impl SourceFiles {
     /// Closes a file's descriptor, so that the next pin opens it anew.
     pub fn close(&self, file: &Arc<DataFile>) {
         let mut descriptor = file.descriptor.lock();
-        self.shared.state.lock().descriptors.retain(|_, (other, _)| !Arc::ptr_eq(other, file));
+        self.shared.state.lock().descriptors.retain(|_, (other, ..)| !Arc::ptr_eq(other, file));
         *descriptor = None;
     }
 }
@@ -244,9 +268,9 @@ impl Drop for SourceFiles {
         let mut state = self.shared.state.lock();
         state.registered -= self.file_count;
         state.maps -= *self.maps.get_mut();
-        let mine: Vec<_> = state.descriptors.extract_if(.., |_, (_, source)| *source == self.id).collect();
+        let mine: Vec<_> = state.descriptors.extract_if(.., |_, (_, source, _)| *source == self.id).collect();
         drop(state);
-        for (_, (file, _)) in mine {
+        for (_, (file, ..)) in mine {
             file.evict();
         }
     }

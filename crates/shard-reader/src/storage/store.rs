@@ -16,7 +16,7 @@ pub struct StoreOptions {
     /// Whether to map files or read them.
     pub io: Io,
     /// The most maps and descriptors to keep open. Whatever it is, the maps of the whole process stay within half
-    /// of the system's limit, which is also the default. Descriptors stay within a quarter of the process's limit.
+    /// of the system's limit, which is also the default. Descriptors leave at least half of the process's limit.
     pub max_open_shards: Option<usize>,
     /// The local folder for decoded shards and indexes: by default `tokenfeed` in `$XDG_CACHE_HOME` or
     /// `~/.cache`. A leading `~` means the home folder.

@@ -5,6 +5,7 @@
 //! `cargo bench --bench recipes`.
 
 use std::array::from_fn;
+use std::hint::select_unpredictable;
 
 use bytemuck::cast_slice_mut;
 use shard_reader::Dtype;
@@ -288,9 +289,10 @@ impl<S: Stored<WIDTH>, T: Element, const WIDTH: usize, const FLAGS: bool, const 
         for i in 0..COUNT {
             let (token, next) = (S::load(tokens[i]), S::load(next_tokens[i]));
             let is_ignored = (flags[i] == 0) | is_padding(token) | is_padding(next);
-            ids[i] = if is_padding(token) { self.fill.pad_id } else { T::wrap(token.into()) };
-            targets[i] = if is_ignored { self.fill.ignore_index } else { T::wrap(next.into()) };
-            checked[i] = if is_padding(token) { S::default() } else { token };
+            // With `if`, the compiler may join the three tests into one branch, which it cannot vectorise.
+            ids[i] = select_unpredictable(is_padding(token), self.fill.pad_id, T::wrap(token.into()));
+            targets[i] = select_unpredictable(is_ignored, self.fill.ignore_index, T::wrap(next.into()));
+            checked[i] = select_unpredictable(is_padding(token), S::default(), token);
         }
         ids_out.copy_from_slice(&ids);
         targets_out.copy_from_slice(&targets);
