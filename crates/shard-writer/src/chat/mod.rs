@@ -70,7 +70,7 @@ impl Chat {
             None => tokenizer.chat_templates()?.ok_or_else(|| {
                 let problem = format!(
                     "is needed, since the tokenizer {} has no template; give a .jinja file, or the \
-                                       tokenizer of a chat model",
+                     tokenizer of a chat model",
                     tokenizer.name()
                 );
                 Error::option("chat_template", problem)

@@ -196,7 +196,11 @@ fn a_chat_that_would_be_stored_wrong_is_a_bad_record() {
             json!({"messages": [{"role": "system", "content": "s"}, user, answer]}),
             "leaves out message 1",
         ),
-        (changed("m.content", "m.content if m.content != 'a'"), chat(&["q", "a"]), "leaves out message 2"),
+        (
+            changed("m.content", "m.content if m.content != 'yes'"),
+            chat(&["q", "yes"]),
+            "leaves out message 2",
+        ),
         (changed("m.content", "m.content if m.content != 'q' else 'Q'"), chat(&["q", "a"]), "role \"tool\""),
         (
             changed("m.content", "m.content if m.content != 'a' else raise_exception('Not that')"),

@@ -160,6 +160,6 @@ pub fn texts_of(name: &str, bytes: impl AsRef<[u8]>, options: &BuildOptions) -> 
 
 #[track_caller]
 pub fn assert_names<T, E: ToString>(result: Result<T, E>, words: &[&str]) {
-    let message = result.err().expect("an error").to_string();
+    let message = result.err().unwrap_or_else(|| panic!("no error with {words:?}")).to_string();
     assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks one of {words:?}");
 }

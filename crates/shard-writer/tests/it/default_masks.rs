@@ -39,11 +39,11 @@ fn a_format_without_masks_is_refused_only_once_a_token_is_masked() {
 fn a_mask_of_ones_gives_the_bytes_of_no_mask_also_in_padded_rows() {
     let place = Place::new();
     place.write("in.jsonl", lines(&[ONES]));
-    place.write("bare.jsonl", "{\"input_ids\": [5, 6, 7]}");
+    place.write("plain/in.jsonl", "{\"input_ids\": [5, 6, 7]}");
     let options = options(|o| o.row_len = Some(5));
     let notes = build(&place, &options).notes;
     assert!(notes.len() == 1 && notes[0].contains("attention_mask"), "{notes:?}");
-    place.build("bare.jsonl", "bare", &options).unwrap();
+    place.build("plain/in.jsonl", "bare", &options).unwrap();
     assert_eq!(place.files("out"), place.files("bare"));
 }
 

@@ -1,4 +1,4 @@
-//! The files of a dataset are permanent: a change here needs a new format version.
+//! The files of a dataset are permanent: only optional files and keys can be added without a new format version.
 
 use shard_reader::internal::{fingerprints, tokenizer};
 use shard_writer::{Builder, Document, Tokenizer};
@@ -25,11 +25,14 @@ fn a_dataset_has_exactly_these_bytes() {
         let header = format!("{{'descr': '<u2', 'fortran_order': False, 'shape': ({count},), }}");
         [b"\x93NUMPY\x01\0\x76\0", format!("{header:117}\n").as_bytes(), data].concat()
     };
+    let origins = |line: &str| [line.as_bytes(), b"\n", &(line.len() as u64 + 1).to_le_bytes()].concat();
     let expected = [
         ("index/shard-00000.ends", 3u64.to_le_bytes().into()),
         ("index/shard-00000.mask", vec![0, 1, 1, 0]),
+        ("index/shard-00000.origins", origins(r#"{"files":[[null,2]],"records":[1,2]}"#)),
         ("index/shard-00001.ends", 1u64.to_le_bytes().into()),
         ("index/shard-00001.mask", vec![1]),
+        ("index/shard-00001.origins", origins(r#"{"files":[[null,1]],"records":[2]}"#)),
         ("shard-00000.npy", npy(4, &[1, 0, 2, 0, 0, 1, 3, 0])),
         ("shard-00001.npy", npy(1, &[0, 1])),
         ("tokenfeed.json", MANIFEST.into()),
@@ -71,6 +74,11 @@ fn a_missing_or_resized_file_is_named_at_once_and_a_changed_one_by_verify() {
         assert!(problems.len() == 1 && problems[0].to_string().contains(&name), "{problems:?}");
 
         place.write(&path, &bytes[1..]);
+        if name.ends_with(".origins") {
+            // Training does not read them.
+            assert_eq!(Stored::of(&place.open("out", |_| ()).unwrap()).tokens, [1, 2, 256, 3, 256]);
+            continue;
+        }
         assert_names(place.open("out", |_| ()), &[&name, "bytes"]);
         std::fs::remove_file(place.at(&path)).unwrap();
         assert_names(place.open("out", |_| ()), &[&name, "no such file"]);
