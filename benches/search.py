@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times `tokenfeed find --text` beside `verify`, on real text with GPT-2's tokenizer, and checks what it finds.
+"""Times `tokenfeed find --text` beside `verify`, on real text as GPT-2's tokens, and checks what it finds.
 
 A passage is planted across the end of a shard. It must be found in just the steps in which `dump` delivers
 it, also after a change of course. Each command is timed as a whole process, with loading the tokenizer, and
@@ -48,11 +48,15 @@ def spread(ratios: list[float]) -> str:
 
 def check_planted(run: Command, record: int) -> None:
     """Builds the text anew with a shard's end inside the passage, and compares `find` with `dump`."""
-    before, after = (f"cut --epochs 2 --seq-len {length} --batch-size 8 --tail pad" for length in (2048, 1024))
+    before, after = (
+        f"cut --epochs 2 --seq-len {length} --batch-size 8 --tail pad" for length in (2048, 1024)
+    )
     [match] = run.json(f"find {before.replace('cut', 'set')} --text", PASSAGE)["matches"]
     manifest = json.loads((run.work / "set/tokenfeed.json").read_text())
     shards = [shard["file"] for shard in manifest["shards"]]
-    start = sum(shard["tokens"] for shard in manifest["shards"][: shards.index(match["shard"])]) + match["offset"]
+    start = (
+        sum(shard["tokens"] for shard in manifest["shards"][: shards.index(match["shard"])]) + match["offset"]
+    )
     run.output(f"build text.jsonl --tokenizer {MODEL} --out cut --shard-tokens {start + 5}")
     inner = run.output(f"cat set --range {start}..{start + 10}").split()
 
@@ -101,7 +105,8 @@ def main() -> None:
         matches = len(json.loads(run.output(lines[2][0]))["matches"])
         print(f"{summary['tokens']:,} tokens; verify, 1 and 10,000 queries take", end=" ")
         print(", ".join(f"{median(times):.2f} s" for times in zip(*rounds, strict=True)))
-        print(f"one passage: {spread([verify / one for verify, one, _ in rounds])} of verify's speed (goal: 0.5)")
+        single = spread([verify / one for verify, one, _ in rounds])
+        print(f"one passage: {single} of verify's speed (goal: 0.5)")
         many = spread([many / one for _, one, many in rounds])
         print(f"10,000 passages, with {matches:,} matches: {many} times as long (goal: at most 5)")
 
@@ -109,7 +114,9 @@ def main() -> None:
         print(f"origins take {size / summary['documents']:.1f} bytes a document (goal: at most 16)")
         if args.earlier:
             earlier = Command(args.earlier, run.work)
-            ratios = [earlier.seconds(f"{build} old") / run.seconds(f"{build} set") for _ in range(args.rounds)]
+            ratios = [
+                earlier.seconds(f"{build} old") / run.seconds(f"{build} set") for _ in range(args.rounds)
+            ]
             print(f"the build runs at {spread(ratios)} of the earlier one's speed (goal: 0.95)")
 
 

@@ -35,7 +35,9 @@ def texts_url(store, texts):
 
 
 @pytest.mark.parametrize(("path", "flags"), [("", {}), ("/*", {"keep": "id"}), ("/d.parquet", {})])
-def test_a_folder_a_glob_and_a_file_give_the_bytes_of_a_local_build(cli, tmp_path, texts, texts_url, path, flags):
+def test_a_folder_a_glob_and_a_file_give_the_bytes_of_a_local_build(
+    cli, tmp_path, texts, texts_url, path, flags
+):
     cli.run("build", f"{texts}{path}", out="local", **flags)
     cli.run("build", f"{texts_url}{path}", out="remote", **flags)
     assert files(tmp_path / "remote") == files(tmp_path / "local")
@@ -54,5 +56,9 @@ def test_a_signed_web_address_is_read_and_its_signature_is_kept_nowhere(cli, sto
     url = store.client.generate_presigned_url("get_object", {"Bucket": bucket, "Key": key})
     cli.run("build", url, out="out")
     document = json.loads(cli.run("cat", "out", "--json", "--text", document=0))
-    assert (document["file"], document["record"], document["text"]) == ("b.jsonl.gz", 2, "text 1 <|endoftext|>")
+    assert (document["file"], document["record"], document["text"]) == (
+        "b.jsonl.gz",
+        2,
+        "text 1 <|endoftext|>",
+    )
     assert not any(b"Signature" in content for content in files(tmp_path / "out").values())

@@ -61,7 +61,8 @@ class Hub:
                 entries[name] = {"path": prefix + name} | ({"type": "directory"} if slash else entry)
         if not entries:
             return reply(request, 404, headers={"x-error-code": "EntryNotFound"})
-        link = f'<http://{request.headers["host"]}{urlsplit(request.path).path}?cursor={cursor + PAGE}>; rel="next"'
+        address = f"http://{request.headers['host']}{urlsplit(request.path).path}?cursor={cursor + PAGE}"
+        link = f'<{address}>; rel="next"'
         page = json.dumps(list(entries.values())[cursor : cursor + PAGE]).encode()
         reply(request, 200, page, {"link": link} if cursor + PAGE < len(entries) else {})
 
@@ -107,7 +108,10 @@ def hub():
 
 @pytest.fixture
 def cli(hub, tmp_path):
-    with server(lambda request: hub.answer(request)) as api, server(lambda request: hub.store(request)) as storage:
+    with (
+        server(lambda request: hub.answer(request)) as api,
+        server(lambda request: hub.store(request)) as storage,
+    ):
         cli, hub.storage = Cli(tmp_path, api.url), storage.url
         cli.env |= {"HF_ENDPOINT": api.url, "HF_TOKEN": TOKEN}
         yield cli

@@ -13,7 +13,7 @@ from transformers import PreTrainedTokenizerFast
 
 ROOT = Path(__file__).parents[3]
 WHEELS = ["trl==1.20.0", "axolotl==0.19.0"]
-TAG = r"<\|[^<>\s]*\|>|<｜[^<>\s]*｜>|</?[a-z_]+>|<\|[a-z_\"]+>|<[a-z_]+\|>"  # noqa: RUF001
+TAG = r"<\|[^<>\s]*\|>|<｜[^<>\s]*｜>|</?[a-z_]+>|<\|[a-z_\"]+>|<[a-z_]+\|>"
 TAG += r"|\[/?[A-Z_]{3,}\]|\[\|\w+\|\]"
 WORDS = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 

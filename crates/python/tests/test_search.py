@@ -46,12 +46,19 @@ def test_a_passage_of_eight_words_is_found_and_another_inner_word_is_not(model, 
 def test_the_queries_lead_from_a_passage_to_its_update_and_back(tmp_path):
     passage = "one two three four five six seven eight"
     tokenfeed.build(["first", "", f"It says {passage}."], tmp_path / "out")
-    loader = tokenfeed.Loader(tmp_path / "out", seq_len=8, batch_size=1, global_batch_size=2, order="sequential")
+    loader = tokenfeed.Loader(
+        tmp_path / "out", seq_len=8, batch_size=1, global_batch_size=2, order="sequential"
+    )
     for _ in range(3):
         next(loader)
     [match] = loader.find_text(passage)
     assert (match["document"], match["record"]) == (1, 3)
-    assert [(hit["step"], hit["seen"]) for hit in match["hits"]] == [(2, True), (3, False), (4, False), (5, False)]
+    assert [(hit["step"], hit["seen"]) for hit in match["hits"]] == [
+        (2, True),
+        (3, False),
+        (4, False),
+        (5, False),
+    ]
     assert [hit["step"] for hit in loader.find_document(1)["hits"]] == [0, 1, 2, 3, 4, 5]
     assert [row["text"] for row in loader.explain(update=1)] == ["e two th", "ree four"]
     assert loader.document(1)["text"] == f"It says {passage}.<|endoftext|>"

@@ -52,7 +52,8 @@ def test_a_notice_goes_to_the_logger(tmp_path, caplog):
     (tmp_path / "chat.jsonl").write_text(json.dumps({"input_ids": [5, 6, 7], "loss_mask": [0, 0, 1]}))
     with caplog.at_level(logging.INFO, "tokenfeed"):
         loader = Loader(tmp_path / "chat.jsonl", seq_len=2)
-    assert ["loss_mask" in record.message for record in caplog.records] == [True]
+    mask, layout = caplog.messages
+    assert "loss_mask" in mask and "best-fit" in layout
     assert next(loader).targets.tolist() == [[-100, 7]]
     assert loader.explain(0)[0]["masked"] == [{"start": 0, "tokens": 2}]
     assert tokenfeed.inspect(tmp_path / "chat.jsonl", seq_len=2, scan=True)["trained_tokens"] == 1

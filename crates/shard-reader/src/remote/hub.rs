@@ -213,6 +213,7 @@ impl Hub {
                 continue;
             }
             let tag = file.tag.get().and_then(|tag| HeaderValue::try_from(tag).ok());
+            response.headers_mut().remove(header::ETAG);
             response.headers_mut().extend(tag.map(|tag| (header::ETAG, tag)));
             response.headers_mut().remove(header::LAST_MODIFIED);
             return Ok(response);
