@@ -27,16 +27,21 @@ const RECORDS: [&str; 4] = [
 ];
 
 pub fn target() -> Target {
-    let seed = |(template, record): (&str, &str)| format!("\0{template}\n===\n{}", record.replace('\n', "")).into();
+    let seed =
+        |(template, record): (&str, &str)| format!("\0{template}\n===\n{}", record.replace('\n', "")).into();
     let seeds = RECORDS.map(|record| (TEMPLATES[0], record)).into_iter().chain([(TEMPLATES[1], RECORDS[2])]);
     let model = folder::empty("model");
     folder::write(&model, "tokenizer.json", TOKENIZER);
     let tokenizer = Tokenizer::load(model.to_str().unwrap()).unwrap();
     Target {
         seeds: seeds.map(seed).collect(),
-        run: Box::new(move |input| match input.split_first().map(|(flags, rest)| (flags, folder::split(rest, b"\n===\n"))) {
-            Some((&flags, parts)) if let [template, records] = parts[..] => run(flags, template, records, &tokenizer),
-            _ => false,
+        run: Box::new(move |input| {
+            match input.split_first().map(|(flags, rest)| (flags, folder::split(rest, b"\n===\n"))) {
+                Some((&flags, parts)) if let [template, records] = parts[..] => {
+                    run(flags, template, records, &tokenizer)
+                }
+                _ => false,
+            }
         }),
     }
 }
@@ -52,7 +57,8 @@ fn run(flags: u8, template: &[u8], records: &[u8], tokenizer: &Tokenizer) -> boo
     let (mut options, mut chat) = (BuildOptions::default(), ChatOptions::default());
     chat.template = Some(input.join("t.jinja"));
     chat.train_on = if flags & 1 == 0 { TrainOn::Assistant } else { TrainOn::Last };
-    (options.chat, options.tokenizer, options.threads) = ((flags & 2 == 0).then_some(chat), Some(tokenizer.clone()), Some(1));
+    (options.chat, options.tokenizer, options.threads) =
+        ((flags & 2 == 0).then_some(chat), Some(tokenizer.clone()), Some(1));
     options.special_tokens = (flags & 4 != 0).then_some(SpecialTokens::Text);
     options.keep = (flags & 8 != 0).then(|| "id".into()).into_iter().collect();
     options.skip_bad = flags & 16 != 0;

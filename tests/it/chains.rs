@@ -264,7 +264,7 @@ fn check_find_document(scenario: &Scenario, stream: &Stream, random: &mut Random
                     .map(|row| (row.position, row.epoch)),
             );
         }
-        let found = stream.find_document(Some(&source.name), document as u64).unwrap();
+        let found = stream.find_document(Some(&source.name), document).unwrap();
         assert_eq!(
             Vec::from_iter(found.hits.iter().map(|hit| (hit.position, hit.epoch))),
             Vec::from_iter(hits)
