@@ -37,6 +37,8 @@ layout = "best-fit"
 sample_len = 2
 exclude_documents = [0, 2]
 long_documents = "truncate"
+max_documents = 2
+document_alignment = 2
 [[phase]]
 from_token = 40
 ramp_tokens = 900

@@ -8,10 +8,17 @@ use tokenfeed::{Batch, BatchArray, Config, Loader, Order, Stream, Tail};
 use crate::model::{Scenario, Shape};
 use crate::support::{Random, counting, refused, rows, small, take, with};
 
-fn check_cu_seqlens(batch: &Batch) {
+fn check_cu_seqlens(batch: &Batch, scenario: &Scenario) {
     let Some(position_ids) = batch.position_ids() else { return assert_eq!(batch.cu_seqlens(), None) };
     let zeros = (0..).zip(position_ids).filter(|(_, id)| **id == 0).map(|(i, _)| i);
-    assert_eq!(batch.cu_seqlens().unwrap(), zeros.chain([position_ids.len() as i32]).collect::<Vec<_>>());
+    let mut expected: Vec<_> = zeros.chain([position_ids.len() as i32]).collect();
+    if let Some(limits) =
+        scenario.sources.iter().map(|source| source.max_documents).collect::<Option<Vec<_>>>()
+    {
+        let len = batch.shape().0 * scenario.seq_len.min(limits.iter().max().unwrap() + 1) + 1;
+        expected.extend(vec![position_ids.len() as i32; len - expected.len()]);
+    }
+    assert_eq!(batch.cu_seqlens().unwrap(), expected);
     assert_eq!(batch.max_seqlen().unwrap() as i64, position_ids.iter().max().unwrap() + 1);
 }
 
@@ -46,7 +53,7 @@ fn the_loader_agrees_with_the_model() {
                     .flat_map(|row| &row.targets)
                     .filter(|&&target| target != scenario.ignore_index);
                 assert_eq!(batch.target_count(), counted.count());
-                check_cu_seqlens(&batch);
+                check_cu_seqlens(&batch, &scenario);
                 steps += 1;
             }
             assert_eq!(steps, expected.len());

@@ -61,12 +61,51 @@ fn the_rust_page_s_loader_and_stream_give_the_same_batches() -> Outcome {
     in_a_folder_with_data(|| {
         let (rank, world_size, mut seen) = (1, 2, Vec::new());
         let mut train = |ids: ArrayView2<i64>, targets: ArrayView2<i64>| seen.push(first_id(ids, targets));
-        snippet!("docs/rust.md", 1 of 2);
-        snippet!("docs/rust.md", 2 of 2);
+        snippet!("docs/rust.md", 1 of 4);
+        snippet!("docs/rust.md", 2 of 4);
         assert_eq!(seen.len(), 200 / (2 * 32));
         assert_eq!((batch.ids()[[0, 0]], rows[0].offset), (seen[2], Some(seen[2] as u64)));
+
+        let first_ids = std::sync::Mutex::new([0; 2]);
+        let train_on = |rank: usize, mut loader: Loader| {
+            loader.next().unwrap().map(|batch| first_ids.lock().unwrap()[rank] = batch.ids()[[0, 0]])
+        };
+        snippet!("docs/rust.md", 3 of 4);
+        let [other, own] = *first_ids.lock().unwrap();
+        assert!(own == seen[0] && other != own);
         Ok(())
     })
+}
+
+#[test]
+fn the_rust_page_s_transform_fills_in_the_middle_the_same_way_at_any_batch_size() -> Outcome {
+    use tokenfeed::{Config, Extra, Layout, Loader};
+    const PREFIX: i64 = 101;
+    const SUFFIX: i64 = 102;
+    const MIDDLE: i64 = 103;
+    let rows = |batch_size: usize| -> Result<Vec<Vec<i64>>, tokenfeed::BoxError> {
+        let config = Config::builder().path(Vec::from_iter(1..=12u8).repeat(80)).eos_id(12).layout(Layout::BestFit);
+        let config = config.seq_len(24).batch_size(batch_size).epochs(1).extras([Extra::PositionIds]).build();
+        snippet!("docs/rust.md", 4 of 4);
+        let mut documents = Vec::new();
+        for batch in loader {
+            let batch = batch?;
+            for (ids, targets) in batch.ids_slice().chunks(12).zip(batch.targets_slice().chunks(12)) {
+                assert_eq!(targets, [&ids[1..], &[-100]].concat());
+                documents.push(ids.to_vec());
+            }
+        }
+        Ok(documents)
+    };
+    let documents = rows(4)?;
+    assert_eq!(documents, rows(5)?);
+    let changed = Vec::from_iter(documents.iter().filter(|ids| ids[0] == PREFIX));
+    assert!((25..55).contains(&changed.len()));
+    for ids in changed {
+        let parts = Vec::from_iter(ids[1..11].split(|id| [SUFFIX, MIDDLE].contains(id)));
+        assert_eq!(([parts[0], parts[2], parts[1]].concat(), ids[11]), ((1..=8).collect(), 12));
+    }
+    Ok(())
 }
 
 #[test]

@@ -59,7 +59,8 @@ impl<T: Element> Producer for BatchProducer<T> {
         let worker_step = WorkerStep { step, stride: worker.stride(), has_delivered };
         filler.fill(run, run.positions(step), Some(worker_step), buffers)?;
         for transform in &self.transforms {
-            transform(&mut BatchMut { buffers, run, step })?;
+            let (ignore_index, documents) = (self.stream.ignore_index(), filler.documents());
+            transform(&mut BatchMut { buffers, run, step, ignore_index, documents })?;
         }
         filler.finish(run, buffers);
         Ok(())

@@ -88,18 +88,18 @@ pub(crate) fn assemble_run(
         |&len: &u64| sources.iter().all(|source| source.record.settings.sample_len as u64 == len);
     tracing::debug!(step = history.now.step, sources = sources.len(), "opened the stream");
     let run = Run {
-        watch: Watch::new(&sources),
+        watch: Watch::new(&sources).into(),
         store: store.clone(),
         rows_are_samples: lengths.values().all(is_sample_len),
         has_bans: sources.iter().flat_map(|source| &source.data).any(|data| !data.banned.is_empty()),
         earliest_step: timeline.earliest_repeatable_step(history.last_change, &settings.skips),
         older_checkpoint: resume.and_then(|resume| resume.older_checkpoint(&history)),
         settings,
-        sources,
+        sources: sources.into(),
         stages,
         history,
-        mixture,
-        timeline,
+        mixture: mixture.into(),
+        timeline: timeline.into(),
     };
     if limit.cause == Some(Cause::Epochs) {
         doubts::check_end(&run, limit.position);

@@ -1,6 +1,7 @@
 //! A whole run, which maps each position to slots of samples. `open.rs` builds it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use checkpoint::Checkpoint;
 use shard_reader::Store;
@@ -16,18 +17,19 @@ use crate::watch::Watch;
 /// Everything that decides what a run delivers.
 ///
 /// What it delivers never changes once it is open, and it holds no position. Streams, workers and batches all share one.
-#[derive(Debug)]
+/// A clone, which another rank of the process gets, shares the open data.
+#[derive(Clone, Debug)]
 pub(crate) struct Run {
     pub settings: ResolvedSettings,
     pub store: Store,
     /// In order of name, including those that were removed at a resume. A source's number is its index here.
-    pub sources: Vec<SampledSource>,
+    pub sources: Arc<[SampledSource]>,
     /// The starting weights, followed by those of each phase.
     pub stages: Vec<Stage>,
     /// As it stood when the run was opened or resumed. `mixture` and `timeline` were built from it.
     pub history: History,
-    pub mixture: Mixture,
-    pub timeline: Timeline,
+    pub mixture: Arc<Mixture>,
+    pub timeline: Arc<Timeline>,
     /// Whether every row so far has been exactly one sample, as it is unless `seq_len` and `sample_len` differ.
     pub rows_are_samples: bool,
     /// Whether any source has banned tokens now.
@@ -37,7 +39,7 @@ pub(crate) struct Run {
     /// The checkpoint that it was resumed from, if that has an older format and the resume changed nothing. Until
     /// the run moves on it is the run's checkpoint, so a job that fails at its start can go back to the older release.
     pub older_checkpoint: Option<Checkpoint>,
-    pub watch: Watch,
+    pub watch: Arc<Watch>,
 }
 
 /// A file that was overwritten, and the first step that may be wrong for it.

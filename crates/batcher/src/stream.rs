@@ -16,7 +16,7 @@ use crate::fill::{Filler, TokenRules};
 use crate::open::open_run;
 use crate::pool::Lease;
 use crate::run::{Doubt, Run};
-use crate::settings::{Settings, Split};
+use crate::settings::{Settings, Split, limits};
 use crate::source::{SampledSource, sizes};
 use crate::state::{self, Resume};
 
@@ -62,6 +62,27 @@ impl<T: Element> Stream<T> {
     /// The same stream with another element type. Fails if `pad_id` or `ignore_index` does not fit that type.
     pub fn cast<U: Element>(&self) -> Result<Stream<U>> {
         Stream::new(Arc::clone(&self.run))
+    }
+
+    /// The stream of another rank of the same run. It shares the open data, so a process with a thread for each GPU opens
+    /// or resumes the run once, and gives each thread [`Loader::from_stream`](crate::Loader::from_stream) of its own rank.
+    pub fn for_rank(&self, rank: usize) -> Result<Self> {
+        limits::check_rank(rank, self.run.settings.world_size)?;
+        let mut run = Run::clone(&self.run);
+        (run.settings.rank, run.settings.is_rank_given) = (rank, Some(true));
+        Self::new(run.into())
+    }
+
+    /// The number of steps that make an update under the current settings.
+    pub fn steps_per_update(&self) -> u64 {
+        let period = self.run.timeline.current_period();
+        period.global_batch_size / period.step_size()
+    }
+
+    /// How many steps of its update lie before [`start_step`](Self::start_step), at the current size of a step.
+    #[doc(hidden)]
+    pub fn steps_into_update(&self) -> u64 {
+        self.run.history.now.rows_in_update / self.run.timeline.current_period().step_size()
     }
 
     /// `(batch_size, seq_len)`.

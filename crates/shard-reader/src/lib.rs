@@ -61,6 +61,6 @@ mod types;
 pub use source::{Report, ShardInfo, Source, verify};
 pub use storage::{Store, StoreOptions};
 pub use types::{
-    Dtype, Error, Format, Holdout, Input, Io, Origin, Result, Shard, SourceOptions, TokenRange, Tokens,
-    Warning,
+    Dtype, Error, Format, Holdout, Input, Inputs, Io, Origin, Result, Shard, SourceOptions, TokenRange,
+    Tokens, Warning,
 };

@@ -47,7 +47,7 @@ pub use batcher::{
 pub use checkpoint::Checkpoint;
 pub use config::{Config, ConfigBuilder, Key};
 pub use ndarray;
-pub use shard_reader::{Dtype, Format, Holdout, Input, Io, Shard, TokenRange, Tokens, Warning};
+pub use shard_reader::{Dtype, Format, Holdout, Input, Inputs, Io, Shard, TokenRange, Tokens, Warning};
 #[cfg(feature = "build")]
 pub use shard_writer as build;
 #[doc(hidden)]

@@ -85,11 +85,15 @@ pub fn samples(scenario: &Scenario, source: &Source) -> Vec<Sample> {
                     })),
                 }
             }
-            pieces.sort_by_key(|piece| std::cmp::Reverse(piece.len));
+            pieces.sort_by_key(|piece| std::cmp::Reverse(source.padded(piece.len)));
             for piece in pieces {
-                let free = |row: &Vec<Piece>| sample_len - row.iter().map(|piece| piece.len).sum::<usize>();
-                let fitting =
-                    rows.iter_mut().filter(|row| source.layout == Layout::BestFit && free(row) >= piece.len);
+                let free = |row: &Vec<Piece>| {
+                    sample_len - row.iter().map(|piece| source.padded(piece.len)).sum::<usize>()
+                };
+                let most = if source.layout == Layout::BestFit { source.max_documents } else { Some(1) };
+                let fitting = rows
+                    .iter_mut()
+                    .filter(|row| Some(row.len()) != most && free(row) >= source.padded(piece.len));
                 match fitting.min_by_key(|row| free(row)) {
                     Some(row) => row.push(piece),
                     None => rows.push(vec![piece]),
@@ -152,6 +156,9 @@ impl Sample {
                     target_token: (has_next && is_kept(&token)).then_some(next).filter(is_kept),
                 });
             }
+            // The padding of an alignment goes on with whatever ends the document.
+            let is_padding = slots[slots.len() - 1].is_padding;
+            slots.resize(source.padded(slots.len()), Slot { is_padding, ..Slot::padding(scenario) });
         }
         slots.resize(source.sample_len, Slot::padding(scenario));
         slots

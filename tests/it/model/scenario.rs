@@ -33,6 +33,8 @@ pub struct Source {
     pub stride: usize,
     pub row_len: usize,
     pub long: LongDocuments,
+    pub max_documents: Option<usize>,
+    pub alignment: Option<usize>,
     pub eos: Option<i64>,
     pub bos: Option<i64>,
     pub ends: Option<Vec<usize>>,
@@ -83,7 +85,7 @@ impl Source {
         };
         let shard_sizes: Vec<_> = (0..6).map(|i| size(i) * row_len).collect();
         let shard_sizes = shard_sizes[..random.between(1, 6)].to_vec();
-        let total = shard_sizes.iter().sum();
+        let total: usize = shard_sizes.iter().sum();
 
         // Markers are 0 to 2, so that they are often the pad_id too, and often come in runs.
         let (rarity, has_padding) = (random.pick(&[2, 5, 25]), random.one_in(3));
@@ -104,6 +106,11 @@ impl Source {
             ends.sort();
             ends
         });
+        // These follow from other draws, so that they change no other part of a seed's scenario.
+        let has_documents = LAYOUTS[2..].contains(&layout);
+        let max_documents = (has_documents && !has_padding && total % 5 < 3).then_some(total % 5 + 1);
+        let divisors: Vec<_> = (1..=seq_len).filter(|&divisor| seq_len.is_multiple_of(divisor)).collect();
+        let alignment = (has_documents && total % 2 == 1).then(|| divisors[(total / 2 + 1) % divisors.len()]);
         let truncates = row_len - 1 > seq_len;
         Self {
             name,
@@ -128,6 +135,8 @@ impl Source {
                     LongDocuments::Drop,
                 ])
             },
+            max_documents,
+            alignment,
             eos: [1, 3].contains(&boundary_kind).then_some(0),
             bos: [2, 3, 5].contains(&boundary_kind).then_some(1),
             ends,
@@ -142,6 +151,11 @@ impl Source {
             (_, Some(eos), _) => self.tokens[token - 1] == eos && self.tokens[token] != eos,
             (_, _, bos) => Some(self.tokens[token]) == bos,
         }
+    }
+
+    /// The slots that `len` tokens of one document take.
+    pub fn padded(&self, len: usize) -> usize {
+        len.next_multiple_of(self.alignment.unwrap_or(1))
     }
 
     pub fn has_boundaries(&self) -> bool {
@@ -202,6 +216,7 @@ impl Source {
         settings.stride = (self.layout == Layout::Packed).then_some(self.stride as u64);
         settings.row_len = (self.layout == Layout::Rows).then_some(self.row_len as u64);
         settings.long_documents = Some(self.long);
+        (settings.max_documents, settings.document_alignment) = (self.max_documents, self.alignment);
         (settings.eos_id, settings.bos_id) = (self.eos.map(|id| id as u64), self.bos.map(|id| id as u64));
         settings
     }

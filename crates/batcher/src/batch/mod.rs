@@ -3,6 +3,7 @@
 mod arrays;
 mod buffers;
 mod memory;
+mod unfinished;
 mod update;
 
 use std::fmt;
@@ -12,7 +13,9 @@ pub use arrays::{BatchArray, BatchArrayMut};
 pub(crate) use buffers::{Buffers, Extras, NO_SOURCE};
 use checkpoint::Checkpoint;
 pub(crate) use memory::{batch_bytes, check_memory};
-use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+use ndarray::{Array2, ArrayView2};
+pub use unfinished::BatchMut;
+pub(crate) use unfinished::DocumentSlots;
 pub use update::Update;
 
 use crate::element::Element;
@@ -119,38 +122,6 @@ impl<T: Element> fmt::Debug for Batch<T> {
             .field("step", &self.step())
             .field("shape", &self.shape())
             .finish_non_exhaustive()
-    }
-}
-
-/// A batch that is still on its worker, as the transform of `Loader::with_transform` sees it.
-pub struct BatchMut<'a, T: Element = i64> {
-    pub(crate) buffers: &'a mut Buffers<T>,
-    pub(crate) run: &'a Run,
-    pub(crate) step: u64,
-}
-
-impl<T: Element> BatchMut<'_, T> {
-    /// Its step.
-    pub fn step(&self) -> u64 {
-        self.step
-    }
-
-    /// The position of `row` in the stream. A transform that seeds its randomness with this resumes exactly,
-    /// even with another batch size or number of ranks.
-    pub fn row_position(&self, row: usize) -> u64 {
-        self.run.positions(self.step).start + row as u64
-    }
-
-    /// The name of each row's source, or `None` for a row of padding.
-    pub fn sources(&self) -> impl ExactSizeIterator<Item = Option<&str>> {
-        source_names(self.run, &self.buffers.sources)
-    }
-
-    /// The ids and the targets.
-    pub fn arrays_mut(&mut self) -> (ArrayViewMut2<'_, T>, ArrayViewMut2<'_, T>) {
-        let shape = self.run.settings.batch_shape();
-        let as_rows = |values| ArrayViewMut2::from_shape(shape, values).expect(WHOLE_ROWS);
-        (as_rows(&mut self.buffers.ids[..]), as_rows(&mut self.buffers.targets[..]))
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use shard_reader::internal::{PADDING, Piece, Scratch};
 
+use crate::batch::DocumentSlots;
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::fill::cpu::Cpu;
@@ -28,8 +29,8 @@ pub(super) struct StoredSpan<'a> {
 pub(super) struct BatchDocuments {
     /// Whether an extra needs `slots`.
     pub are_wanted: bool,
-    /// The slots of each document so far, in the flattened batch. Slots in none of these ranges are padding.
-    pub slots: Vec<Range<usize>>,
+    /// The slots of each document so far. All other slots are padding.
+    pub slots: Vec<DocumentSlots>,
     /// The tokens of the current span that begin a document, but for its first.
     starts: Vec<u64>,
     runs: Vec<Range<usize>>,
@@ -104,7 +105,10 @@ impl BatchDocuments {
             while from < padding.start {
                 let end = starts.next_if(|&start| start < padding.start).unwrap_or(padding.start);
                 if end > from {
-                    self.slots.push(first_slot + from..first_slot + end);
+                    // A sample starts at a multiple of the alignment, and so does each of its spans.
+                    let padded = if end == ids { span.data.document_rules.aligned(end) } else { end };
+                    let tokens = first_slot + from..first_slot + end;
+                    self.slots.push(DocumentSlots { tokens, padded_end: first_slot + padded });
                     from = end;
                 }
             }

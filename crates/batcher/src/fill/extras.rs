@@ -4,8 +4,9 @@
 
 use std::ops::Range;
 
-use crate::batch::{Buffers, Extras, NO_SOURCE};
+use crate::batch::{Buffers, DocumentSlots, Extras, NO_SOURCE};
 use crate::element::Element;
+use crate::error::{Error, Result};
 use crate::fill::cpu::{CACHE_LINE, Cpu};
 use crate::run::Run;
 use crate::settings::Extra;
@@ -15,13 +16,13 @@ const PADDING: u64 = 0;
 
 /// Computes the extras that depend on where documents lie, for a batch of `slots` in rows of `seq_len`.
 ///
-/// `documents` holds the slots of each document in order, in the flattened batch.
+/// `documents` is in order of slot.
 pub(super) fn derive_from_documents<T: Element>(
     cpu: Cpu,
     extras: &mut Extras<T>,
     slots: usize,
     seq_len: usize,
-    documents: &[Range<usize>],
+    documents: &[DocumentSlots],
 ) {
     extras.max_seqlen = 0;
     if let Some(cu_seqlens) = extras.i32s_mut(Extra::CuSeqlens) {
@@ -35,10 +36,11 @@ pub(super) fn derive_from_documents<T: Element>(
             for row_start in (0..slots).step_by(seq_len) {
                 let (mut done, row_end, mut segment_id) = (row_start, row_start + seq_len, 0);
                 while done < row_end {
-                    let next_start = documents.peek().map_or(row_end, |next| next.start.min(row_end));
+                    let next_start = documents.peek().map_or(row_end, |next| next.tokens.start.min(row_end));
                     let document = documents.next_if(|_| next_start == done);
                     segment_id += u64::from(document.is_some());
-                    let (end, id) = document.map_or((next_start, PADDING), |slots| (slots.end, segment_id));
+                    let (end, id) =
+                        document.map_or((next_start, PADDING), |slots| (slots.padded_end, segment_id));
                     add_segment(extras, done..end, id);
                     done = end;
                 }
@@ -69,6 +71,25 @@ fn add_segment<T: Element>(extras: &mut Extras<T>, slots: Range<usize>, segment_
     if let Some(cu_seqlens) = extras.i32s_mut(Extra::CuSeqlens) {
         cu_seqlens.push(slots.end as i32);
     }
+}
+
+/// Gives `cu_seqlens` its fixed length, if it has one. `position` is that of the batch's first row.
+pub(super) fn pad_cu_seqlens<T>(run: &Run, position: u64, extras: &mut Extras<T>) -> Result<()> {
+    let (Some(cu_seqlens), Some(in_row)) = (extras.i32s_mut(Extra::CuSeqlens), run.settings.segments_in_row)
+    else {
+        return Ok(());
+    };
+    let (segments, room) = (cu_seqlens.len() - 1, run.settings.batch_size * in_row);
+    if segments > room {
+        let problem = format!(
+            "leaves room for {room} segments in cu_seqlens, but stored -100s cut the batch of step {} into {segments}; \
+             remove the -100s from inside the documents, or cu_seqlens from extras",
+            run.timeline.locate(position).step
+        );
+        return Err(Error::setting("max_documents", problem));
+    }
+    cu_seqlens.resize(room + 1, cu_seqlens[segments]);
+    Ok(())
 }
 
 /// Computes the extras that depend on the number of each row's source.

@@ -33,7 +33,7 @@ pub(crate) use read_ahead::WorkerStep;
 pub(crate) use rules::TokenRules;
 use shard_reader::internal::Scratch;
 
-use crate::batch::{Buffers, Extras, NO_SOURCE};
+use crate::batch::{Buffers, DocumentSlots, Extras, NO_SOURCE};
 use crate::element::Element;
 use crate::error::Result;
 use crate::run::Run;
@@ -78,6 +78,11 @@ impl<T: Element> Filler<T> {
         padding.fill(NO_SOURCE);
         extras::derive_from_sources(run, extras, sources);
         Ok(())
+    }
+
+    /// The documents of the batch that was filled last, or `None` if no extra needs them.
+    pub fn documents(&self) -> Option<&[DocumentSlots]> {
+        self.copier.documents.are_wanted.then_some(&self.copier.documents.slots)
     }
 
     /// Computes the extras that depend on the final targets.
@@ -134,6 +139,7 @@ impl<T: Element> Filler<T> {
         copier.copy(run, reads, &mut Output { ids, targets, prefetcher })?;
         if extras.need_boundaries {
             extras::derive_from_documents(copier.cpu, extras, slots, run.seq_len(), &copier.documents.slots);
+            extras::pad_cu_seqlens(run, self.plan.positions.start, extras)?;
         }
         Ok(())
     }

@@ -9,8 +9,9 @@ use std::collections::BTreeSet;
 
 /// Packs pieces of the given `lengths` into rows of `capacity`, and returns the row of each piece.
 ///
-/// No piece may be longer than `capacity`. Rows are numbered in the order in which they are started.
-pub(super) fn pack(lengths: &[u32], capacity: u32) -> Vec<u32> {
+/// No piece may be longer than `capacity`. A row that has `max_pieces` takes no more. Rows are numbered in the order in
+/// which they are started.
+pub(super) fn pack(lengths: &[u32], capacity: u32, max_pieces: Option<usize>) -> Vec<u32> {
     let mut longest_first: Vec<_> =
         (0u32..).zip(lengths).map(|(piece, &len)| (Reverse(len), piece)).collect();
     longest_first.sort_unstable();
@@ -21,7 +22,7 @@ pub(super) fn pack(lengths: &[u32], capacity: u32) -> Vec<u32> {
     let entry = |free: u32, row: u32| u64::from(free) << 32 | u64::from(row);
     let mut open_rows = BTreeSet::new();
     let mut row_of_piece = vec![0; lengths.len()];
-    let mut row_count = 0;
+    let mut pieces_in_row = Vec::new();
     for (Reverse(len), piece) in longest_first {
         let (free, row) = match open_rows.range(entry(len, 0)..).next().copied() {
             Some(fullest) => {
@@ -29,12 +30,13 @@ pub(super) fn pack(lengths: &[u32], capacity: u32) -> Vec<u32> {
                 ((fullest >> 32) as u32, fullest as u32)
             }
             None => {
-                row_count += 1;
-                (capacity, row_count - 1)
+                pieces_in_row.push(0);
+                (capacity, pieces_in_row.len() as u32 - 1)
             }
         };
         row_of_piece[piece as usize] = row;
-        if free - len >= shortest {
+        pieces_in_row[row as usize] += 1;
+        if free - len >= shortest && Some(pieces_in_row[row as usize]) != max_pieces {
             open_rows.insert(entry(free - len, row));
         }
     }

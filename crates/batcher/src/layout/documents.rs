@@ -5,7 +5,7 @@ use std::ops::Range;
 use shard_reader::internal::DocumentEnds;
 
 use crate::layout::{Span, SpanEnd};
-use crate::settings::LongDocuments;
+use crate::settings::{DocumentRules, LongDocuments};
 
 /// Identifies where a source's documents end, so that a resume notices if they have changed.
 ///
@@ -33,12 +33,12 @@ pub(crate) struct Documents {
     /// The offset of the range in the whole source.
     base: u64,
     pub(super) sample_len: u64,
-    pub(super) long_documents: LongDocuments,
+    pub(super) rules: DocumentRules,
 }
 
 impl Documents {
-    pub fn new(ends: DocumentEnds, sample_len: u64, long_documents: LongDocuments) -> Self {
-        Self { base: ends.tokens().start, ends, sample_len, long_documents }
+    pub fn new(ends: DocumentEnds, sample_len: u64, rules: DocumentRules) -> Self {
+        Self { base: ends.tokens().start, ends, sample_len, rules }
     }
 
     #[inline]
@@ -66,7 +66,7 @@ impl Documents {
     pub(super) fn pieces(&self, document: usize) -> Pieces {
         let tokens = self.tokens(document);
         let len = tokens.end - tokens.start;
-        match self.long_documents {
+        match self.rules.long_documents {
             _ if len < self.sample_len => Pieces { full: 0, remainder: len },
             LongDocuments::Split => Pieces { full: len / self.sample_len, remainder: len % self.sample_len },
             LongDocuments::Drop if len > self.sample_len => Pieces { full: 0, remainder: 0 },
@@ -80,7 +80,7 @@ impl Documents {
         let tokens = self.tokens(document);
         let start = tokens.start + piece * self.sample_len;
         let left = tokens.end - start;
-        let end = match self.long_documents {
+        let end = match self.rules.long_documents {
             _ if left <= self.sample_len => SpanEnd::DocumentEnd,
             LongDocuments::Split => SpanEnd::Continues,
             LongDocuments::Drop | LongDocuments::Truncate => SpanEnd::Truncated,

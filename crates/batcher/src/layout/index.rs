@@ -116,7 +116,7 @@ impl DocumentSamples {
                 "cuts the documents into more than 2^48 samples; raise it",
             ));
         }
-        let settings = (documents.sample_len, documents.long_documents, share_rows);
+        let settings = (documents.sample_len, documents.rules, share_rows);
         let name = (documents.count() >= MIN_CACHED_DOCUMENTS)
             .then(|| documents.ends.entry_name(CacheKind::Packing, settings, shard_ends));
         let read_tables = |index: &CachedArray| Tables::read(index, documents.count(), shard_ends.len());
@@ -222,7 +222,7 @@ mod tests {
 
     use super::*;
     use crate::layout::ResolvedLayout;
-    use crate::settings::LongDocuments;
+    use crate::settings::DocumentRules;
 
     #[test]
     fn the_example_in_the_module_docs_holds() {
@@ -231,7 +231,8 @@ mod tests {
         (options.path, options.eos_id) = (vec![tokens.into()], Some(0));
         let ends = internal::Documents::of(&Source::open(&options, &store).unwrap()).unwrap().ends().unwrap();
         let samples =
-            DocumentSamples::new(Documents::new(ends, 4, LongDocuments::Split), true, &[24], &store).unwrap();
+            DocumentSamples::new(Documents::new(ends, 4, DocumentRules::default()), true, &[24], &store)
+                .unwrap();
         let entries: Vec<_> =
             samples.index[..5].iter().map(|&entry| (samples_before(entry), distance(entry))).collect();
         assert_eq!(entries, [(0, 1), (1, 0), (2, 2), (3, 0), (4, 0)]);

@@ -78,10 +78,10 @@ fn window_from(documents: &Documents, first: usize) -> Range<usize> {
 
 fn pack(documents: &Documents, window: Range<usize>, share_rows: bool) -> Packed {
     let pieces: Vec<_> = window.clone().map(|document| documents.pieces(document)).collect();
-    let remainders: Vec<_> =
-        pieces.iter().map(|pieces| pieces.remainder as u32).filter(|&len| len > 0).collect();
+    let slots_of_remainder = |pieces: &Pieces| documents.rules.aligned(pieces.remainder as usize) as u32;
+    let remainders: Vec<_> = pieces.iter().map(slots_of_remainder).filter(|&len| len > 0).collect();
     let rows = if share_rows {
-        best_fit::pack(&remainders, documents.sample_len as u32)
+        best_fit::pack(&remainders, documents.sample_len as u32, documents.rules.max_documents)
     } else {
         (0..remainders.len() as u32).collect()
     };

@@ -91,6 +91,15 @@ impl ResolvedLayout {
         }
     }
 
+    /// The slots that `span` takes in its sample, with the padding that aligns the next.
+    #[inline]
+    pub fn slots_of(&self, span: Span) -> usize {
+        match self {
+            Self::Strided(_) => span.ids,
+            Self::Documents(samples) => samples.documents.rules.aligned(span.ids),
+        }
+    }
+
     /// Makes `span` reach to the end of `next`, if that goes on with its text and the layout lets samples flow into
     /// each other. Says whether it did.
     #[inline]

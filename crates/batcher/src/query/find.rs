@@ -280,7 +280,7 @@ fn holdings(layout: &ResolvedLayout, tokens: Range<u64>) -> Result<Vec<Holding>>
                     token,
                 });
             }
-            slots_before += span.ids;
+            slots_before += layout.slots_of(span);
         })?;
     }
     Ok(holdings)

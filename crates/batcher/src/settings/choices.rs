@@ -98,7 +98,8 @@ pub enum Extra {
     /// Numbers the documents of each row from 1. Padding is 0.
     SegmentIds,
     /// The indexes in the flattened batch where `position_ids` is 0, followed by the batch's length, as
-    /// FlashAttention takes them. It comes with `max_seqlen`.
+    /// FlashAttention takes them. It comes with `max_seqlen`. If every source has `max_documents`, it repeats its last
+    /// value up to a fixed length.
     CuSeqlens,
     /// 1 where the target counts, else 0.
     LossMask,

@@ -18,7 +18,7 @@ pub(crate) const MAX_BATCH_IDS: u64 = i32::MAX as u64;
 pub(crate) const WORKERS: RangeInclusive<u64> = 0..=1024;
 pub(crate) const PREFETCH: RangeInclusive<u64> = 1..=4096;
 pub(crate) const PARTITIONS: RangeInclusive<u64> = 1..=1 << 30;
-/// For `seq_len`, `sample_len`, `batch_size` and `run_length`.
+/// For a number of rows in a batch, or of slots or documents in a row.
 pub(crate) const BATCH_DIMENSION: RangeInclusive<u64> = 1..=MAX_BATCH_IDS;
 /// For a number of tokens, samples or blocks.
 pub(crate) const COUNT: RangeInclusive<u64> = 1..=MAX_POSITION;
@@ -33,6 +33,16 @@ pub(crate) fn check_range(setting: &str, value: u64, allowed: RangeInclusive<u64
         return Ok(());
     };
     Err(Error::setting(setting, problem))
+}
+
+pub(crate) fn check_rank(rank: usize, world_size: usize) -> Result<()> {
+    if rank < world_size {
+        return Ok(());
+    }
+    let problem = format!(
+        "is {rank}, but world_size is {world_size}; ranks count from 0, so lower rank or raise world_size"
+    );
+    Err(Error::setting("rank", problem))
 }
 
 pub(crate) fn check(settings: &Settings) -> Result<()> {
@@ -54,7 +64,12 @@ pub(crate) fn check(settings: &Settings) -> Result<()> {
     ];
     let sources = settings.sources.iter().chain([&settings.defaults]);
     let of_sources = sources.flat_map(|source| {
-        [("stride", source.stride, COUNT), ("sample_len", as_u64(source.sample_len), BATCH_DIMENSION)]
+        [
+            ("stride", source.stride, COUNT),
+            ("sample_len", as_u64(source.sample_len), BATCH_DIMENSION),
+            ("max_documents", as_u64(source.max_documents), BATCH_DIMENSION),
+            ("document_alignment", as_u64(source.document_alignment), BATCH_DIMENSION),
+        ]
     });
     for (setting, value, allowed) in of_run.into_iter().chain(of_sources) {
         if let Some(value) = value {
@@ -62,13 +77,7 @@ pub(crate) fn check(settings: &Settings) -> Result<()> {
         }
     }
 
-    let (rank, world_size) = (settings.rank, settings.world_size());
-    if rank >= world_size {
-        let problem = format!(
-            "is {rank}, but world_size is {world_size}; ranks count from 0, so lower rank or raise world_size"
-        );
-        return Err(Error::setting("rank", problem));
-    }
+    check_rank(settings.rank, settings.world_size())?;
     if let Some(size) = settings.vocab_size.filter(|&size| settings.pad_id >= size) {
         let problem = format!("is {}, outside vocab_size {size}; choose a smaller one", settings.pad_id);
         return Err(Error::setting("pad_id", problem));

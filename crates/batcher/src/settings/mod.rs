@@ -8,13 +8,14 @@
 //! until it says whether the new setting shapes the stream.
 
 mod choices;
-mod debug;
 mod document_list;
 mod ignore_index;
 pub(crate) mod limits;
 mod resolved;
 mod schedule;
 mod source;
+mod source_builder;
+mod traits;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -25,7 +26,7 @@ pub(crate) use ignore_index::IgnoreIndex;
 pub(crate) use resolved::{ResolvedSettings, SavedSettings, StreamSettings};
 pub(crate) use schedule::ResolvedPhase;
 use shard_reader::{Dtype, Format, Holdout, Input, Io, TokenRange};
-pub(crate) use source::{DEFAULT_SOURCE_NAME, LayoutSettings, ResolvedSource, SampleSettings};
+pub(crate) use source::{DEFAULT_SOURCE_NAME, DocumentRules, LayoutSettings, ResolvedSource, SampleSettings};
 
 /// All settings of a loader. A field that is `None` takes its default.
 #[derive(Clone, Default)]
@@ -154,19 +155,16 @@ pub struct SourceSettings {
     pub stride: Option<u64>,
     /// What happens to a document or row that is longer than `sample_len`. Default: `split`.
     pub long_documents: Option<LongDocuments>,
+    /// The most documents in a sample. If every source has one, `cu_seqlens` has a fixed length.
+    pub max_documents: Option<usize>,
+    /// Pads each document to a multiple of this many slots. It must divide `sample_len`.
+    pub document_alignment: Option<usize>,
     /// The end of its `range` that is set aside for validation.
     pub holdout: Option<Holdout>,
 }
 
-impl SourceSettings {
-    /// A source that reads `path`, with every other setting at its default.
-    pub fn new(path: impl Into<Input>) -> Self {
-        Self { path: vec![path.into()], ..Self::default() }
-    }
-}
-
 /// New weights that take over at a point of the run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Phase {
     /// The phase starts once this many ids have been delivered, over all ranks.

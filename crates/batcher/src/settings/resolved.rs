@@ -39,11 +39,13 @@ pub(crate) struct SavedSettings<'a> {
 }
 
 /// The settings of the whole run, with their defaults applied.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct ResolvedSettings {
     pub stream: StreamSettings,
     /// Of every source in the config, by name.
     pub sample_lens: BTreeMap<String, usize>,
+    /// The most documents and runs of padding in a row, if every source has `max_documents`.
+    pub segments_in_row: Option<usize>,
     /// The starting weights, followed by those of each phase. A resume may change them with `allow_change`.
     pub phases: Vec<ResolvedPhase>,
     /// In order. A resume may change those that lie ahead.
@@ -130,6 +132,7 @@ impl ResolvedSettings {
                 ignore_index: IgnoreIndex::new(ignore_index, saved.map(|saved| saved.ignore_index)),
                 mask_across_documents,
             },
+            segments_in_row: settings.resolve_segments_in_row(seq_len, &sample_lens),
             sample_lens,
             phases: schedule::resolve_phases(settings)?,
             skips: schedule::resolve_skips(settings)?,
@@ -210,6 +213,19 @@ impl Settings {
             (name.to_owned(), source.sample_len.or(self.defaults.sample_len).or(saved_len).unwrap_or(seq_len))
         });
         lens.collect()
+    }
+
+    fn resolve_segments_in_row(
+        &self,
+        seq_len: usize,
+        sample_lens: &BTreeMap<String, usize>,
+    ) -> Option<usize> {
+        self.sources.iter().try_fold(1, |most: usize, source| {
+            // A sample has its documents, and one run of padding after them.
+            let in_sample = source.max_documents.or(self.defaults.max_documents)? + 1;
+            let samples = seq_len.div_ceil(sample_lens[source.resolved_name()]);
+            Some(most.max(seq_len.min(samples * in_sample)))
+        })
     }
 
     fn resolve_global_batch_size(&self) -> Result<u64> {

@@ -24,7 +24,7 @@ pub(crate) struct ResolvedSource {
     pub stride: Option<u64>,
     /// Whether `stride` was set on this source, and not just for all sources.
     pub has_own_stride: bool,
-    pub long_documents: LongDocuments,
+    pub document_rules: DocumentRules,
     /// Never zero.
     pub holdout: Option<Holdout>,
     pub max_epochs: Option<f64>,
@@ -52,8 +52,24 @@ pub(crate) struct SampleSettings {
 pub(crate) enum LayoutSettings {
     Packed { stride: u64 },
     Rows { row_len: u64 },
-    Documents { long_documents: LongDocuments },
-    BestFit { long_documents: LongDocuments },
+    Documents(DocumentRules),
+    BestFit(DocumentRules),
+}
+
+/// The settings of the layouts `documents` and `best-fit`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct DocumentRules {
+    pub long_documents: LongDocuments,
+    pub max_documents: Option<usize>,
+    pub document_alignment: Option<usize>,
+}
+
+impl DocumentRules {
+    /// The slots that a document of `len` tokens takes in a sample, with its padding.
+    #[inline]
+    pub fn aligned(&self, len: usize) -> usize {
+        self.document_alignment.map_or(len, |alignment| len.next_multiple_of(alignment))
+    }
 }
 
 impl SourceSettings {
@@ -127,6 +143,8 @@ impl ResolvedSource {
             layout,
             stride,
             long_documents,
+            max_documents,
+            document_alignment,
         } = source;
         let (name, defaults) = (source.resolved_name(), &settings.defaults);
         let is_training = settings.split == Split::Train;
@@ -160,7 +178,11 @@ impl ResolvedSource {
             layout: layout.or(defaults.layout),
             stride: stride.or(defaults.stride).filter(|_| is_training),
             has_own_stride: stride.is_some(),
-            long_documents: long_documents.or(defaults.long_documents).unwrap_or_default(),
+            document_rules: DocumentRules {
+                long_documents: long_documents.or(defaults.long_documents).unwrap_or_default(),
+                max_documents: max_documents.or(defaults.max_documents),
+                document_alignment: document_alignment.or(defaults.document_alignment),
+            },
             holdout: holdout.or(defaults.holdout).filter(|holdout| !holdout.is_zero()),
             max_epochs: max_epochs.filter(|_| is_training),
             banned_documents,

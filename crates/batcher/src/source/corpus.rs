@@ -8,7 +8,7 @@ use shard_reader::internal::{
 use shard_reader::{Input, ShardInfo, Source, Store, Warning};
 
 use crate::error::{Error, Result};
-use crate::settings::{Layout, LongDocuments, ResolvedSource, Settings, Split, limits};
+use crate::settings::{DocumentRules, Layout, ResolvedSource, Settings, Split, limits};
 use crate::source::holdout;
 use crate::source::markers::{self, MarkerUse};
 use crate::source::numbering::StoredDocument;
@@ -24,7 +24,7 @@ pub struct Corpus {
     /// Whether no setting chose the layout.
     pub(crate) has_default_layout: bool,
     pub(super) stride: Option<u64>,
-    pub(super) long_documents: LongDocuments,
+    pub(super) document_rules: DocumentRules,
     pub(super) max_epochs: Option<f64>,
     /// The numbers in `exclude_documents`, in rising order.
     pub(super) banned_documents: Vec<u64>,
@@ -107,7 +107,7 @@ impl Corpus {
         saved: Option<&SourceRecord>,
         warnings: &Warnings,
     ) -> Result<Self> {
-        let &ResolvedSource { ref reader_options, layout, stride, has_own_stride, long_documents, .. } =
+        let &ResolvedSource { ref reader_options, layout, stride, has_own_stride, document_rules, .. } =
             settings;
         let name = settings.name.clone();
         let layout = layout.unwrap_or(if source.row_len().is_some() { Layout::Rows } else { Layout::Packed });
@@ -160,7 +160,7 @@ impl Corpus {
             layout,
             has_default_layout: settings.layout.is_none(),
             stride,
-            long_documents,
+            document_rules,
             max_epochs: settings.max_epochs,
             banned_documents: settings.banned_documents.clone(),
             holdout_tokens: whole.end - holdout_start,
@@ -201,6 +201,7 @@ pub(crate) fn list_sources<'a>(
         let mut known = SavedSource::default();
         if let Some(record) = record {
             known.applies_only_labels = record.applies_only_labels;
+            known.keeps_rows_whole = record.applies_only_labels;
             if !reader_options.exclude.is_empty() {
                 // An excluded shard is never opened. With its old size, the reader can keep its place.
                 let inside = record.shards.iter().map(|shard| (shard.name.clone(), shard.tokens));

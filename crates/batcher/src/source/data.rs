@@ -10,6 +10,7 @@ use shard_reader::internal::{Boundaries, Documents, Piece, Place, Scratch, Token
 use shard_reader::{Dtype, ShardInfo, Source};
 
 use crate::error::{Error, Result};
+use crate::settings::DocumentRules;
 use crate::source::BannedTokens;
 
 /// The open data of a source, and what has to be done to its tokens beyond copying them.
@@ -30,6 +31,7 @@ pub(crate) struct SourceData {
     /// document, so it is always kept as a target.
     pub stop_token: Option<u64>,
     pub has_mask: bool,
+    pub document_rules: DocumentRules,
 }
 
 /// The parts of a source that are delivered as padding.

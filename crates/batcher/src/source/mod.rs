@@ -126,14 +126,14 @@ impl SampledSource {
         blanks: Blanks<'_>,
         mut visit: impl FnMut(usize, Span),
     ) -> bool {
-        let (mut next_slot, mut is_excluded) = (0, false);
-        self.live_layout().for_each_span_of(
+        let (layout, mut next_slot, mut is_excluded) = (self.live_layout(), 0, false);
+        layout.for_each_span_of(
             sample,
             #[inline(always)]
             |span| {
                 let first_slot = next_slot;
-                next_slot += span.ids;
-                let (from, to) = (first_slot.max(slots.start), next_slot.min(slots.end));
+                next_slot += layout.slots_of(span);
+                let (from, to) = (first_slot.max(slots.start), (first_slot + span.ids).min(slots.end));
                 is_excluded |= self.overlaps_shards(blanks.shards, &span.tokens());
                 if from >= to || is_excluded {
                     return;

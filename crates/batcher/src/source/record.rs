@@ -25,7 +25,7 @@ pub(crate) struct SourceRecord {
     pub shards: Arc<[ShardRecord]>,
     /// The name and the token count of each other shard that has tokens.
     pub shards_outside: Vec<(String, u64)>,
-    /// Whether it joined the run in the first release, which applied no default mask but `labels`.
+    /// Whether it joined the run in the first release, which applied no default mask but `labels`, and no `seq_lengths`.
     pub applies_only_labels: bool,
     /// Whether a mask is read, even one that `settings` counts as none because it looks like all ones.
     pub reads_mask: bool,

@@ -6,7 +6,8 @@ use shard_reader::internal::{self, Boundaries, Identity, Wanted};
 use crate::error::{Error, Result};
 use crate::layout::{DocumentSamples, Documents, ResolvedLayout, StridedSamples};
 use crate::settings::{
-    Layout, LayoutSettings, LongDocuments, ResolvedSettings, SampleSettings, Split, StreamSettings,
+    DocumentRules, Layout, LayoutSettings, LongDocuments, ResolvedSettings, SampleSettings, Split,
+    StreamSettings,
 };
 use crate::source::corpus::{Corpus, no_boundaries, required_row_len};
 use crate::source::{BannedTokens, SampledSource, ShardRecord, SourceData, SourceRecord};
@@ -77,6 +78,7 @@ impl SampledSource {
             inner_boundaries,
             stop_token,
             has_mask,
+            document_rules: corpus.document_rules,
         };
         Ok(Self::new(record, Some(layout), Some(data), &settings.stream))
     }
@@ -90,7 +92,7 @@ impl SampledSource {
                 Some(StridedSamples::packed(tokens, stride, sample_len, settings.tail))
             }
             LayoutSettings::Rows { row_len } => Some(StridedSamples::rows(tokens, row_len, sample_len)),
-            LayoutSettings::Documents { .. } | LayoutSettings::BestFit { .. } => None,
+            LayoutSettings::Documents(_) | LayoutSettings::BestFit(_) => None,
         };
         // The counts differ only if the checkpoint contradicts itself. Lookups would then go out of bounds.
         let layout = samples.filter(|samples| samples.count() == saved.samples).map(ResolvedLayout::Strided);
@@ -105,7 +107,7 @@ fn length_key(sample_len: usize, settings: &StreamSettings) -> &'static str {
 
 /// Fails if the layout cannot give samples of `sample_len`, or rows of `seq_len` from them.
 fn layout_settings(corpus: &Corpus, sample_len: usize, settings: &StreamSettings) -> Result<LayoutSettings> {
-    let (name, long_documents, seq_len) = (&corpus.name, corpus.long_documents, settings.seq_len);
+    let (name, rules, seq_len) = (&corpus.name, document_rules(corpus, sample_len)?, settings.seq_len);
     let stride = corpus.stride.unwrap_or(sample_len as u64);
     if !seq_len.is_multiple_of(sample_len) && (corpus.layout, stride) != (Layout::Packed, sample_len as u64) {
         let cause = match corpus.layout {
@@ -121,11 +123,11 @@ fn layout_settings(corpus: &Corpus, sample_len: usize, settings: &StreamSettings
     }
     Ok(match corpus.layout {
         Layout::Packed => LayoutSettings::Packed { stride },
-        Layout::Documents => LayoutSettings::Documents { long_documents },
-        Layout::BestFit => LayoutSettings::BestFit { long_documents },
+        Layout::Documents => LayoutSettings::Documents(rules),
+        Layout::BestFit => LayoutSettings::BestFit(rules),
         Layout::Rows => {
             let row_len = required_row_len(name, &corpus.source)?;
-            if row_len - 1 > sample_len as u64 && long_documents != LongDocuments::Truncate {
+            if row_len - 1 > sample_len as u64 && rules.long_documents != LongDocuments::Truncate {
                 let problem = format!(
                     "is {sample_len}, but the rows of {} (source {name:?}) hold {} ids; raise it, or set \
                      long_documents = \"truncate\" or layout = \"packed\"",
@@ -136,6 +138,34 @@ fn layout_settings(corpus: &Corpus, sample_len: usize, settings: &StreamSettings
             }
             LayoutSettings::Rows { row_len }
         }
+    })
+}
+
+/// Fails if the layout or `sample_len` does not allow the settings for fixed shapes.
+fn document_rules(corpus: &Corpus, sample_len: usize) -> Result<DocumentRules> {
+    let (rules, layout) = (corpus.document_rules, corpus.layout);
+    for (key, value) in
+        [("max_documents", rules.max_documents), ("document_alignment", rules.document_alignment)]
+    {
+        if let (Some(value), Layout::Packed | Layout::Rows) = (value, layout) {
+            let problem = format!(
+                "is {value}, but the layout is {layout}; use best-fit or documents, or set it only on sources that do"
+            );
+            return Err(Error::of_source(&corpus.name, key, problem));
+        }
+    }
+    if let Some(alignment) =
+        rules.document_alignment.filter(|&alignment| !sample_len.is_multiple_of(alignment))
+    {
+        let problem = format!(
+            "is {alignment}, which does not divide its sample_len of {sample_len}; change one of them"
+        );
+        return Err(Error::of_source(&corpus.name, "document_alignment", problem));
+    }
+    // An alignment of 1 gives the same stream as none, so a resume must not tell them apart.
+    Ok(DocumentRules {
+        document_alignment: rules.document_alignment.filter(|&alignment| alignment > 1),
+        ..rules
     })
 }
 
@@ -174,11 +204,11 @@ fn cut_into_samples(
         LayoutSettings::Rows { row_len } => {
             ResolvedLayout::Strided(StridedSamples::rows(tokens, row_len, sample_len))
         }
-        LayoutSettings::Documents { long_documents } | LayoutSettings::BestFit { long_documents } => {
+        LayoutSettings::Documents(rules) | LayoutSettings::BestFit(rules) => {
             let ends =
                 corpus.document_ends.clone().expect("a corpus with this layout has found its documents");
             let (documents, share_rows) =
-                (Documents::new(ends, sample_len as u64, long_documents), corpus.layout == Layout::BestFit);
+                (Documents::new(ends, sample_len as u64, rules), corpus.layout == Layout::BestFit);
             ResolvedLayout::Documents(DocumentSamples::new(
                 documents,
                 share_rows,

@@ -11,7 +11,7 @@ use checkpoint::Value;
 
 use crate::order::{Partitioning, ResolvedOrder};
 use crate::settings::{
-    IgnoreIndex, Layout, LayoutSettings, Order, SampleSettings, Split, StreamSettings, limits,
+    DocumentRules, IgnoreIndex, Layout, LayoutSettings, Order, SampleSettings, Split, StreamSettings, limits,
 };
 
 #[derive(Default, PartialEq)]
@@ -110,14 +110,8 @@ impl NamedSettings {
                 named.set_text("layout", Layout::Rows);
                 named.set_number("row_len", row_len);
             }
-            LayoutSettings::Documents { long_documents } => {
-                named.set_text("layout", Layout::Documents);
-                named.set_text("long_documents", long_documents);
-            }
-            LayoutSettings::BestFit { long_documents } => {
-                named.set_text("layout", Layout::BestFit);
-                named.set_text("long_documents", long_documents);
-            }
+            LayoutSettings::Documents(rules) => named.set_document_rules(Layout::Documents, rules),
+            LayoutSettings::BestFit(rules) => named.set_document_rules(Layout::BestFit, rules),
         }
         named
     }
@@ -132,16 +126,31 @@ impl NamedSettings {
             layout: match self.choice("layout")? {
                 Layout::Packed => LayoutSettings::Packed { stride: self.number_in("stride", limits::COUNT)? },
                 Layout::Rows => LayoutSettings::Rows { row_len: self.number_in("row_len", limits::COUNT)? },
-                Layout::Documents => {
-                    LayoutSettings::Documents { long_documents: self.choice("long_documents")? }
-                }
-                Layout::BestFit => LayoutSettings::BestFit { long_documents: self.choice("long_documents")? },
+                Layout::Documents => LayoutSettings::Documents(self.document_rules()?),
+                Layout::BestFit => LayoutSettings::BestFit(self.document_rules()?),
             },
             has_mask: self.flag("mask")?,
             eos_id: self.number("eos_id"),
             bos_id: self.number("bos_id"),
         };
         (Self::of_source(&settings, seq_len) == *self).then_some(settings)
+    }
+
+    fn set_document_rules(&mut self, layout: Layout, rules: DocumentRules) {
+        let DocumentRules { long_documents, max_documents, document_alignment } = rules;
+        self.set_text("layout", layout);
+        self.set_text("long_documents", long_documents);
+        self.set_optional_number("max_documents", max_documents.map(|count| count as u64));
+        self.set_optional_number("document_alignment", document_alignment.map(|slots| slots as u64));
+    }
+
+    fn document_rules(&self) -> Option<DocumentRules> {
+        let number = |name| self.number_in(name, limits::BATCH_DIMENSION).map(|number| number as usize);
+        Some(DocumentRules {
+            long_documents: self.choice("long_documents")?,
+            max_documents: number("max_documents"),
+            document_alignment: number("document_alignment"),
+        })
     }
 
     fn set_number(&mut self, name: &str, number: u64) {

@@ -13,7 +13,7 @@ pub(crate) fn stream_id(run: &Run) -> String {
     let mut digest = Digest(Xxh3::new());
     digest.add("stream", &[STREAM_VERSION.into()]);
     digest.add_settings(&NamedSettings::of_run(&run.settings.stream));
-    for source in &run.sources {
+    for source in run.sources.iter() {
         let record = &source.record;
         digest.add(&record.name, source.data.as_ref().map_or(&[], |data| &data.excluded));
         let mut settings = record.settings;

@@ -1,5 +1,5 @@
 //! Arrow IPC streams and files. Only their metadata is parsed: the tokens are addressed where they lie,
-//! unless the buffers are compressed or the mask holds bits or floats.
+//! unless the buffers are compressed, the mask holds bits or floats, or the rows are packed.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -54,6 +54,7 @@ struct Table<'a> {
     ids: List,
     dtype: Dtype,
     masks: &'a [(List, MaskKind)],
+    lengths: Option<List>,
 }
 
 pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> Result<ShardSpec> {
@@ -72,7 +73,8 @@ pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> R
     context.check_dtype(file, dtype)?;
     let masks: Vec<_> =
         chosen.masks.iter().filter_map(|&(column, kind)| Some((list(column)?, kind))).collect();
-    let table = Table { file, ids, dtype, masks: &masks };
+    let lengths = chosen.lengths.and_then(list);
+    let table = Table { file, ids, dtype, masks: &masks, lengths };
     let is_cached = file.size() >= CACHED_FROM || file.is_decoded_copy();
     let name = is_cached.then(|| file.entry_name(CacheKind::Arrow, &chosen));
     let layout = context.store.cached_array(
@@ -85,7 +87,7 @@ pub(super) fn describe(file: &OpenFile, head: &[u8], context: &Context<'_>) -> R
         Some(columns) => table.in_place(&columns)?,
         None => decode::cached(file, Format::Arrow, &chosen, context, move |file, sink| {
             sink.default_masks = default_masks;
-            Table { file, ids, dtype, masks: &masks }.decode(sink)
+            Table { file, ids, dtype, masks: &masks, lengths }.decode(sink)
         })?,
     };
     Ok(ShardSpec { dtype, row_len: ids.row_len, default_masks, ..shard })
@@ -104,7 +106,7 @@ impl Table<'_> {
     /// For each batch, the [`Buffers`] of each column to read. Or else [`MUST_DECODE`].
     fn layout(&self) -> Result<Vec<u64>> {
         let mut layout = Vec::new();
-        let mut in_place = self.lists_to_read().all(|list| list.dtype().is_some());
+        let mut in_place = self.lengths.is_none() && self.lists_to_read().all(|list| list.dtype().is_some());
         self.for_each_batch(|batch| {
             in_place &= batch.compression.is_none();
             if !in_place {
@@ -207,7 +209,8 @@ impl Table<'_> {
             sink.progress(batch.body.start, self.file.size());
             let masks = self.masks.iter().map(|&(mask, kind)| Ok((kind, self.lists(batch, mask)?)));
             let masks = masks.collect::<Result<Vec<_>>>()?;
-            sink.lists(&self.lists(batch, self.ids)?, &masks, self.ids.row_len.is_none())
+            let lengths = self.lengths.map(|lengths| self.lists(batch, lengths)).transpose()?;
+            sink.lists(&self.lists(batch, self.ids)?, &masks, lengths, self.ids.row_len.is_none())
         })
     }
 

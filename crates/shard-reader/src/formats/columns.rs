@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::Context;
+use super::packed_rows::{SEQ_LENGTHS, warn_of_packed_rows};
 use crate::shard::{DefaultMasks, MaskKind};
 use crate::types::{Error, Result};
 
@@ -41,6 +42,8 @@ pub(super) struct Chosen {
     pub masks: Vec<(usize, MaskKind)>,
     /// Which of `masks` apply by default.
     pub default_masks: DefaultMasks,
+    /// The column `seq_lengths`.
+    pub lengths: Option<usize>,
 }
 
 /// The columns that the settings ask for.
@@ -128,7 +131,12 @@ impl<'a> WantedColumns<'a> {
 
 /// Chooses among the `columns` of the file at `path`, by their names and what they hold.
 pub(super) fn choose(path: impl Display, columns: &[(&str, Holds)], context: &Context<'_>) -> Result<Chosen> {
-    choose_wanted(columns, WantedColumns::of(context)).map_err(|problem| Error::unusable(path, problem))
+    let chosen = choose_wanted(columns, WantedColumns::of(context));
+    let mut chosen = chosen.map_err(|problem| Error::unusable(&path, problem))?;
+    if chosen.lengths.take_if(|_| context.keeps_rows_whole).is_some() {
+        warn_of_packed_rows(path, &context.store.warnings);
+    }
+    Ok(chosen)
 }
 
 /// The error says what is wrong and what to set.
@@ -182,7 +190,8 @@ pub(super) fn choose_wanted(columns: &[(&str, Holds)], wanted: WantedColumns<'_>
         _ => return Err(lacks(name, "column")),
     };
 
-    let mut chosen = Chosen { ids, masks: Vec::new(), default_masks: DefaultMasks::default() };
+    let lengths = position(SEQ_LENGTHS).filter(|_| columns[ids].0 == IDS);
+    let mut chosen = Chosen { ids, masks: Vec::new(), default_masks: DefaultMasks::default(), lengths };
     for (default, name, kind) in candidates {
         // The masks that a tokenizer writes belong to `input_ids`, and may not fit another column of ids.
         let fits = columns[ids].0 == IDS || position(IDS).is_none() || !default.are_optional();

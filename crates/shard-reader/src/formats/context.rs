@@ -17,6 +17,8 @@ pub(crate) struct Context<'a> {
     pub is_verifying: bool,
     /// Whether `labels` is the only default mask, because the run began in the first release.
     pub applies_only_labels: bool,
+    /// Whether a row is one document even if it has `seq_lengths`.
+    pub keeps_rows_whole: bool,
 }
 
 impl<'a> Context<'a> {
@@ -28,6 +30,7 @@ impl<'a> Context<'a> {
             buckets: Buckets::default(),
             is_verifying: false,
             applies_only_labels: false,
+            keeps_rows_whole: false,
         }
     }
 

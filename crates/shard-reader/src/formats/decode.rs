@@ -129,14 +129,14 @@ impl Sink<'_> {
         Err(self.start_again(Guess { named_mask, ..self.guess }))
     }
 
-    /// Ends a document after the tokens given so far.
-    pub fn end_document(&mut self) -> Result<()> {
-        spill(&mut self.ends, &self.count.to_le_bytes(), self.cache)
+    /// Ends a document after that many of the tokens that are given next.
+    pub fn end_document_after(&mut self, tokens: u64) -> Result<()> {
+        spill(&mut self.ends, &(self.count + tokens).to_le_bytes(), self.cache)
     }
 
-    /// Rows of ids, and their masks.
+    /// Rows of ids, with their masks, and the `lengths` of their documents if they are packed.
     #[cfg(any(feature = "arrow", feature = "parquet"))]
-    pub fn lists(&mut self, ids: &Lists, masks: &[(MaskKind, Lists)], are_documents: bool) -> Result<()> {
+    pub fn lists(&mut self, ids: &Lists, masks: &[(MaskKind, Lists)], lengths: Option<Lists>, are_documents: bool) -> Result<()> {
         let Lists { ends, values: ids } = ids;
         for (_, mask) in masks {
             if let Some(row) = mask.ends.iter().zip(ends).position(|(mask, ids)| mask != ids) {
@@ -148,7 +148,15 @@ impl Sink<'_> {
         if !masks.is_empty() {
             self.mask(self.file, masks.iter().map(|(kind, mask)| (*kind, &mask.values[..])), ids)?;
         }
-        if are_documents {
+        if let Some(lengths) = lengths {
+            let (mut start, mut first_length) = (0, 0);
+            for (&end, &last_length) in ends.iter().zip(&lengths.ends) {
+                let refuse = |problem| Error::unusable(self.file, format!("a row {problem}; correct or remove that column"));
+                let in_row = super::packed_rows::document_ends(&lengths.values[first_length..last_length], end - start);
+                in_row.map_err(refuse)?.try_for_each(|end| self.end_document_after(start as u64 + end))?;
+                (start, first_length) = (end, last_length);
+            }
+        } else if are_documents {
             let ends: Vec<u64> = ends.iter().map(|&end| self.count + end as u64).collect();
             spill(&mut self.ends, bytemuck::cast_slice(&ends), self.cache)?;
         }

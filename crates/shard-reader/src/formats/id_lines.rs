@@ -9,6 +9,7 @@ use serde_json::de::SliceRead;
 use serde_json::value::RawValue;
 
 use super::columns::{self, Holds, WantedColumns, WantedMask};
+use super::packed_rows::SEQ_LENGTHS;
 use crate::shard::{DefaultMasks, MaskEvidence, MaskKind};
 use crate::text::json_lines::{self, Fields};
 
@@ -18,6 +19,7 @@ pub struct IdLines {
     ids: String,
     masks: Vec<(String, MaskKind)>,
     default_masks: DefaultMasks,
+    has_lengths: bool,
     /// The keys under which a list is an error, because it would have been a mask had the first line had it.
     refused: Vec<&'static str>,
 }
@@ -28,6 +30,8 @@ pub struct IdLine {
     /// The tokens.
     pub ids: Vec<i64>,
     masks: Vec<Vec<i64>>,
+    /// Its `seq_lengths`.
+    pub(super) lengths: Vec<i64>,
 }
 
 impl IdLines {
@@ -57,6 +61,7 @@ impl IdLines {
             ids: columns[chosen.ids].0.into(),
             masks: chosen.masks.iter().map(|&(mask, kind)| (columns[mask].0.into(), kind)).collect(),
             default_masks: chosen.default_masks,
+            has_lengths: chosen.lengths.is_some(),
             refused: defaults.iter().map(|(_, name, _)| name).filter(is_absent).collect(),
         })
     }
@@ -70,6 +75,11 @@ impl IdLines {
     /// Whether the lines have a mask.
     pub fn has_mask(&self) -> bool {
         !self.masks.is_empty()
+    }
+
+    /// Whether the lines have `seq_lengths`, and so hold several documents each.
+    pub fn has_lengths(&self) -> bool {
+        self.has_lengths
     }
 
     /// The masks that apply without having been named.
@@ -98,6 +108,7 @@ impl IdLines {
     pub fn parse(&self, text: &[u8], line: &mut IdLine) -> Result<(), String> {
         const IGNORE: &str = "(mask = \"none\" ignores masks)";
         line.masks.resize_with(self.masks.len(), Vec::new);
+        line.lengths.clear();
         let mut found = Found { keys: self, line, has_ids: false, masks_seen: 0, refused: None };
         json_lines::parse(text, |json| json_lines::read_fields(SliceRead::new(json), &mut found))?;
         if !found.has_ids {
@@ -143,6 +154,9 @@ impl<'de> Fields<'de> for Found<'_> {
         } else if let Some(number) = self.keys.masks.iter().position(|(name, _)| key == name) {
             map.next_value_seed(List::<true>(&mut self.line.masks[number]))?;
             self.masks_seen |= 1 << number;
+        } else if self.keys.has_lengths && key == SEQ_LENGTHS {
+            // Lengths that cannot be read stay empty, which only a caller that uses them refuses.
+            self.line.lengths = serde_json::from_str(map.next_value::<&RawValue>()?.get()).unwrap_or_default();
         } else if let Some(&name) = self.keys.refused.iter().find(|&&name| key == name) {
             if map.next_value::<&RawValue>()?.get().starts_with('[') {
                 self.refused = Some(name);

@@ -1,7 +1,8 @@
-//! JSON Lines, or one JSON array: one object after the other, whose list of ids is one document. It is decoded once into the cache.
+//! JSON Lines, or one JSON array: one object after the other, whose list of ids is one document, unless it is packed.
+//! It is decoded once into the cache.
 
 use super::decode::{self, Sink};
-use super::{Context, IdLine, IdLines, WantedColumns, stream};
+use super::{Context, IdLine, IdLines, WantedColumns, packed_rows, stream};
 use crate::shard::ShardSpec;
 use crate::storage::OpenFile;
 use crate::text::json_lines;
@@ -11,11 +12,13 @@ const MAX_LINE: usize = 256 << 20;
 
 pub(super) fn describe(file: &OpenFile, context: &Context<'_>) -> Result<ShardSpec> {
     let wanted = WantedColumns::of(context);
-    let kept = wanted.into_owned();
-    decode::cached(file, Format::Jsonl, wanted, context, move |file, sink| parse(file, kept.wanted(), sink))
+    let (kept, keeps_rows_whole) = (wanted.into_owned(), context.keeps_rows_whole);
+    decode::cached(file, Format::Jsonl, (wanted, keeps_rows_whole), context, move |file, sink| {
+        parse(file, kept.wanted(), keeps_rows_whole, sink)
+    })
 }
 
-fn parse(file: &OpenFile, wanted: WantedColumns<'_>, sink: &mut Sink<'_>) -> Result<()> {
+fn parse(file: &OpenFile, wanted: WantedColumns<'_>, keeps_rows_whole: bool, sink: &mut Sink<'_>) -> Result<()> {
     let mut input = stream::json_lines(file, Some(&sink.cache.progress))?;
     let (mut parser, mut number) = (None, 0);
     let mut values = IdLine::default();
@@ -41,8 +44,13 @@ fn parse(file: &OpenFile, wanted: WantedColumns<'_>, sink: &mut Sink<'_>) -> Res
                 sink.default_masks = parser.default_masks();
                 sink.mask(format_args!("{file}, line {number}"), parser.masks(&values), &values.ids)?;
             }
+            if parser.has_lengths() && !keeps_rows_whole {
+                let ends = packed_rows::document_ends(&values.lengths, values.ids.len());
+                ends.map_err(|problem| bad_line(format!("it {problem}")))?.try_for_each(|end| sink.end_document_after(end))?;
+            } else {
+                sink.end_document_after(values.ids.len() as u64)?;
+            }
             sink.tokens(&values.ids)?;
-            sink.end_document()?;
         }
         if block.is_before_long_line {
             let problem = format!("is longer than the limit of {MAX_LINE} bytes; write one document a line");

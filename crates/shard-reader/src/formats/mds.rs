@@ -112,6 +112,9 @@ fn describe(file: &OpenFile, settings: &Settings, context: &Context<'_>) -> Resu
         .map(|((name, encoding), text)| (&**name, Holds::new(may_be_list(text), encoding.is_some())))
         .collect();
     let chosen = columns::choose(file, &names, context)?;
+    if chosen.lengths.is_some() {
+        super::warn_of_packed_rows(file, &context.store.warnings);
+    }
     let encoding = |column: usize| encodings[column].unwrap_or(Encoding::Bytes);
     let data = DataFile::of(file);
     // The ids and their masks are equally long, but any other column need not be.

@@ -39,6 +39,7 @@ mod megatron_pieces;
 pub mod nested;
 mod npy;
 mod origins;
+mod packed_rows;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod raw;
@@ -59,6 +60,7 @@ pub(crate) use mask_files::is_olmo_mask;
 pub(crate) use mask_files::mask_file;
 pub(crate) use megatron_pieces::{group_pieces, piece_prefix};
 pub(crate) use origins::origins_around;
+pub use packed_rows::warn_of_packed_rows;
 
 use crate::shard::ShardSpec;
 use crate::storage::{Folder, Location, Neighbours, OpenFile};

@@ -144,7 +144,7 @@ fn decode(
 ) -> Result<()> {
     let (file, metadata) = (&*chunks.file, chunks.metadata()?);
     sink.default_masks = chosen.default_masks;
-    let columns = [chosen.ids].into_iter().chain(chosen.masks.iter().map(|(mask, _)| *mask));
+    let columns = [chosen.ids].into_iter().chain(chosen.masks.iter().map(|(mask, _)| *mask)).chain(chosen.lengths);
     let wanted: BTreeSet<usize> = columns.map(|column| paths[column].root).collect();
     let mut batches = catch_panic(file, || {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), metadata.clone());
@@ -163,7 +163,7 @@ fn decode(
         };
         let masks =
             chosen.masks.iter().map(|&(mask, kind)| Ok((kind, column(mask)?))).collect::<Result<Vec<_>>>()?;
-        sink.lists(&column(chosen.ids)?, &masks, are_documents)?;
+        sink.lists(&column(chosen.ids)?, &masks, chosen.lengths.map(column).transpose()?, are_documents)?;
         done += batch.num_rows() as u64;
         sink.progress(done, total);
     }

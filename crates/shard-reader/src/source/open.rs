@@ -34,6 +34,8 @@ pub struct SavedSource {
     /// Whether the run began in the first release, which applied no default mask but `labels`. It goes on so, with
     /// a warning if the data has another mask.
     pub applies_only_labels: bool,
+    /// Whether a row is one document even if it has `seq_lengths`, as it was in the first release.
+    pub keeps_rows_whole: bool,
 }
 
 /// A source whose shards are listed and named, but not yet opened.
@@ -114,7 +116,7 @@ impl<'a> ListedSource<'a> {
     /// Lists and names the shards.
     pub fn new(options: &'a SourceOptions, saved: &SavedSource, store: &'a Store) -> Result<Self> {
         let context =
-            Context { applies_only_labels: saved.applies_only_labels, ..Context::new(options, store) };
+            Context { applies_only_labels: saved.applies_only_labels, keeps_rows_whole: saved.keeps_rows_whole, ..Context::new(options, store) };
         if options.path.is_empty() {
             return Err(Error::setting("path", "no data is given; name a file, folder or glob"));
         }
@@ -238,7 +240,13 @@ impl Source {
     /// error at the next read. A mapped file is only looked at now and then, so truncating one can kill the
     /// process with `SIGBUS`, and rewriting one in place can deliver new tokens before the error.
     pub fn open(options: &SourceOptions, store: &Store) -> Result<Self> {
-        let listed = ListedSource::new(options, &SavedSource::default(), store)?;
+        Self::open_as(options, &SavedSource::default(), store)
+    }
+
+    /// The same, for a caller that has to read the data as an earlier release did.
+    #[doc(hidden)]
+    pub fn open_as(options: &SourceOptions, saved: &SavedSource, store: &Store) -> Result<Self> {
+        let listed = ListedSource::new(options, saved, store)?;
         exclude::check_excludes(std::slice::from_ref(&listed))?;
         listed.open().inspect(|_| store.warnings.flush())
     }

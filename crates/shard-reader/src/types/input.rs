@@ -91,6 +91,13 @@ impl fmt::Debug for Tokens {
     }
 }
 
+impl PartialEq for Tokens {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, self.row_len) == (other.dtype, other.row_len)
+            && (Arc::ptr_eq(&self.bytes, &other.bytes) || (*self.bytes).as_ref() == (*other.bytes).as_ref())
+    }
+}
+
 struct Integers<T>(Vec<T>);
 
 impl<T: bytemuck::Pod> AsRef<[u8]> for Integers<T> {
@@ -121,6 +128,18 @@ impl std::fmt::Debug for Input {
     }
 }
 
+/// A user's own shard equals only itself.
+impl PartialEq for Input {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Path(own), Self::Path(other)) => own == other,
+            (Self::Memory(own), Self::Memory(other)) => own == other,
+            (Self::Shard(own), Self::Shard(other)) => Arc::ptr_eq(own, other),
+            _ => false,
+        }
+    }
+}
+
 macro_rules! from_vectors {
     ($($integer:ty => $dtype:ident),*) => {$(
         impl From<Vec<$integer>> for Tokens {
@@ -147,5 +166,43 @@ macro_rules! into_input {
         }
     )*};
 }
-into_input!(&str => Path, String => Path, &Path => Path, PathBuf => Path, &PathBuf => Path);
+into_input!(&str => Path, String => Path, &String => Path, &Path => Path, PathBuf => Path, &PathBuf => Path);
 into_input!(Tokens => Memory, Arc<dyn Shard> => Shard);
+
+/// The parts of one source: a single [`Input`], or an array, slice or `Vec` of paths or inputs.
+#[derive(Clone, Debug)]
+pub struct Inputs(Vec<Input>);
+
+impl<T: Into<Input>> From<T> for Inputs {
+    fn from(input: T) -> Self {
+        Self(vec![input.into()])
+    }
+}
+
+impl IntoIterator for Inputs {
+    type Item = Input;
+    type IntoIter = std::vec::IntoIter<Input>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+/// The types are listed because a `Vec` of integers is one input, and not a list of them.
+macro_rules! from_lists {
+    ($($item:ty),*) => {$(
+        from_lists!(@ $item: Vec<$item>);
+        from_lists!(@ $item: &Vec<$item>);
+        from_lists!(@ $item: &[$item]);
+        from_lists!(@ $item: [$item; N], N);
+        from_lists!(@ $item: &[$item; N], N);
+    )*};
+    (@ $item:ty: $list:ty $(, $len:ident)?) => {
+        impl$(<const $len: usize>)? From<$list> for Inputs {
+            fn from(list: $list) -> Self {
+                Self(list.iter().cloned().map(Into::into).collect())
+            }
+        }
+    };
+}
+from_lists!(&str, String, &String, &Path, PathBuf, &PathBuf, Input);

@@ -26,7 +26,7 @@ pub use file_names::{MANIFEST, extension_of, has_glob_syntax, is_inside_folder, 
 pub use format::{Format, Io};
 pub use hub::{hub_pause, is_commit};
 pub(crate) use input::SharedBytes;
-pub use input::{Input, Shard, Tokens};
+pub use input::{Input, Inputs, Shard, Tokens};
 pub(crate) use numbering::find_gaps;
 pub use options::{SourceOptions, TokenizerId};
 pub use origin::Origin;

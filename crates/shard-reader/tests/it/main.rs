@@ -20,6 +20,7 @@ mod listing;
 mod listing_warnings;
 mod masks;
 mod open_files;
+mod packed_rows;
 #[cfg(all(feature = "arrow", feature = "parquet"))]
 mod parquet_files;
 mod published;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shard_reader::internal::{DefaultMasks, FileType, Warnings, extension_of, json_lines};
+use shard_reader::internal::{DefaultMasks, FileType, Warnings, extension_of, json_lines, warn_of_packed_rows};
 
 use super::csv::CsvReader;
 use super::file::{InputFile, input_format};
@@ -100,6 +100,9 @@ pub(super) fn inspect(
         InputFormat::Jsonl => {
             let mut stream = stream.into_json_lines().map_err(|error| unreadable(&name, &error))?;
             let columns = jsonl::columns(&name, &mut stream, is_first, options)?;
+            if matches!(&columns, Some(JsonColumns::Ids(parser)) if parser.has_lengths()) {
+                warn_of_packed_rows(&name, warnings);
+            }
             Ok(columns.map_or(Inspected::Empty, |columns| Inspected::JsonLines(stream, Arc::new(columns))))
         }
         InputFormat::Csv => Ok(Inspected::Table(

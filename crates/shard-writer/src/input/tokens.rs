@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::value::RawValue;
 use shard_reader::internal::{
-    self, DocumentEnds, Documents, OriginReader, PADDING, Scratch, TokenAccess, Warnings,
+    self, DocumentEnds, Documents, OriginReader, PADDING, SavedSource, Scratch, TokenAccess, Warnings,
 };
 use shard_reader::{Format, Io, Origin, Source, Store, StoreOptions};
 use xxhash_rust::xxh3::Xxh3;
@@ -82,7 +82,8 @@ pub(super) fn open<'a>(
     wanted.bos_id = options.bos_id.map(u64::from);
     let mut store = Store::new(&store)?;
     store.warnings = warnings.clone();
-    let source = Source::open(&wanted, &store)?;
+    // A stopped build goes on by the number of documents, which was that of the rows in the first release.
+    let source = Source::open_as(&wanted, &SavedSource { keeps_rows_whole: true, ..Default::default() }, &store)?;
 
     let range = source.range();
     let listed = if source.row_len().is_some() {

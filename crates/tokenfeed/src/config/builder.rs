@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Config;
 use crate::{
-    Dtype, Extra, Format, Holdout, Input, Io, Layout, LongDocuments, Order, Phase, Settings, Skip,
+    Dtype, Extra, Format, Holdout, Inputs, Io, Layout, LongDocuments, Order, Phase, Settings, Skip,
     SourceSettings, Split, Tail, TokenRange,
 };
 
@@ -38,17 +38,14 @@ macro_rules! setters {
 }
 
 impl ConfigBuilder {
-    /// Adds a source with no settings of its own: a file, folder, glob, URL, or tokens in memory.
-    pub fn path(self, path: impl Into<Input>) -> Self {
+    /// Adds a source with no settings of its own: a file, folder, glob or URL, a list of them, or tokens in memory.
+    pub fn path(self, path: impl Into<Inputs>) -> Self {
         self.source(SourceSettings::new(path))
     }
 
     /// Adds a source to a mixture.
-    pub fn weighted(self, name: impl Into<String>, path: impl Into<Input>, weight: f64) -> Self {
-        let mut source = SourceSettings::new(path);
-        source.name = Some(name.into());
-        source.weight = Some(weight);
-        self.source(source)
+    pub fn weighted(self, name: impl Into<String>, path: impl Into<Inputs>, weight: f64) -> Self {
+        self.source(SourceSettings::new(path).name(name).weight(weight))
     }
 
     /// Adds a source.
@@ -114,7 +111,8 @@ impl ConfigBuilder {
         mask_across_documents: bool, workers: usize, prefetch: usize, io: Io, max_open_shards: usize,
         cache_size: u64, decoded_cache_size: u64, global_batch_size: u64, split: Split;
         for every source: format: Format, dtype: Dtype, column: &str, row_len: u64, eos_id: u64, bos_id: u64,
-        layout: Layout, stride: u64, long_documents: LongDocuments, sample_len: usize, holdout: Holdout
+        layout: Layout, stride: u64, long_documents: LongDocuments, sample_len: usize, holdout: Holdout,
+        max_documents: usize, document_alignment: usize
     }
 
     /// Finishes the config.

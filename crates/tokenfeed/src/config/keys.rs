@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
-use toml::Value;
+use toml::{Table, Value};
 
+use super::spelling::ToValue;
 use super::value::{Parsed, bytes, choice, documents, flag, float, holdout, integer, list, path, text};
 use crate::{Error, Extra, Input, Result, Settings, SourceSettings};
 
@@ -26,6 +27,8 @@ struct Entry<T> {
     name: &'static str,
     help: fn() -> &'static str,
     set: fn(&mut T, &Value) -> Parsed<()>,
+    /// The value in the first `T`, unless the second has the same.
+    get_if_differs: fn(&T, &T) -> Option<Parsed<Value>>,
 }
 
 /// Makes an [`Entry`] from each line `field = how to parse $value, help;`.
@@ -35,6 +38,7 @@ macro_rules! table {
             name: stringify!($name),
             help: || $help,
             set: |target, $value| $parse.map(|parsed| target.$name = parsed),
+            get_if_differs: |own, other| (own.$name != other.$name).then(|| own.$name.to_value()),
         },)+]
     };
 }
@@ -95,6 +99,8 @@ const SOURCE_OR_DEFAULT: &[Entry<SourceSettings>] = table! { v;
     sample_len = integer(v).map(Some), "Ids in a sample [default: the seq_len at which the source joined the run]";
     stride = integer(v).map(Some), "Tokens between the starts of `packed` samples [default: sample_len]";
     long_documents = choice(v).map(Some), "split, truncate or drop [default: split]";
+    max_documents = integer(v).map(Some), "The most documents in a sample, which gives cu_seqlens a fixed length";
+    document_alignment = integer(v).map(Some), "Pad each document to a multiple of this many slots";
     holdout = holdout(v).map(Some), "The end of its range to keep for validation, such as 1% or a number of tokens";
 };
 
@@ -140,6 +146,34 @@ fn set<T>(table: &[Entry<T>], target: &mut T, key: &str, value: &Value) -> Resul
         setting_error(key, problem.strip_prefix(&format!("{key}: ")).unwrap_or(&problem))
     })?;
     Ok(true)
+}
+
+/// The keys of the whole run that are set, and the defaults of the sources.
+pub(super) fn of_run(settings: &Settings) -> Result<Table> {
+    let mut table = get(RUN, settings)?;
+    table.extend(get(SOURCE_OR_DEFAULT, &settings.defaults)?);
+    if settings.is_rank_given == Some(true) {
+        table.entry("rank").or_insert(0.into());
+    }
+    Ok(table)
+}
+
+/// The keys of one source that are set.
+pub(super) fn of_source(source: &SourceSettings) -> Result<Table> {
+    Ok(get(SOURCE_ONLY, source)?.into_iter().chain(get(SOURCE_OR_DEFAULT, source)?).collect())
+}
+
+fn get<T: Default>(table: &[Entry<T>], target: &T) -> Result<Table> {
+    let unset = T::default();
+    let key_and_value = |entry: &Entry<T>| {
+        let value = (entry.get_if_differs)(target, &unset)?;
+        Some(
+            value
+                .map(|value| (entry.name.into(), value))
+                .map_err(|problem| setting_error(entry.name, problem)),
+        )
+    };
+    table.iter().filter_map(key_and_value).collect()
 }
 
 pub(super) fn setting_error(key: &str, problem: impl Into<String>) -> Error {

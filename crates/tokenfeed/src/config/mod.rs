@@ -3,7 +3,9 @@
 mod builder;
 mod file;
 mod keys;
+mod nulls;
 mod overrides;
+mod spelling;
 mod table;
 mod value;
 
@@ -12,23 +14,26 @@ use std::path::Path;
 
 pub use builder::ConfigBuilder;
 pub use keys::Key;
-use serde::{Deserialize, Deserializer};
-use toml::{Table, Value};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use toml::Value;
 pub use value::{parse_bytes, parse_whole_number};
 
-use crate::{Error, Input, Result, Settings};
+use crate::{Error, Inputs, Result, Settings};
 
 /// The settings of a loader. It dereferences to [`Settings`], whose fields can be read and set.
 ///
 /// Through serde it takes the keys of the file, so it can be a section of a trainer's own config. Paths
-/// are then relative to the working directory.
-#[derive(Clone, Debug, Default)]
+/// are then relative to the working directory, and a key whose value is `null` is unset.
+///
+/// It serializes as the keys that are set, with any URL whole, secrets and all. That fails if it has tokens in memory or a
+/// [`Shard`](crate::Shard) of your own.
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Config(Settings);
 
 impl Config {
     /// One source at `path`, with every other setting at its default.
-    pub fn new(path: impl Into<Input>) -> Self {
+    pub fn new(path: impl Into<Inputs>) -> Self {
         Self::builder().path(path).build()
     }
 
@@ -64,7 +69,7 @@ impl Config {
     /// Overrides several keys from any serde map, each as [`set`](Self::set) does. If the map has
     /// `source`, `phase` or `skip`, that list is replaced first.
     pub fn update<'de>(&mut self, overrides: impl Deserializer<'de>) -> Result<()> {
-        let mut table = Table::deserialize(overrides)
+        let mut table = nulls::table_without_nulls(overrides)
             .map_err(|cause| Error::Setting { setting: "the settings".into(), problem: cause.to_string() })?;
         table::take_tables(&mut self.0, &mut table, None)?;
         table.iter().try_for_each(|(key, value)| overrides::apply(&mut self.0, key, value))
@@ -93,8 +98,14 @@ impl DerefMut for Config {
 
 impl<'de> Deserialize<'de> for Config {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        table::to_settings(Table::deserialize(deserializer)?, None)
+        table::to_settings(nulls::table_without_nulls(deserializer)?, None)
             .map(Self)
             .map_err(serde::de::Error::custom)
+    }
+}
+
+impl Serialize for Config {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        table::from_settings(&self.0).map_err(serde::ser::Error::custom)?.serialize(serializer)
     }
 }

@@ -1,4 +1,4 @@
-//! Turns a table with the structure of a config file into settings.
+//! Turns a table with the structure of a config file into settings, and back.
 //!
 //! Throughout, `folder` is where relative paths start from. `None` stands for the working directory.
 
@@ -7,7 +7,8 @@ use std::path::Path;
 use toml::{Table, Value};
 
 use super::keys::{self, setting_error};
-use super::value::{float, integer, items};
+use super::spelling::ToValue;
+use super::value::{float, integer, items, path};
 use crate::{Error, Phase, Result, Settings, Skip, SourceSettings};
 
 pub(super) fn to_settings(mut table: Table, folder: Option<&Path>) -> Result<Settings> {
@@ -67,7 +68,10 @@ fn to_source(table: &Table, folder: Option<&Path>) -> Result<SourceSettings> {
     let mut source = SourceSettings::default();
     source.base_dir = folder.map(Path::to_owned);
     for (key, value) in table {
-        if !keys::set_on_source(&mut source, key, value)? {
+        if key == "base_dir" {
+            let own = path(value).map_err(|problem| setting_error(key, problem))?;
+            source.base_dir = Some(folder.unwrap_or(Path::new("")).join(own));
+        } else if !keys::set_on_source(&mut source, key, value)? {
             return Err(misplaced_or_unknown(key, keys::all().map(|key| key.name)));
         }
     }
@@ -118,4 +122,39 @@ fn misplaced_or_unknown(key: &str, known: impl Iterator<Item = &'static str>) ->
         );
     }
     keys::unknown(key, known)
+}
+
+/// The inverse of [`to_settings`], with no folder.
+pub(super) fn from_settings(settings: &Settings) -> Result<Table> {
+    let mut table = keys::of_run(settings)?;
+    let lists = [
+        ("source", settings.sources.iter().map(from_source).collect::<Result<Vec<_>>>()?),
+        ("phase", settings.phases.iter().map(from_phase).collect::<Result<_>>()?),
+        ("skip", settings.skips.iter().map(from_skip).collect::<Result<_>>()?),
+    ];
+    table.extend(
+        lists.into_iter().filter(|(_, list)| !list.is_empty()).map(|(key, list)| (key.into(), list.into())),
+    );
+    Ok(table)
+}
+
+fn from_source(source: &SourceSettings) -> Result<Table> {
+    with(keys::of_source(source)?, [("base_dir", source.base_dir.as_ref())])
+}
+
+fn from_phase(phase: &Phase) -> Result<Table> {
+    let weights = Table::from_iter([("weights".into(), phase.weights.clone().into())]);
+    with(weights, [("from_token", Some(&phase.from_token)), ("ramp_tokens", phase.ramp_tokens.as_ref())])
+}
+
+fn from_skip(skip: &Skip) -> Result<Table> {
+    with(Table::new(), [("at_update", Some(&skip.at_update)), ("updates", Some(&skip.updates))])
+}
+
+/// Adds the keys that have a value to `table`.
+fn with<const N: usize>(mut table: Table, keys: [(&str, Option<&impl ToValue>); N]) -> Result<Table> {
+    for (key, value) in keys.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+        table.insert(key.into(), value.to_value().map_err(|problem| setting_error(key, problem))?);
+    }
+    Ok(table)
 }
