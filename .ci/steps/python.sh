@@ -1,19 +1,10 @@
 #!/usr/bin/env bash
 # Installs the Python package, lints all Python in the repository, and runs the package's tests, torchrun
-# and GPT-2 among them. The tests of tokenizers download five from the Hugging Face hub. Arguments go to pytest.
+# and the trainers among them. The tests of tokenizers download five from the Hugging Face hub. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
-target=${CARGO_TARGET_DIR:-$PWD/target}
-venv=$target/python-venv
-tools=("maturin~=1.16" "mypy~=2.5.0" "numpy>=2" "pytest~=9.2" "ruff~=0.17.8" "torch~=2.16.0" "transformers~=5.27.1")
-
-if [[ ! -x $venv/bin/python || $(cat "$venv/tools" 2>/dev/null) != "${tools[*]}" ]]; then
-    python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install --quiet --no-compile "${tools[@]}"
-    echo "${tools[*]}" >"$venv/tools"
-fi
-export PATH=$venv/bin:$PATH
+source .ci/python-tools.sh
 
 ruff check .
 mypy

@@ -15,7 +15,8 @@ fn through_json(config: &Config) -> Config {
 fn a_config_comes_back_equal_from_json_with_any_key_set() {
     let base = Config::builder().path("data").phase(Phase::new(5, [("data", 0.1)]).ramp_tokens(u64::MAX));
     let base = base.skip(Skip::new(3, 4)).eos_id(7).build();
-    let values = ["18446744073709551615", "-7", "true", "validation", "block", "pad", "labels", "read", "1%..2.5%"];
+    let values =
+        ["18446744073709551615", "-7", "true", "validation", "block", "pad", "labels", "read", "1%..2.5%"];
     let values = values.into_iter().chain(["npy", "u16", "best-fit", "drop"]);
     for key in Config::keys() {
         let mut changed = values.clone().filter_map(|value| {
@@ -38,13 +39,20 @@ fn a_loaded_config_still_finds_its_data_after_it_was_stored() {
     std::fs::write(&file, "seq_len = 4\n[[source]]\npath = 'data'\ndtype = 'u16'").unwrap();
     let config = Config::load(file).unwrap();
     assert_eq!(through_json(&config), config);
-    assert_eq!(Stream::open(&through_json(&config)).unwrap().stream_id(), Stream::open(&config).unwrap().stream_id());
+    assert_eq!(
+        Stream::open(&through_json(&config)).unwrap().stream_id(),
+        Stream::open(&config).unwrap().stream_id()
+    );
 }
 
 #[test]
 fn null_leaves_a_key_unset() {
-    let keys = json!({"seed": u64::MAX, "epochs": null, "phase": null, "source": [{"path": "a", "weight": null}]});
-    assert_eq!(serde_json::from_value::<Config>(keys).unwrap(), Config::builder().path("a").seed(u64::MAX).build());
+    let keys =
+        json!({"seed": u64::MAX, "epochs": null, "phase": null, "source": [{"path": "a", "weight": null}]});
+    assert_eq!(
+        serde_json::from_value::<Config>(keys).unwrap(),
+        Config::builder().path("a").seed(u64::MAX).build()
+    );
     refused(serde_json::from_value::<Config>(json!({"extras": [null]})), &["null"]);
 }
 
@@ -53,10 +61,13 @@ fn a_source_takes_any_kind_of_path_or_list_and_has_setters() {
     let (text, owned) = ("a".to_owned(), vec![PathBuf::from("a"), PathBuf::from("b")]);
     assert_eq!(Config::new(&text), Config::new("a"));
     let expected = with(&Config::default(), "path=a,b");
-    for config in [Config::new(["a", "b"]), Config::new(&owned), Config::new(vec![Path::new("a"), Path::new("b")])] {
+    for config in
+        [Config::new(["a", "b"]), Config::new(&owned), Config::new(vec![Path::new("a"), Path::new("b")])]
+    {
         assert_eq!(config, expected);
     }
-    let source = SourceSettings::new(&owned[..]).name("web").weight(0.5).dtype(Dtype::U16).mask("none").exclude(["b"]);
+    let source =
+        SourceSettings::new(&owned[..]).name("web").weight(0.5).dtype(Dtype::U16).mask("none").exclude(["b"]);
     let expected = with(&expected, "name=web weight=0.5 dtype=u16 mask=none exclude=b");
     assert_eq!(Config::builder().source(source).build(), expected);
 }
@@ -64,7 +75,8 @@ fn a_source_takes_any_kind_of_path_or_list_and_has_setters() {
 #[test]
 fn threads_that_share_one_stream_get_the_batches_of_separate_ranks() {
     let folder = tempfile::tempdir().unwrap();
-    let config = small().path(counting(folder.path(), 0, &[300, 200])).world_size(3).order(Order::Block).build();
+    let config =
+        small().path(counting(folder.path(), 0, &[300, 200])).world_size(3).order(Order::Block).build();
     let stream = Stream::resume(&config, &Stream::open(&config).unwrap().checkpoint(5).unwrap()).unwrap();
     std::thread::scope(|scope| {
         for rank in 0..3 {
@@ -85,7 +97,8 @@ fn threads_that_share_one_stream_get_the_batches_of_separate_ranks() {
 
 #[test]
 fn a_transform_sees_the_shape_and_the_documents_without_their_padding() {
-    let config = small().path(vec![1u16, 2, 9, 3, 9, 4, 9]).eos_id(9).layout(Layout::BestFit).order(Order::Sequential);
+    let config =
+        small().path(vec![1u16, 2, 9, 3, 9, 4, 9]).eos_id(9).layout(Layout::BestFit).order(Order::Sequential);
     let config = config.document_alignment(2).ignore_index(-1);
     let open = |config: Config| {
         let loader = Loader::open(&config).unwrap().with_transform(|batch| {
@@ -96,6 +109,9 @@ fn a_transform_sees_the_shape_and_the_documents_without_their_padding() {
         });
         loader.unwrap().next().unwrap()
     };
-    assert_eq!(rows(&open(config.clone().extras([Extra::CuSeqlens]).build()).unwrap())[0].targets, [2, -1, -1, -1]);
+    assert_eq!(
+        rows(&open(config.clone().extras([Extra::CuSeqlens]).build()).unwrap())[0].targets,
+        [2, -1, -1, -1]
+    );
     refused(open(config.build()), &["extras", "position_ids"]);
 }

@@ -6,7 +6,8 @@ use crate::support::{refused, rows, small, with};
 
 /// The token 9 ends a document.
 fn documents(tokens: &[i32]) -> Config {
-    let config = small().path(tokens.to_vec()).eos_id(9).layout(Layout::BestFit).order(Order::Sequential).seq_len(8);
+    let config =
+        small().path(tokens.to_vec()).eos_id(9).layout(Layout::BestFit).order(Order::Sequential).seq_len(8);
     config.extras([Extra::PositionIds, Extra::SegmentIds, Extra::CuSeqlens]).build()
 }
 
@@ -17,7 +18,10 @@ fn an_alignment_s_padding_is_the_end_of_its_document() {
     // The documents have 3, 2, 5 and 1 tokens, and so take 4, 2, 6 and 2 slots.
     let batch = Stream::open(&with(&documents(&TOKENS), "document_alignment=2")).unwrap().batch(0).unwrap();
     let [first, second] = &rows(&batch)[..] else { panic!() };
-    assert_eq!((&first.ids[..], &second.ids[..]), (&[1, 2, 9, 0, 8, 0, 0, 0][..], &[3, 9, 4, 5, 6, 7, 9, 0][..]));
+    assert_eq!(
+        (&first.ids[..], &second.ids[..]),
+        (&[1, 2, 9, 0, 8, 0, 0, 0][..], &[3, 9, 4, 5, 6, 7, 9, 0][..])
+    );
     assert_eq!(first.targets, [2, 9, -100, -100, -100, -100, -100, -100]);
     assert_eq!(first.position_ids, [0, 1, 2, 3, 0, 1, 0, 1]);
     assert_eq!(first.segment_ids, [1, 1, 1, 1, 2, 2, 0, 0]);

@@ -84,7 +84,8 @@ fn the_rust_page_s_transform_fills_in_the_middle_the_same_way_at_any_batch_size(
     const SUFFIX: i64 = 102;
     const MIDDLE: i64 = 103;
     let rows = |batch_size: usize| -> Result<Vec<Vec<i64>>, tokenfeed::BoxError> {
-        let config = Config::builder().path(Vec::from_iter(1..=12u8).repeat(80)).eos_id(12).layout(Layout::BestFit);
+        let config =
+            Config::builder().path(Vec::from_iter(1..=12u8).repeat(80)).eos_id(12).layout(Layout::BestFit);
         let config = config.seq_len(24).batch_size(batch_size).epochs(1).extras([Extra::PositionIds]).build();
         snippet!("docs/rust.md", 4 of 4);
         let mut documents = Vec::new();

@@ -1,4 +1,4 @@
-//! The iterator that one `iter()` returns. It delivers the remaining rows of one of burn's epochs.
+//! The iterator that one `iter()` returns. It delivers a loader's remaining rows of one of burn's epochs.
 
 use std::ops::Range;
 
@@ -6,88 +6,125 @@ use burn::data::dataloader::{DataLoaderIterator, Progress};
 use burn::data::dataset::DatasetError;
 use tokenfeed::{Batch, Error, Loader, Result};
 
-use crate::batch::HostRows;
+use crate::batch::{HostRows, Place};
+use crate::schedule::Schedule;
+use crate::share::Share;
 use crate::{TokenBatch, TokenLoader};
 
-/// Rows are numbered over this rank's whole run, as `loader.rs` describes.
 pub(crate) struct Epoch<'a> {
     owner: &'a TokenLoader,
-    /// The rows that the loader delivers in this epoch, including any from before this `iter()`.
-    rows: Range<u64>,
-    next_row: u64,
-    /// The first row of the next epoch.
-    next_epoch_start: u64,
-    /// If the stream ended before this epoch, the error that says so, until it has been yielded.
-    past_the_end: Option<Error>,
-    has_failed: bool,
+    schedule: Schedule,
+    share: Share,
+    /// The epoch's steps, even those past the stream's end.
+    steps: Range<u64>,
+    /// How many of the share's rows have been delivered, including any from before this `iter()`.
+    done: u64,
+    total: u64,
+    /// Whether the stream had ended before this `iter()`.
+    is_past_the_end: bool,
+    has_ended: bool,
     /// Started by the first batch.
     workers: Option<Loader<i32>>,
-    /// The step that the last batch ended in. A slice's next batch may need the rest of its rows.
-    last_step: Option<Batch<i32>>,
+    /// The batches of one update, and how many targets count in them. The other devices' batches are there only to be
+    /// counted, which costs far less than training on one.
+    update: (Vec<Batch<i32>>, usize),
 }
 
 impl<'a> Epoch<'a> {
     pub fn new(owner: &'a TokenLoader) -> Self {
-        let steps = owner.stream.steps().unwrap_or(u64::MAX);
-        let stream_end = steps.saturating_mul(owner.batch_size());
-        let resume_row = owner.next_row();
-        let epoch_start = resume_row - resume_row % owner.epoch_rows;
-        let next_epoch_start = epoch_start + owner.epoch_rows;
-        let row_of_run = |row_of_epoch: u64| (epoch_start + row_of_epoch).min(stream_end);
-        let rows = row_of_run(owner.slice.start)..row_of_run(owner.slice.end);
-        let next_row = resume_row.clamp(rows.start, rows.end);
-
-        let past_the_end = (resume_row >= stream_end).then(|| Error::OutOfRange {
-            problem: format!(
-                "the stream ended after {steps} steps; train for fewer epochs, \
-                 or raise the config's epochs or max_tokens"
-            ),
-        });
-        if next_row == rows.end && past_the_end.is_none() {
-            // This slice has nothing left in this epoch, so no batch will move it on.
-            owner.move_to(next_epoch_start);
-        }
+        let (schedule, share, next_row) = (owner.schedule().clone(), owner.share(), owner.next_row());
+        let batch_size = schedule.batch_size();
+        let steps = schedule.epoch_at(next_row / batch_size);
+        let total = share
+            .count_among(schedule.end().min(steps.end).saturating_sub(steps.start) * batch_size, batch_size);
         Self {
-            owner,
-            rows,
-            next_row,
-            next_epoch_start,
-            past_the_end,
-            has_failed: false,
+            done: share.count_among(next_row - steps.start * batch_size, batch_size).min(total),
+            total,
+            is_past_the_end: next_row / batch_size >= schedule.end(),
+            has_ended: false,
             workers: None,
-            last_step: None,
+            update: Default::default(),
+            owner,
+            schedule,
+            share,
+            steps,
         }
     }
 
-    fn load_step(&mut self, step: u64) -> Result<&Batch<i32>> {
-        if let Some(batch) = self.last_step.take().filter(|batch| batch.step() == step) {
-            return Ok(self.last_step.insert(batch));
+    /// How many steps make one step of the optimizer. It takes a batch from each device at the least.
+    fn steps_per_update(&self) -> Result<u64> {
+        let (steps, devices) = (self.schedule.stream.steps_per_update(), self.share.devices);
+        match steps {
+            _ if self.owner.is_evaluation() || !self.share.has_whole_steps() => Ok(1),
+            1 => Ok(devices),
+            _ if steps.is_multiple_of(devices) => Ok(steps),
+            _ => Err(Error::Setting {
+                setting: "global_batch_size".into(),
+                problem: format!(
+                    "makes an update of {steps} steps, which {devices} devices cannot share evenly; set it to batch_size × \
+                     devices × grads_accumulation"
+                ),
+            }),
         }
-        let workers = match &mut self.workers {
-            Some(workers) => workers,
-            absent => absent.insert(Loader::from_stream(self.owner.stream.clone())?),
-        };
-        if workers.step() != step {
-            workers.seek(step)?;
+    }
+
+    /// The batch of `step`. It loads the rest of that step's update too.
+    fn load(&mut self, step: u64) -> Result<&Batch<i32>> {
+        let len = self.steps_per_update()?;
+        let first = step - (step - self.steps.start) % len;
+        if self.update.0.first().map(Batch::step) != Some(first) {
+            let workers = match &mut self.workers {
+                Some(workers) => workers,
+                absent => absent.insert(self.owner.start_workers(self.schedule.stream.clone())?),
+            };
+            // Passing over a few steps is quicker than starting the workers anew.
+            match first.checked_sub(workers.step()).filter(|&gap| gap < self.share.devices) {
+                Some(gap) => workers.by_ref().take(gap as usize).try_for_each(|batch| batch.map(drop))?,
+                None => workers.seek(first)?,
+            }
+            self.update.0.clear();
+            let batches: Vec<_> =
+                workers.take(len.min(self.steps.end - first) as usize).collect::<Result<_>>()?;
+            let target_count = batches.iter().map(Batch::target_count).sum();
+            self.update = (batches, target_count);
         }
-        let ended = || Error::OutOfRange { problem: format!("the stream ends before step {step}") };
-        Ok(self.last_step.insert(workers.next().ok_or_else(ended)??))
+        Ok(&self.update.0[(step - first) as usize])
+    }
+
+    /// Where the share's row `number` lies in the run.
+    fn row_of_run(&self, number: u64) -> u64 {
+        let batch_size = self.schedule.batch_size();
+        self.steps.start * batch_size + self.share.row_in_epoch(number, batch_size)
     }
 
     fn next_batch(&mut self) -> Result<TokenBatch> {
-        let owner = self.owner;
-        let batch_size = owner.batch_size();
-        let start = self.next_row;
-        let end = (start + batch_size).min(self.rows.end);
-        let mut rows = HostRows::default();
-        for step in start / batch_size..end.div_ceil(batch_size) {
-            let row_of_step = |row: u64| row.saturating_sub(step * batch_size).min(batch_size) as usize;
-            rows.extend(self.load_step(step)?, row_of_step(start)..row_of_step(end));
+        let batch_size = self.schedule.batch_size();
+        let (mut rows, mut next, end) =
+            (HostRows::default(), self.done, self.total.min(self.done + batch_size));
+        let step = self.row_of_run(next) / batch_size;
+        // A range of rows may take a batch from two steps.
+        while next < end {
+            let row = self.row_of_run(next);
+            let in_step = row % batch_size..batch_size.min(row % batch_size + end - next);
+            next += in_step.end - in_step.start;
+            rows.extend(self.load(row / batch_size)?, in_step.start as usize..in_step.end as usize);
         }
-        self.next_row = end;
-        owner.move_to(if end == self.rows.end { self.next_epoch_start } else { end });
-        let is_slice = owner.slice != (0..owner.epoch_rows);
-        Ok(rows.upload(&owner.stream, start / batch_size, is_slice, &owner.device))
+        self.done = end;
+        self.owner.move_to(if end == self.total {
+            self.steps.end * batch_size
+        } else {
+            self.row_of_run(end)
+        });
+
+        let (update, target_count) = &self.update;
+        let place = Place {
+            step,
+            has_checkpoint: self.share == Share::WHOLE,
+            update_target_count: self.share.has_whole_steps().then_some(*target_count),
+            ends_update: update.last().is_none_or(|last| last.step() < step + self.share.devices)
+                || !self.share.has_whole_steps(),
+        };
+        Ok(rows.upload(&self.schedule.stream, place, &self.owner.device))
     }
 }
 
@@ -95,19 +132,29 @@ impl Iterator for Epoch<'_> {
     type Item = Result<TokenBatch, DatasetError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let batch = match self.past_the_end.take() {
-            Some(error) => Err(error),
-            None if self.has_failed || self.next_row == self.rows.end => return None,
-            None => self.next_batch(),
+        let batch = if self.has_ended {
+            return None;
+        } else if self.is_past_the_end {
+            let problem = format!(
+                "the stream ended after {} steps; train for fewer epochs, or raise the config's epochs or max_tokens",
+                self.schedule.end()
+            );
+            Err(Error::OutOfRange { problem })
+        } else if self.done == self.total {
+            // If this share had nothing left in the epoch, no batch has moved it on.
+            self.owner.move_to(self.steps.end * self.schedule.batch_size());
+            self.has_ended = true;
+            return None;
+        } else {
+            self.next_batch()
         };
-        self.has_failed = batch.is_err();
+        self.has_ended = batch.is_err() || self.done == self.total;
         Some(batch.map_err(DatasetError::new))
     }
 }
 
 impl DataLoaderIterator<TokenBatch> for Epoch<'_> {
     fn progress(&self) -> Progress {
-        let items = |row: u64| (row - self.rows.start) as usize;
-        Progress::new(items(self.next_row), items(self.rows.end), Some("samples".into()))
+        Progress::new(self.done as usize, self.total as usize, Some("samples".into()))
     }
 }

@@ -18,10 +18,23 @@
 //! }
 //! # Ok::<(), tokenfeed::BoxError>(())
 //! ```
+//!
+//! The cargo feature `train` adds what burn's `SupervisedTraining` needs: `LoaderCheckpointer`, `TokenOutput` and
+//! `TargetMetric`.
 
 mod batch;
+#[cfg(feature = "train")]
+mod checkpointer;
 mod epoch;
 mod loader;
+#[cfg(feature = "train")]
+mod metrics;
+mod schedule;
+mod share;
 
 pub use batch::TokenBatch;
+#[cfg(feature = "train")]
+pub use checkpointer::LoaderCheckpointer;
 pub use loader::TokenLoader;
+#[cfg(feature = "train")]
+pub use metrics::{TargetMetric, TokenOutput};

@@ -1,52 +1,62 @@
-//! Cuts a stream into the epochs and slices that burn asks for.
+//! A stream behind burn's `DataLoader` trait.
 //!
-//! burn counts items, and an item is a row: row `i` of this rank is row `i % batch_size` of step
-//! `i / batch_size`. Epochs are counted from the run's first step, so a resume does not move them.
+//! burn counts items, and an item is a row: row `i` of this rank's run is row `i % batch_size` of step `i / batch_size`.
 
-use std::ops::Range;
-use std::sync::Arc;
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use burn::data::dataloader::{DataLoader, DataLoaderIterator};
 use burn::tensor::Device;
-use tokenfeed::{Error, Result, Stream};
+use tokenfeed::{BatchMut, BoxError, Error, Loader, Result, Stream};
 
 use crate::TokenBatch;
 use crate::epoch::Epoch;
+use crate::schedule::Schedule;
+use crate::share::{Share, Slice};
 
 /// Low enough that arithmetic on rows cannot overflow.
 const MAX_ROWS: u64 = 1 << 62;
 
+type Transform = dyn Fn(&mut BatchMut<'_, i32>) -> Result<(), BoxError> + Send + Sync;
+
 /// A [`Stream`] as a burn [`DataLoader`] of [`TokenBatch`]es. Each `iter()` is one of burn's epochs, filled
 /// ahead by the config's `workers`.
 ///
-/// A loader made by `to_device` shares this one's progress. One made by `slice` takes those rows of each
-/// epoch, and moves on by itself.
-#[derive(Debug)]
+/// A loader made by `to_device` shares this one's progress. One made by `slice` moves on by itself. The slices that burn
+/// makes for `n` devices each take every `n`-th step, and any other slice takes just the rows that it was asked for.
 pub struct TokenLoader {
-    pub(crate) stream: Stream<i32>,
+    schedule: Arc<Mutex<Schedule>>,
     pub(crate) device: Device,
-    pub(crate) epoch_rows: u64,
-    /// The rows of each epoch that it delivers: all of them, unless `slice` made it.
-    pub(crate) slice: Range<u64>,
+    rows: Rows,
+    /// The last slice that was made of it.
+    last_slice: Mutex<Option<Slice>>,
     /// The row that the next `iter()` starts from. It is `None` for an evaluation, which always starts at 0.
-    pub(crate) cursor: Option<Arc<AtomicU64>>,
+    cursor: Option<Arc<AtomicU64>>,
+    transforms: Vec<Arc<Transform>>,
+}
+
+#[derive(Clone)]
+enum Rows {
+    Share(Share),
+    Slice(Slice),
 }
 
 impl TokenLoader {
-    /// A loader whose every `iter()` delivers the next `steps_per_epoch` steps of the stream.
+    /// A loader whose every `iter()` delivers the next `steps_per_epoch` steps of the stream, which must be whole updates.
     ///
     /// After a resume, or an iterator dropped early, the next `iter()` finishes the epoch under way.
     pub fn training(stream: Stream, steps_per_epoch: u64, device: &Device) -> Result<Self> {
-        let batch_size = stream.shape().0 as u64;
-        let most = MAX_ROWS / batch_size;
-        if !(1..=most).contains(&steps_per_epoch) {
-            let problem = format!("is {steps_per_epoch}; set it between 1 and {most}");
+        let (per_update, first_row) =
+            (stream.steps_per_update(), stream.start_step() * stream.shape().0 as u64);
+        if !steps_per_epoch.is_multiple_of(per_update) {
+            let problem = format!(
+                "is {steps_per_epoch}, but by global_batch_size an update takes {per_update} steps, and burn ends one with \
+                 each epoch; use a multiple of that"
+            );
             return Err(Error::Setting { setting: "steps_per_epoch".into(), problem });
         }
-        let epoch_rows = steps_per_epoch * batch_size;
-        let cursor = Some(Arc::new(AtomicU64::new(stream.start_step() * batch_size)));
-        Ok(Self { stream: stream.cast()?, device: device.clone(), epoch_rows, slice: 0..epoch_rows, cursor })
+        Ok(Self { cursor: Some(Arc::new(first_row.into())), ..Self::new(stream, steps_per_epoch, device)? })
     }
 
     /// A loader whose every `iter()` delivers the whole stream from its start. The stream must have an end.
@@ -55,19 +65,58 @@ impl TokenLoader {
             setting: "epochs".into(),
             problem: "is unset, so an evaluation would never end; set split = \"validation\", or epochs = 1 and tail = \"pad\"".into(),
         })?;
-        Ok(Self { cursor: None, ..Self::training(stream, steps, device)? })
+        Self::new(stream, steps, device)
     }
 
-    /// Starts after the run's first `epochs` epochs, as a learner resumed from the checkpoint of that epoch
-    /// needs. It makes no difference to an evaluation.
+    fn new(stream: Stream, steps_per_epoch: u64, device: &Device) -> Result<Self> {
+        let most = MAX_ROWS / stream.shape().0 as u64;
+        if !(1..=most).contains(&steps_per_epoch) {
+            let problem = format!("is {steps_per_epoch}; set it between 1 and {most}");
+            return Err(Error::Setting { setting: "steps_per_epoch".into(), problem });
+        }
+        Ok(Self {
+            schedule: Arc::new(Schedule::new(stream.cast()?, steps_per_epoch).into()),
+            device: device.clone(),
+            rows: Rows::Share(Share::WHOLE),
+            last_slice: Mutex::default(),
+            cursor: None,
+            transforms: Vec::new(),
+        })
+    }
+
+    /// Starts after the run's first `epochs` epochs, which must all have had the same `batch_size`, `world_size` and
+    /// `steps_per_epoch`. It makes no difference to an evaluation.
     #[must_use]
     pub fn skip_epochs(self, epochs: usize) -> Self {
-        self.move_to((epochs as u64).saturating_mul(self.epoch_rows).min(MAX_ROWS));
+        let schedule = self.schedule().clone();
+        let steps = (epochs as u64).saturating_mul(schedule.steps_per_epoch).saturating_add(schedule.origin);
+        self.move_to(steps.saturating_mul(schedule.batch_size()).min(MAX_ROWS));
         self
     }
 
-    pub(crate) fn batch_size(&self) -> u64 {
-        self.stream.shape().0 as u64
+    /// Has the workers run `transform` on every batch, as [`Loader::with_transform`] does. Targets are counted afterwards.
+    #[must_use]
+    pub fn with_transform(
+        mut self,
+        transform: impl Fn(&mut BatchMut<'_, i32>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.transforms.push(Arc::new(transform));
+        self
+    }
+
+    pub(crate) fn schedule(&self) -> MutexGuard<'_, Schedule> {
+        self.schedule.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn share(&self) -> Share {
+        match &self.rows {
+            Rows::Share(share) => share.clone(),
+            Rows::Slice(slice) => slice.share(),
+        }
+    }
+
+    pub(crate) fn is_evaluation(&self) -> bool {
+        self.cursor.is_none()
     }
 
     pub(crate) fn next_row(&self) -> u64 {
@@ -80,13 +129,21 @@ impl TokenLoader {
         }
     }
 
-    fn sharing_progress(&self, device: &Device) -> Self {
+    pub(crate) fn start_workers(&self, stream: Stream<i32>) -> Result<Loader<i32>> {
+        let mut transforms = self.transforms.iter().cloned();
+        transforms.try_fold(Loader::from_stream(stream)?, |loader, next| {
+            loader.with_transform(move |batch| next(batch))
+        })
+    }
+
+    pub(crate) fn sharing_progress(&self, device: &Device) -> Self {
         Self {
-            stream: self.stream.clone(),
+            schedule: Arc::clone(&self.schedule),
             device: device.clone(),
-            epoch_rows: self.epoch_rows,
-            slice: self.slice.clone(),
+            rows: self.rows.clone(),
+            last_slice: Mutex::default(),
             cursor: self.cursor.clone(),
+            transforms: self.transforms.clone(),
         }
     }
 }
@@ -96,8 +153,9 @@ impl DataLoader<TokenBatch> for TokenLoader {
         Box::new(Epoch::new(self))
     }
 
+    /// Its rows in the epoch that the next `iter()` delivers, or finishes.
     fn num_items(&self) -> usize {
-        (self.slice.end - self.slice.start) as usize
+        Epoch::new(self).progress().items_total
     }
 
     fn to_device(&self, device: &Device) -> Arc<dyn DataLoader<TokenBatch>> {
@@ -105,11 +163,25 @@ impl DataLoader<TokenBatch> for TokenLoader {
     }
 
     fn slice(&self, start: usize, end: usize) -> Arc<dyn DataLoader<TokenBatch>> {
-        let row = |item: usize| self.slice.start + item.min(self.num_items()) as u64;
-        Arc::new(Self {
-            slice: row(start)..row(end.max(start)),
-            cursor: self.cursor.as_ref().map(|_| Arc::new(AtomicU64::new(self.next_row()))),
-            ..self.sharing_progress(&self.device)
-        })
+        let rows = match self.share() {
+            Share::WHOLE => {
+                let mut last = self.last_slice.lock().unwrap_or_else(PoisonError::into_inner);
+                let slice = Slice::new(start..end, self.num_items(), last.as_ref());
+                Rows::Slice(last.insert(slice).clone())
+            }
+            share => Rows::Share(share.part(start..end)),
+        };
+        let cursor = self.cursor.as_ref().map(|_| Arc::new(self.next_row().into()));
+        Arc::new(Self { rows, cursor, ..self.sharing_progress(&self.device) })
+    }
+}
+
+impl fmt::Debug for TokenLoader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TokenLoader")
+            .field("schedule", &*self.schedule())
+            .field("share", &self.share())
+            .field("next_row", &self.next_row())
+            .finish_non_exhaustive()
     }
 }

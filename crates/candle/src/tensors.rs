@@ -107,6 +107,36 @@ impl Tensors {
         self.all.get(<&str>::from(extra))
     }
 
+    /// `[batch_size, 1, seq_len, seq_len]`, to add to the attention scores. It is 0 where a token may attend, and minus
+    /// infinity for later tokens and for those of other documents. It fails unless `extras` has `position_ids`.
+    pub fn attention_mask(&self, dtype: DType) -> Result<Tensor> {
+        let positions = self.required(Extra::PositionIds)?.to_dtype(DType::I64)?;
+        let ((rows, seq_len), device) = (positions.dims2()?, positions.device());
+        let keys = Tensor::arange(0, seq_len as i64, device)?;
+        let queries = keys.reshape((seq_len, 1))?;
+        let document_starts = keys.broadcast_sub(&positions)?.reshape((rows, 1, seq_len, 1))?;
+        let is_visible = keys.broadcast_ge(&document_starts)?.broadcast_mul(&keys.broadcast_le(&queries)?)?;
+        let all = |value: f32| Tensor::new(value, device)?.to_dtype(dtype)?.broadcast_as(is_visible.shape());
+        is_visible.where_cond(&all(0.0)?, &all(f32::NEG_INFINITY)?)
+    }
+
+    /// The length of each document and each run of padding in the flattened batch, as `u32`. candle's variable-length
+    /// attention on the CPU takes these. It fails unless `extras` has `cu_seqlens`.
+    pub fn seqlens(&self) -> Result<Tensor> {
+        let starts = self.required(Extra::CuSeqlens)?;
+        let lengths =
+            Vec::from_iter(starts.to_vec1::<u32>()?.array_windows().map(|[start, end]| end - start));
+        // Under `max_documents` the last start is repeated.
+        Tensor::from_iter(lengths.into_iter().filter(|&length| length > 0), starts.device())
+    }
+
+    fn required(&self, extra: Extra) -> Result<&Tensor> {
+        let Some(tensor) = self.extra(extra) else {
+            bail!("extras: lacks {extra}, which says where each document begins; add it");
+        };
+        Ok(tensor)
+    }
+
     /// How many targets are not ignored. It can be 0.
     pub fn target_count(&self) -> usize {
         self.counted.count

@@ -201,6 +201,23 @@ impl Batch {
         Ok(arrays)
     }
 
+    /// Keyword arguments for a Hugging Face causal model; see `tokenfeed.torch.Batch.model_inputs`. It needs PyTorch.
+    #[pyo3(signature = (*, target_count=None, flatten=false))]
+    fn model_inputs<'py>(
+        this: &Bound<'py, Self>,
+        target_count: Option<Bound<'py, PyAny>>,
+        flatten: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let arguments = PyDict::new(this.py());
+        arguments.set_item("target_count", target_count)?;
+        arguments.set_item("flatten", flatten)?;
+        this.py().import("tokenfeed.torch")?.call_method1("Batch", (this,))?.call_method(
+            "model_inputs",
+            (),
+            Some(&arguments),
+        )
+    }
+
     /// The state just after this batch, however far the loader has gone since.
     fn state_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         state::to_dict(py, &py.detach(|| with_typed!(&*self.0, shared => shared.batch.checkpoint())))

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
-use serde_json::Value;
-use tokenfeed::{Input, Tokens, paths};
+use serde_json::{Value, json};
+use tokenfeed::{Input, SourceSettings, Split, Tokens, paths};
 
 use crate::error::Failure;
 use crate::memory::ArrayBytes;
@@ -85,6 +85,24 @@ impl Config {
         let mut settings = self.settings.clone();
         (settings.has_one_row_per_step, settings.rank) = (true, 0);
         Self { settings, reporter: self.reporter.clone() }
+    }
+
+    /// What Python's own code has to know of the settings, as JSON. No data is opened.
+    fn outline(&self) -> String {
+        let settings = &self.settings;
+        let has_holdout = |source: &SourceSettings| {
+            source.holdout.or(settings.defaults.holdout).is_some_and(|holdout| !holdout.is_zero())
+        };
+        let outline = json!({
+            "batch_size": settings.batch_size,
+            "global_batch_size": settings.global_batch_size,
+            "extras": Vec::from_iter(settings.extras.iter().map(ToString::to_string)),
+            "source_count": settings.sources.len(),
+            "has_end": settings.epochs.is_some() || settings.max_tokens.is_some(),
+            "has_holdout": settings.sources.iter().any(has_holdout),
+            "has_phases": settings.split == Split::Train && !settings.phases.is_empty(),
+        });
+        outline.to_string()
     }
 
     fn inspect(&self, py: Python<'_>, scan: bool) -> PyResult<String> {

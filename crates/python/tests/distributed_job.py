@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from torch.distributed.device_mesh import init_device_mesh
 
 import tokenfeed.torch
 
@@ -26,6 +27,11 @@ if world_size == 4:
     assert next(tokenfeed.torch.Loader(config, process_group=pair, batch_size=1)).ids.tolist() == [
         next(whole).ids[rank % 2].tolist()
     ]
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+    own = next(tokenfeed.torch.Loader(config, process_group=mesh["dp"], batch_size=1))
+    assert own.ids.tolist() == [whole.batch(0).ids[rank // 2].tolist()]
+    with pytest.raises(tokenfeed.SettingError, match="2 dimensions"):
+        tokenfeed.torch.Loader(config, process_group=mesh)
     with pytest.raises(tokenfeed.SettingError, match="rank 3 has stream_id"):
         tokenfeed.torch.Loader(config, seed=rank // 3).check_ranks()
     with pytest.raises(tokenfeed.SettingError, match="only one is given"):

@@ -5,7 +5,7 @@ import pytest
 from support import SMALL
 
 import tokenfeed
-from tokenfeed import Dataset, Loader
+from tokenfeed import Dataset, DataWarning, Loader
 
 
 @pytest.mark.parametrize("order", ["global", "sequential", "partitioned", "block"])
@@ -47,3 +47,17 @@ def test_a_copy_refuses_data_that_has_changed(data):
     (data / "shard_1.npy").unlink()
     with pytest.raises(tokenfeed.DataError, match="changed"):
         pickle.loads(pickled)[0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_shuffled_read_is_warned_of_only_if_there_are_phases(mixture):
+    phased, plain = Dataset(mixture), Dataset(mixture, phase=[])
+    shuffled = np.random.default_rng(0).permutation(len(phased))
+    for index in [7, 3, *range(len(phased)), *range(1, len(phased), 4), *range(len(phased))]:
+        phased[index]
+    for index in shuffled:
+        plain[index]
+    with pytest.warns(DataWarning, match="out of order") as warned:
+        for index in shuffled:
+            phased[index]
+    assert len(warned) == 1

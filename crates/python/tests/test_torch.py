@@ -153,3 +153,16 @@ def test_threads_that_share_a_loader_get_every_batch_once(data, device):
         sys.setswitchinterval(interval)
     assert sorted(step for own in taken for step in own) == list(range(1000))
     assert loader.state_dict()["step"] == 1000
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_dcp_accepts_a_change_of_course_only_when_asked(tokens, tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    before, after = (tokenfeed.torch.Loader(tokens, seq_len=length) for length in (10, 20))
+    before.seek(4)
+    dcp.save({"loader": before}, checkpoint_id=tmp_path / "saved")
+    with pytest.raises(tokenfeed.CheckpointError, match="seq_len"):
+        dcp.load({"loader": after}, checkpoint_id=tmp_path / "saved")
+    dcp.load({"loader": after.allowing_change()}, checkpoint_id=tmp_path / "saved")
+    assert after.step == 4 and next(after).ids[0, :10].tolist() == next(before).ids[0].tolist()

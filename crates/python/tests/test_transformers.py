@@ -1,6 +1,6 @@
-"""Set TOKENFEED_TEST_GPT2 to a model's name, such as openai-community/gpt2, to use trained weights."""
+"""`model_inputs()`, against each model's loss on the same documents one by one."""
 
-import os
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -8,60 +8,98 @@ import pytest
 import tokenfeed
 
 torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers")
+pytest.importorskip("transformers")
+from tiny_models import KINDS, documents, loss_one_by_one, tiny  # noqa: E402
+from transformers import modeling_flash_attention_utils as flash  # noqa: E402
+from transformers.models.lfm2 import modeling_lfm2  # noqa: E402
+
 import tokenfeed.torch  # noqa: E402
 
-
-def gpt2():
-    if name := os.environ.get("TOKENFEED_TEST_GPT2"):
-        return transformers.GPT2LMHeadModel.from_pretrained(name).eval()
-    torch.manual_seed(0)
-    # Large weights, so that the loss depends on the context as a trained model's does.
-    sizes = {"vocab_size": 500, "n_positions": 64, "n_embd": 32, "n_layer": 2, "n_head": 2}
-    config = transformers.GPT2Config(**sizes, initializer_range=0.5, bos_token_id=0, eos_token_id=0)
-    return transformers.GPT2LMHeadModel(config).eval()
+DOCUMENTS = documents(9)
 
 
+@pytest.fixture
+def packed(tmp_path):
+    tokenfeed.build(DOCUMENTS, tmp_path / "set")
+    defaults = {"layout": "best-fit", "seq_len": 32, "batch_size": 4, "extras": "position_ids"}
+
+    def batch(**settings):
+        [batch] = tokenfeed.torch.Loader(tmp_path / "set", epochs=1, tail="pad", **defaults | settings)
+        return batch
+
+    return batch
+
+
+def flash_attention(q, k, v, softmax_scale=None, causal=False, window_size=(-1, -1), **_):
+    """What FlashAttention's kernel computes, on `[batch, tokens, heads, width]`."""
+    distance = torch.arange(q.shape[1])[:, None] - torch.arange(q.shape[1])
+    mask = ((distance >= 0) | (not causal)) & ((distance <= window_size[0]) | (window_size[0] < 0))
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    attend = torch.nn.functional.scaled_dot_product_attention
+    return attend(q, k, v, mask, scale=softmax_scale, enable_gqa=True).transpose(1, 2)
+
+
+def flash_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, window_size=(-1, -1), **options):
+    assert cu_seqlens_q.dtype == torch.int32 and max_seqlen_q == cu_seqlens_k.diff().max()
+    pieces = ([x[None, start:end] for x in (q, k, v)] for start, end in pairwise(cu_seqlens_q.tolist()))
+    return torch.cat([flash_attention(*piece, window_size=window_size, **options)[0] for piece in pieces])
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """CPU stand-ins for the kernels of FlashAttention and of `causal_conv1d`, behind the real dispatch."""
+    functions = (flash_attention, flash_varlen, None, None, None)
+    monkeypatch.setattr(flash, "_lazy_imports", lambda *_, **__: functions)
+    monkeypatch.setattr(flash, "_loaded_implementation", None)
+    plain = modeling_lfm2.causal_conv1d_fn
+
+    def convolve(x, *weights, seq_idx=None, activation=None, **_):
+        if seq_idx is None:
+            return plain(x, *weights, activation=activation)
+        assert seq_idx.dtype == torch.int32 and seq_idx.shape == (len(x), x.shape[2])
+        rows = (
+            row.split(ids.unique_consecutive(return_counts=True)[1].tolist(), 1)
+            for row, ids in zip(x, seq_idx, strict=True)
+        )
+        return torch.cat([torch.cat([convolve(piece[None], *weights) for piece in row], 2) for row in rows])
+
+    monkeypatch.setattr(modeling_lfm2, "causal_conv1d_fn", convolve)
+
+
+@pytest.mark.parametrize("attention", ["eager", "sdpa", "flash_attention_2"])
+@pytest.mark.parametrize("kind", KINDS)
 @torch.no_grad()
-def test_gpt2_has_the_same_loss_on_a_packed_batch_as_on_its_documents(tmp_path):
-    model, random = gpt2(), np.random.default_rng(5)
-    documents = []
-    for length in [30, 9, 17, 41, 5, 22, 12, 26, 8]:
-        ids = random.integers(1, 500, length)
-        prompt = np.arange(length) < random.integers(0, length // 2)
-        documents.append({"input_ids": ids, "labels": np.where(prompt, -100, ids)})
-    total = count = 0
-    for document in documents:
-        targets = int((document["labels"][1:] != -100).sum())
-        loss = model(**{name: torch.from_numpy(array)[None] for name, array in document.items()}).loss
-        total, count = total + loss.item() * targets, count + targets
+def test_the_packed_loss_is_that_of_the_documents_one_by_one(packed, kernels, kind, attention):
+    model = tiny(kind, "eager").eval()
+    expected = pytest.approx(loss_one_by_one(model, DOCUMENTS), rel=1e-5)
+    model.config._attn_implementation = attention
+    fixed = {"extras": ["position_ids", "cu_seqlens"], "max_documents": 4, "document_alignment": 2}
+    for settings in [{}, fixed, {"output_dtype": "uint32"}, {"layout": "documents", "batch_size": 9}]:
+        for flatten in (False, True):
+            assert model(**packed(**settings).model_inputs(flatten=flatten)).loss.item() == expected
 
-    tokenfeed.build(documents, tmp_path / "chats")
-    extras = ["position_ids", "segment_ids", "labels"]
-    [batch] = tokenfeed.torch.Loader(
-        tmp_path / "chats", layout="best-fit", seq_len=64, batch_size=4, epochs=1, tail="pad", extras=extras
-    )
-    assert batch.segment_ids.max() >= 3 and (batch.segment_ids == 0).any()
-    assert batch.target_count == count
-
-    packed = model(input_ids=batch.ids, position_ids=batch.position_ids, labels=batch.labels, use_cache=False)
-    by_targets = torch.nn.functional.cross_entropy(packed.logits.flatten(0, 1), batch.targets.flatten())
-    inputs = {"input_ids": batch.ids, "position_ids": batch.position_ids, "labels": batch.labels}
-    flat = model(**{name: tensor.view(1, -1) for name, tensor in inputs.items()}, use_cache=False)
-    leaky = model(input_ids=batch.ids, labels=batch.labels, use_cache=False)
-    print(f"one by one {total / count:.6f}, packed {packed.loss:.6f}, without position_ids {leaky.loss:.6f}")
-    assert packed.loss.item() == pytest.approx(total / count, rel=1e-5)
-    assert by_targets.item() == pytest.approx(total / count, rel=1e-5)
-    assert flat.loss.item() == pytest.approx(total / count, rel=1e-5)
-    assert leaky.loss.item() != pytest.approx(total / count, rel=1e-3)
+    if attention == "flash_attention_2" or kind == "lfm2":
+        inputs = packed().model_inputs()
+        usual = {name: inputs[name] for name in ("input_ids", "position_ids", "labels", "use_cache")}
+        assert model(**usual).loss.item() != expected
 
 
-def test_flash_attention_finds_the_documents_only_in_a_batch_of_one_row(tokens):
-    from transformers import modeling_flash_attention_utils as flash
+def test_a_hybrid_without_its_kernels_takes_one_document_a_row_and_refuses_more(packed):
+    model = tiny("lfm2").eval()
+    loss = model(**packed(layout="documents", batch_size=9).model_inputs()).loss
+    assert loss.item() == pytest.approx(loss_one_by_one(model, DOCUMENTS), rel=1e-5)
+    with pytest.raises(ValueError, match="packed sequences"):
+        model(**packed().model_inputs())
 
-    extras = ["position_ids", "cu_seqlens"]
-    batch = next(tokenfeed.torch.Loader(tokens % 7, eos_id=0, seq_len=16, batch_size=2, extras=extras))
-    flat = batch.position_ids.view(1, -1)
-    assert flash._is_packed_sequence(flat, 1) and not flash._is_packed_sequence(batch.position_ids, 2)
-    (starts, _), _ = flash.prepare_fa_kwargs_from_position_ids(flat)
-    assert starts.tolist() == batch.cu_seqlens.tolist()
+
+def test_a_row_s_last_target_counts_and_no_target_gives_no_loss():
+    model, tokens = tiny("llama").eval(), np.array([5, 6, 7, 8, 9] + [-100] * 4)
+    settings = {"seq_len": 4, "order": "sequential", "row_len": 9, "layout": "packed", "eos_id": 9}
+    loader = tokenfeed.Loader(tokens, **settings, extras="position_ids")
+    batch, empty = next(loader), next(loader)
+    expected = loss_one_by_one(model, [{"input_ids": tokens[:5], "labels": tokens[:5]}])
+    assert model(**batch.model_inputs()).loss.item() == pytest.approx(expected)
+    assert model(**batch.model_inputs(target_count=16)).loss.item() == pytest.approx(expected / 4)
+    assert model(**empty.model_inputs()).loss.item() == 0
+    with pytest.raises(tokenfeed.SettingError, match="position_ids"):
+        next(tokenfeed.Loader(tokens, **settings)).model_inputs()

@@ -35,7 +35,9 @@
 pub use crate::column::{Piece, Scratch};
 #[cfg(feature = "parquet")]
 pub use crate::formats::nested::ColumnPath;
-pub use crate::formats::{FileType, IdLine, IdLines, WantedColumns, WantedMask, unsupported_kind, warn_of_packed_rows};
+pub use crate::formats::{
+    FileType, IdLine, IdLines, WantedColumns, WantedMask, unsupported_kind, warn_of_packed_rows,
+};
 pub use crate::listing::{
     RemoteInput, RemoteInputs, RemoteReader, Selection, expand_glob, saved_dataset_files,
     warn_of_local_duplicates, warn_of_local_gaps,

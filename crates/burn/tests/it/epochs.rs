@@ -68,21 +68,71 @@ fn resuming_after_any_batch_finishes_its_epoch() {
 }
 
 #[test]
-fn burns_split_gives_each_device_its_own_rows_of_each_epoch() {
-    let stream = open(counting());
-    let parts = split_dataloader(Arc::new(training(&stream, 5)), &vec![Device::flex(); 3]);
-    for first in [0, 20] {
-        for (part, (start, end)) in parts.iter().zip([(0, 6), (6, 12), (12, 20)]) {
-            assert_eq!(part.num_items() as u64, end - start);
-            assert_eq!(epoch(&**part), ids(&stream, first + start..first + end));
+fn burns_split_gives_each_device_every_nth_step_however_short_the_epoch() {
+    for (batch_size, steps, devices) in
+        (1..4).flat_map(|rows| (1..14).flat_map(move |steps| (2..7).map(move |n| (rows, steps, n))))
+    {
+        let stream = open(counting().batch_size(batch_size as usize).workers(0));
+        let parts = split_dataloader(Arc::new(training(&stream, steps)), &vec![Device::flex(); devices]);
+        for (first, (device, part)) in
+            [0, steps].into_iter().flat_map(|first| (0..).zip(&parts).map(move |part| (first, part)))
+        {
+            let own = (first + device..first + steps).step_by(devices);
+            let expected: Vec<_> =
+                own.flat_map(|step| ids(&stream, step * batch_size..(step + 1) * batch_size)).collect();
+            assert_eq!(2 * part.num_items(), expected.len());
+            assert_eq!(epoch(&**part), expected, "{steps} steps of {batch_size} on {devices} devices");
         }
     }
-    assert_eq!(epoch(&*parts[1].slice(1, 99)), ids(&stream, 47..52));
-    assert!(epoch(&*parts[1].slice(5, 2)).is_empty());
+}
 
-    let batches: Vec<_> = parts[1].iter().map(Result::unwrap).collect();
-    assert_eq!(Vec::from_iter(batches.iter().map(|batch| batch.ids.dims())), [[4, 2], [2, 2]]);
+#[test]
+fn any_other_slice_is_a_range_of_rows() {
+    let stream = open(counting());
+    let loader = training(&stream, 5);
+    let (range, second_device) = (loader.slice(6, 13), loader.slice(10, 20));
+    assert_eq!((epoch(&*range), epoch(&*range)), (ids(&stream, 6..13), ids(&stream, 26..33)));
+    assert_eq!(epoch(&*range.slice(1, 99)), ids(&stream, 47..53));
+    assert!(epoch(&*range.slice(5, 2)).is_empty());
+    assert_eq!(epoch(&*second_device.slice(2, 6)), [ids(&stream, 6..8), ids(&stream, 12..14)].concat());
+
+    let batches: Vec<_> = range.iter().map(Result::unwrap).collect();
+    assert_eq!(Vec::from_iter(batches.iter().map(|batch| batch.ids.dims())), [[4, 2], [3, 2]]);
     assert!(batches[0].checkpoint().unwrap_err().to_string().contains("skip_epochs"));
+}
+
+#[test]
+fn each_batch_knows_its_update_after_a_transform_and_on_any_device() {
+    let stream = open(counting().global_batch_size(16).epochs(1).tail(Tail::Pad));
+    let loader = training(&stream, 8).with_transform(|batch| {
+        batch.arrays_mut().1[[0, 0]] = -100;
+        Ok(())
+    });
+    let updates = |loader: &dyn DataLoader<TokenBatch>| {
+        Vec::from_iter(
+            loader.iter().map(Result::unwrap).map(|batch| (batch.update_target_count(), batch.ends_update())),
+        )
+    };
+    let loader = Arc::new(loader.skip_epochs(1));
+    assert_eq!(loader.num_items(), 20);
+    let parts = split_dataloader(loader.clone(), &vec![Device::flex(); 2]);
+    assert_eq!(updates(&*parts[0]), [(28, false), (28, true), (3, true)]);
+    assert_eq!(updates(&*parts[1]), [(28, false), (28, true)]);
+    let uneven = split_dataloader(loader.clone(), &vec![Device::flex(); 3]).remove(0);
+    assert!(uneven.iter().next().unwrap().unwrap_err().to_string().contains("3 devices"));
+    assert_eq!(updates(&*loader), [(28, false), (28, false), (28, false), (28, true), (3, true)]);
+    assert_eq!(loader.num_items(), 0);
+}
+
+#[test]
+fn the_attention_mask_hides_later_tokens_and_other_documents() {
+    let config = Config::builder().path(vec![1u8, 9, 2, 3, 4]).eos_id(9).seq_len(4);
+    let first = |config| training(&open(config), 1).iter().next().unwrap().unwrap();
+    let batch = first(config.clone().extras([Extra::PositionIds]));
+    assert_eq!(values(batch.positions().unwrap()), [0, 1, 0, 1]);
+    let hidden = values(batch.attention_mask().unwrap().int().reshape([4, 4]));
+    assert_eq!(hidden, [[0, 1, 1, 1], [0, 0, 1, 1], [1, 1, 0, 1], [1, 1, 0, 0]].concat());
+    assert!(first(config).attention_mask().unwrap_err().to_string().contains("position_ids"));
 }
 
 #[test]
@@ -133,6 +183,7 @@ fn settings_that_burn_cannot_use_are_refused() {
     let device = &Device::flex();
     for (loader, setting) in [
         (TokenLoader::evaluation(open(counting()), device), "epochs"),
+        (TokenLoader::training(open(counting().global_batch_size(8)), 3, device), "steps_per_epoch"),
         (TokenLoader::training(open(counting()), 0, device), "steps_per_epoch"),
         (TokenLoader::training(open(counting()), u64::MAX, device), "steps_per_epoch"),
         (TokenLoader::training(open(counting().ignore_index(1 << 40)), 1, device), "ignore_index"),

@@ -38,6 +38,18 @@ fn the_loss_and_its_gradient_are_burns_own_over_the_targets_that_count() {
 }
 
 #[test]
+fn an_edited_loss_mask_gives_the_mean_of_the_targets_that_are_left() {
+    let device = &Device::flex();
+    let (mut edited, shorter) = (batch([1, 5, 0, 3, -100], device), batch([1, 5, 0, -100, -100], device));
+    edited.loss_mask = Tensor::<2, Int>::from_data([[1, 1, 0, 1]], device).bool();
+    assert_eq!(edited.target_count(), 2);
+    assert_eq!(
+        edited.loss(logits(&[0, 1], device)).into_data(),
+        shorter.loss(logits(&[0, 1], device)).into_data()
+    );
+}
+
+#[test]
 fn a_batch_with_no_target_has_zero_loss_and_gradient() {
     let device = &Device::flex().autodiff();
     let logits = logits(&[], device).require_grad();

@@ -53,7 +53,7 @@ impl AdamW {
     pub fn restore(&self, state: &HashMap<String, Tensor>) -> Result<()> {
         let fits = |(name, var): (String, &Var)| state.get(&name).map(Tensor::shape) == Some(var.shape());
         if state.len() != self.named().count() || !self.named().all(fits) {
-            bail!("it holds another model; give the same --width and --layers, or a new --state");
+            bail!("it holds another model; give the same sizes as before, or start a new run elsewhere");
         }
         self.named().try_for_each(|(name, var)| var.set(&state[&name]))
     }

@@ -1,5 +1,6 @@
 //! The candle adapter, and the GPT example as a real process.
 
+mod attention;
 mod example;
 mod file;
 #[path = "../../examples/gpt/generate.rs"]

@@ -6,7 +6,8 @@
     state = loader.state_dict()
 
 `Loader` shards, batches and prefetches by itself. `Dataset` indexes the same samples, for trainers that do
-those things themselves. `build` makes shards, and `tokenfeed.torch` gives tensors.
+those things themselves. `build` makes shards, and `tokenfeed.torch` gives tensors. `tokenfeed.hf` and
+`tokenfeed.lightning` serve those two trainers.
 """
 
 from ._build import BuildSummary, build, build_files

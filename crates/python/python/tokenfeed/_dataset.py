@@ -2,6 +2,8 @@
 
 import operator
 import os
+from collections import deque
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._errors import DataError, OutOfRangeError
 from ._messages import Reporter
-from ._settings import Target, dtype_name, make_config
+from ._settings import Target, dtype_name, make_config, outline
 
 
 class Sample(NamedTuple):
@@ -47,6 +49,8 @@ class Dataset:
         self._length = stream.epoch_samples if stream.steps is None else stream.steps
         # One entry for each read that is in progress: the id of the process that started it.
         self._reads: list[int] = []
+        # The last rows that were read. It is `None` if their order does not matter.
+        self._recent = deque[int](maxlen=16) if outline(target, settings).has_phases else None
 
     @property
     def stream_id(self) -> str:
@@ -60,6 +64,7 @@ class Dataset:
         position = operator.index(index)
         if not -self._length <= position < self._length:
             raise OutOfRangeError(f"sample {position} is out of range: the dataset has {self._length}")
+        self._check_order(position % self._length)
         process = os.getpid()
         # If this process was forked during another thread's read, the stream's locks may be held for ever.
         forked_during_a_read = any(reader != process for reader in self._reads[:1])
@@ -84,6 +89,19 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"Dataset(samples={self._length})"
+
+    def _check_order(self, row: int) -> None:
+        """Workers and ranks skip rows, and a new epoch goes back once. Only a shuffle goes far back often."""
+        if (recent := self._recent) is None:
+            return
+        recent.append(row)
+        far = self._length / 100
+        if sum(0 < later < earlier - far for earlier, later in pairwise(recent.copy())) >= 5:
+            self._recent = None
+            self._arguments[3].warn(
+                "this Dataset has phases and is read out of order, which mixes them all together; it is "
+                "shuffled already, so read it in order, or use tokenfeed.hf.Trainer or a Loader"
+            )
 
     def _open(self) -> _native.Stream:
         return _native.Stream(make_config(*self._arguments).by_sample(), self._dtype, None, False)

@@ -67,6 +67,12 @@ class Documents:
         if isinstance(item, os.PathLike):
             raise ValueError("it is a path, not a text (tokenfeed.build_files reads files)")
         ids = _integers(item)
+        if "seq_lengths" in row and not self._has_warned:
+            self._has_warned = True
+            self.warn(
+                "by seq_lengths the rows hold several documents, but each is stored as one, so they attend "
+                "to each other; load the dataset's Arrow or Parquet files, or build from before packing"
+            )
         if self.mask:
             return ids, None if self.mask == "none" else _flags(_field(row, self.mask, "mask")), []
         names = _default_masks(column, _sequence_keys(row))

@@ -10,6 +10,7 @@ import operator
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -52,6 +53,23 @@ def make_config(
     encoder = _Encoder()
     overrides = json.dumps(encoder.value("", given))
     return _native.Config(file, overrides, encoder.parts, folder, reporter)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A few of the settings, whether they came from a file or from keyword arguments."""
+
+    batch_size: int | None
+    global_batch_size: int | None
+    extras: list[str]
+    source_count: int
+    has_end: bool
+    has_holdout: bool
+    has_phases: bool
+
+
+def outline(target: Target | None, settings: Mapping[str, Any]) -> Outline:
+    return Outline(**json.loads(make_config(target, settings, os.getcwd(), Reporter()).outline()))
 
 
 def inspect(

@@ -136,7 +136,13 @@ impl Sink<'_> {
 
     /// Rows of ids, with their masks, and the `lengths` of their documents if they are packed.
     #[cfg(any(feature = "arrow", feature = "parquet"))]
-    pub fn lists(&mut self, ids: &Lists, masks: &[(MaskKind, Lists)], lengths: Option<Lists>, are_documents: bool) -> Result<()> {
+    pub fn lists(
+        &mut self,
+        ids: &Lists,
+        masks: &[(MaskKind, Lists)],
+        lengths: Option<Lists>,
+        are_documents: bool,
+    ) -> Result<()> {
         let Lists { ends, values: ids } = ids;
         for (_, mask) in masks {
             if let Some(row) = mask.ends.iter().zip(ends).position(|(mask, ids)| mask != ids) {
@@ -151,8 +157,13 @@ impl Sink<'_> {
         if let Some(lengths) = lengths {
             let (mut start, mut first_length) = (0, 0);
             for (&end, &last_length) in ends.iter().zip(&lengths.ends) {
-                let refuse = |problem| Error::unusable(self.file, format!("a row {problem}; correct or remove that column"));
-                let in_row = super::packed_rows::document_ends(&lengths.values[first_length..last_length], end - start);
+                let refuse = |problem| {
+                    Error::unusable(self.file, format!("a row {problem}; correct or remove that column"))
+                };
+                let in_row = super::packed_rows::document_ends(
+                    &lengths.values[first_length..last_length],
+                    end - start,
+                );
                 in_row.map_err(refuse)?.try_for_each(|end| self.end_document_after(start as u64 + end))?;
                 (start, first_length) = (end, last_length);
             }

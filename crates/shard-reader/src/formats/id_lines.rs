@@ -156,7 +156,8 @@ impl<'de> Fields<'de> for Found<'_> {
             self.masks_seen |= 1 << number;
         } else if self.keys.has_lengths && key == SEQ_LENGTHS {
             // Lengths that cannot be read stay empty, which only a caller that uses them refuses.
-            self.line.lengths = serde_json::from_str(map.next_value::<&RawValue>()?.get()).unwrap_or_default();
+            self.line.lengths =
+                serde_json::from_str(map.next_value::<&RawValue>()?.get()).unwrap_or_default();
         } else if let Some(&name) = self.keys.refused.iter().find(|&&name| key == name) {
             if map.next_value::<&RawValue>()?.get().starts_with('[') {
                 self.refused = Some(name);

@@ -18,7 +18,12 @@ pub(super) fn describe(file: &OpenFile, context: &Context<'_>) -> Result<ShardSp
     })
 }
 
-fn parse(file: &OpenFile, wanted: WantedColumns<'_>, keeps_rows_whole: bool, sink: &mut Sink<'_>) -> Result<()> {
+fn parse(
+    file: &OpenFile,
+    wanted: WantedColumns<'_>,
+    keeps_rows_whole: bool,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
     let mut input = stream::json_lines(file, Some(&sink.cache.progress))?;
     let (mut parser, mut number) = (None, 0);
     let mut values = IdLine::default();
@@ -46,7 +51,8 @@ fn parse(file: &OpenFile, wanted: WantedColumns<'_>, keeps_rows_whole: bool, sin
             }
             if parser.has_lengths() && !keeps_rows_whole {
                 let ends = packed_rows::document_ends(&values.lengths, values.ids.len());
-                ends.map_err(|problem| bad_line(format!("it {problem}")))?.try_for_each(|end| sink.end_document_after(end))?;
+                ends.map_err(|problem| bad_line(format!("it {problem}")))?
+                    .try_for_each(|end| sink.end_document_after(end))?;
             } else {
                 sink.end_document_after(values.ids.len() as u64)?;
             }

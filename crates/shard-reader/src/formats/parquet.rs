@@ -144,7 +144,8 @@ fn decode(
 ) -> Result<()> {
     let (file, metadata) = (&*chunks.file, chunks.metadata()?);
     sink.default_masks = chosen.default_masks;
-    let columns = [chosen.ids].into_iter().chain(chosen.masks.iter().map(|(mask, _)| *mask)).chain(chosen.lengths);
+    let columns =
+        [chosen.ids].into_iter().chain(chosen.masks.iter().map(|(mask, _)| *mask)).chain(chosen.lengths);
     let wanted: BTreeSet<usize> = columns.map(|column| paths[column].root).collect();
     let mut batches = catch_panic(file, || {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), metadata.clone());

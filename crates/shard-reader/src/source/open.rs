@@ -115,8 +115,11 @@ impl Pending {
 impl<'a> ListedSource<'a> {
     /// Lists and names the shards.
     pub fn new(options: &'a SourceOptions, saved: &SavedSource, store: &'a Store) -> Result<Self> {
-        let context =
-            Context { applies_only_labels: saved.applies_only_labels, keeps_rows_whole: saved.keeps_rows_whole, ..Context::new(options, store) };
+        let context = Context {
+            applies_only_labels: saved.applies_only_labels,
+            keeps_rows_whole: saved.keeps_rows_whole,
+            ..Context::new(options, store)
+        };
         if options.path.is_empty() {
             return Err(Error::setting("path", "no data is given; name a file, folder or glob"));
         }

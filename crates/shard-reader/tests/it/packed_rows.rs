@@ -6,7 +6,8 @@ use crate::support::{Site, ends, warnings_of};
 
 fn sites(lengths: [&[i32]; 2]) -> Vec<Site> {
     let (ids, lines): ([&[i32]; 2], _) = ([&[1, 2, 3, 4, 5], &[6, 7, 8]], Site::new());
-    let line = |row: usize| format!("{{\"input_ids\": {:?}, \"seq_lengths\": {:?}}}\n", ids[row], lengths[row]);
+    let line =
+        |row: usize| format!("{{\"input_ids\": {:?}, \"seq_lengths\": {:?}}}\n", ids[row], lengths[row]);
     lines.write("a.jsonl", line(0) + &line(1));
     #[cfg(all(feature = "arrow", feature = "parquet"))]
     let tables = {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use shard_reader::internal::{DefaultMasks, FileType, Warnings, extension_of, json_lines, warn_of_packed_rows};
+use shard_reader::internal::{
+    DefaultMasks, FileType, Warnings, extension_of, json_lines, warn_of_packed_rows,
+};
 
 use super::csv::CsvReader;
 use super::file::{InputFile, input_format};

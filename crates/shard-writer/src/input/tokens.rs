@@ -83,7 +83,8 @@ pub(super) fn open<'a>(
     let mut store = Store::new(&store)?;
     store.warnings = warnings.clone();
     // A stopped build goes on by the number of documents, which was that of the rows in the first release.
-    let source = Source::open_as(&wanted, &SavedSource { keeps_rows_whole: true, ..Default::default() }, &store)?;
+    let source =
+        Source::open_as(&wanted, &SavedSource { keeps_rows_whole: true, ..Default::default() }, &store)?;
 
     let range = source.range();
     let listed = if source.row_len().is_some() {

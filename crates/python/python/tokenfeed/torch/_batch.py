@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .. import _native
+from .._errors import SettingError
+from ._model_inputs import model_inputs
 
 
 class Batch:
@@ -101,6 +103,23 @@ class Batch:
     def tensors(self) -> dict[str, torch.Tensor]:
         """The ids, the targets and the listed extras, by name."""
         return dict(self._tensors)
+
+    def model_inputs(
+        self, *, target_count: int | torch.Tensor | None = None, flatten: bool = False
+    ) -> dict[str, Any]:
+        """Keyword arguments that give a Hugging Face causal model the loss of the documents one by one.
+
+        Args:
+            target_count: What to divide the summed loss by, such as the whole update's count. The default
+                is this batch's own.
+            flatten: Joins the rows into one, as the kernels of linear attention want it. Under `sdpa` or
+                `eager` attention, that takes a mask of the joined length squared.
+        """
+        if self.position_ids is None:
+            raise SettingError(
+                'extras: lacks position_ids, which model_inputs() needs; pass extras=["position_ids"]'
+            )
+        return model_inputs(self._host, self._tensors, target_count, flatten)
 
     def state_dict(self) -> dict[str, Any]:
         """The state just after this batch, however far the loader has gone since."""

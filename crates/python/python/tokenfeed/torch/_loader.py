@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch.utils.data
+from torch.distributed.device_mesh import DeviceMesh
 
 from .._errors import Error, SettingError
 from .._loader import BaseLoader, State
@@ -25,8 +26,9 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
     It is a `Stateful` for `torch.distributed.checkpoint`, and its state loads on any number of ranks.
 
     Args:
-        process_group: The data-parallel group, which gives `rank` and `world_size`. The default is the whole
-            job, once `torch.distributed` is initialised. Those two as keyword arguments overrule it.
+        process_group: The data-parallel group or dimension of a device mesh, which gives `rank` and
+            `world_size`. The default is the whole job, once `torch.distributed` is initialised. Those two
+            as keyword arguments overrule it.
         device: Where the tensors go. The next batch is copied while the current one is in use.
         pin_memory: Whether batches pass through pinned memory. The default is to, for a CUDA device.
 
@@ -37,7 +39,7 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
         self,
         target: Target | None = None,
         *,
-        process_group: "dist.ProcessGroup | None" = None,
+        process_group: "dist.ProcessGroup | DeviceMesh | None" = None,
         device: torch.device | str | int | None = None,
         pin_memory: bool | None = None,
         resume: State | Path | None = None,
@@ -45,6 +47,8 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
         output_dtype: object = "int64",
         **settings: Any,
     ) -> None:
+        if isinstance(process_group, DeviceMesh):
+            process_group = _group_of(process_group)
         settings |= _ranks(process_group, settings.get("rank"), settings.get("world_size"))
         super().__init__(
             target, resume=resume, allow_change=allow_change, output_dtype=output_dtype, **settings
@@ -73,6 +77,10 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
         with self._locked():
             super().load_state_dict(state_dict, allow_change=allow_change)
             self._restart()
+
+    def allowing_change(self) -> "_AllowingChange":
+        """Stands for this loader in the state of one `dcp.load`, which then passes `allow_change=True`."""
+        return _AllowingChange(self)
 
     def close(self) -> None:
         super().close()
@@ -144,6 +152,17 @@ class Loader(BaseLoader, torch.utils.data.IterableDataset[Batch]):
         return staged.copy
 
 
+@dataclass(frozen=True)
+class _AllowingChange:
+    loader: Loader
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.loader.state_dict()
+
+    def load_state_dict(self, state_dict: State) -> None:
+        self.loader.load_state_dict(state_dict, allow_change=True)
+
+
 @dataclass
 class _Staged:
     """A batch on the host, and its copy with the event that marks the copy's end."""
@@ -168,6 +187,15 @@ class _Iterator(Iterator[Batch]):
 
 def _is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()
+
+
+def _group_of(mesh: DeviceMesh) -> "dist.ProcessGroup":
+    if mesh.ndim != 1:
+        raise SettingError(
+            f"process_group: is a mesh of {mesh.ndim} dimensions; pass the data-parallel one, as in "
+            'mesh["dp"], flattened first if there are several'
+        )
+    return mesh.get_group()
 
 
 def _ranks(group: "dist.ProcessGroup | None", rank: int | None, world_size: int | None) -> dict[str, int]:
