@@ -165,6 +165,11 @@ def test_lightning_validates_on_the_same_batches_each_time_and_resumes_inside_an
     assert seen(folder) == part(expected(folder, 5, ENDLESS), 2)
 
 
+def test_lightning_s_dry_run_takes_one_batch(folder):
+    job.lightning(folder, 4, fast_dev_run=True, data=job.SETTINGS | {"output_dtype": "int32"})
+    assert seen(folder) == {0: expected(folder)[0][:1]}
+
+
 def test_lightning_s_short_epochs_go_on_through_the_stream(folder):
     job.lightning(folder, 4, limit_train_batches=8, max_epochs=2, saving={})
     job.lightning(folder, 4, limit_train_batches=8, max_epochs=99, saving={}, resume=True)

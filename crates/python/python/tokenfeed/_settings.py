@@ -69,7 +69,9 @@ class Outline:
 
 
 def outline(target: Target | None, settings: Mapping[str, Any]) -> Outline:
-    return Outline(**json.loads(make_config(target, settings, os.getcwd(), Reporter()).outline()))
+    """`settings` may have a loader's other arguments too."""
+    keys = {key: value for key, value in settings.items() if key not in ("output_dtype", "pin_memory")}
+    return Outline(**json.loads(make_config(target, keys, os.getcwd(), Reporter()).outline()))
 
 
 def inspect(

@@ -107,7 +107,8 @@ class DataModule(pl.LightningDataModule):
                 f"accumulate_grad_batches is {accumulation}; change one of them, or remove it"
             )
         is_one_epoch = self._is_one_epoch()
-        if not is_one_epoch and (isinstance(limit, float) or limit % accumulation):
+        is_dry_run = getattr(trainer, "fast_dev_run", False)
+        if not is_one_epoch and not is_dry_run and (isinstance(limit, float) or limit % accumulation):
             raise SettingError(
                 f"limit_train_batches: is {limit}; give a number of batches that is a multiple of "
                 f"accumulate_grad_batches ({accumulation})"
