@@ -16,7 +16,7 @@ pub struct StoreOptions {
     /// Whether to map files or read them.
     pub io: Io,
     /// The most maps and descriptors to keep open. Whatever it is, the maps of the whole process stay within half
-    /// of the system's limit, which is also the default. Descriptors leave at least half of the process's limit.
+    /// of the system's limit, and descriptors leave half of the process's limit. Default: the system's limit on maps.
     pub max_open_shards: Option<usize>,
     /// The local folder for decoded shards and indexes: by default `tokenfeed` in `$XDG_CACHE_HOME` or
     /// `~/.cache`. A leading `~` means the home folder.
@@ -55,7 +55,8 @@ pub struct Store {
 impl Store {
     /// Touches no disk: the cache folder is made on first need.
     pub fn new(options: &StoreOptions) -> Result<Self> {
-        let max_open = options.max_open_shards.unwrap_or_else(os::map_limit);
+        // Room for all the maps that the process may hold, and for as many descriptors.
+        let max_open = options.max_open_shards.unwrap_or(2 * os::map_limit());
         if max_open == 0 {
             return Err(Error::setting(
                 "max_open_shards",
