@@ -46,8 +46,8 @@ impl IdLines {
             .iter()
             .chain(&nested)
             .map(|(key, value)| match holds(value) {
-                // Any list is taken for the ids, so that a bad value in it is reported with its line.
-                Holds::List if key == wanted.ids_name() => (&**key, Holds::Integers),
+                // Any list is taken for the ids or their lengths, so that a bad value in it is reported with its line.
+                Holds::List if key == wanted.ids_name() || key == SEQ_LENGTHS => (&**key, Holds::Integers),
                 // Some tools write a mask as 1.0 and 0.0.
                 Holds::List if key.contains("mask") => (&**key, Holds::Integers),
                 holds => (&**key, holds),

@@ -37,4 +37,7 @@ fn lengths_that_do_not_fit_their_row_are_refused() {
     for lengths in [&[1, 1][..], &[4, -1], &[]] {
         sites([&[5], lengths]).iter().for_each(|site| site.refuses(&["3 ids", "seq_lengths"]));
     }
+    let site = Site::new();
+    site.write("a.jsonl", r#"{"input_ids": [1, 2], "seq_lengths": [null, 1]}"#);
+    site.refuses(&["line 1", "seq_lengths"]);
 }

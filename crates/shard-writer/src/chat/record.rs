@@ -197,11 +197,12 @@ fn normalized(given: &Value) -> Result<Value, String> {
 
 /// The role of one of ShareGPT's speakers.
 fn role_of(speaker: &str) -> &str {
-    match speaker {
-        "human" => "user",
-        "gpt" | "chatgpt" | "bing" | "bard" | "model" => "assistant",
-        "observation" | "function_response" => "tool",
-        other => other,
+    match &*speaker.trim().to_ascii_lowercase() {
+        "system" => "system",
+        "human" | "user" => "user",
+        "gpt" | "chatgpt" | "bing" | "bard" | "model" | "assistant" => "assistant",
+        "observation" | "function_response" | "tool" => "tool",
+        _ => speaker,
     }
 }
 

@@ -86,7 +86,7 @@ fn every_shape_of_record_gives_its_chat() {
         (chat(&["q", "a"]), plain.to_owned()),
         (json!({"messages": messages(&["q", "a"]).to_string(), "tools": "", "text": 1}), plain.into()),
         (json!({"conversations": [said("system", "s"), said("human", "q"), said("gpt", "a")]}), format!("<|system|>s</s>{plain}")),
-        (json!({"conversations": [said("human", "q"), said("gpt", "a")], "system": "s"}), format!("<|system|>s</s>{plain}")),
+        (json!({"conversations": [said("Human", "q"), said("GPT ", "a")], "system": "s"}), format!("<|system|>s</s>{plain}")),
         (json!({"instruction": "q", "input": "", "output": "a"}), plain.into()),
         (json!({"instruction": "q", "input": "i", "output": "a"}), plain.replace('q', "q\n\ni")),
         (json!({"instruction": "q", "input": null, "output": "a", "history": [["q", "a"]]}), plain.repeat(2)),
