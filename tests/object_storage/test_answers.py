@@ -47,14 +47,27 @@ def cat(cli, url, **env):
 
 
 def test_a_server_that_is_busy_from_the_start_is_waited_for_with_one_warning(tmp_path):
-    ready = time.monotonic() + 13
+    times = []
 
     def answer(request):
-        serve(request) if time.monotonic() > ready else request.reply(503, b"")
+        times.append(time.monotonic())
+        serve(request) if times[-1] - times[0] > 13 else request.reply(503, b"")
 
     with mock(tmp_path, answer) as (cli, url):
         errors = cat(cli, f"{url}/a.bin", TOKENFEED_RETRY_SECONDS="600")
     assert errors.count("503 Service Unavailable; still trying") == 1
+
+
+def test_an_outage_that_ends_during_a_long_pause_gets_its_warning(tmp_path):
+    requests = []
+
+    def answer(request):
+        requests.append(request.path)
+        # The seventh failure nearly always comes within 5 s, and the pause after it is always longer than that.
+        serve(request) if len(requests) > 7 else request.reply(503, b"")
+
+    with mock(tmp_path, answer) as (cli, url):
+        assert cat(cli, f"{url}/a.bin", TOKENFEED_RETRY_SECONDS="600").count("still trying") == 1
 
 
 def test_a_web_server_s_silence_ends_after_the_timeout_and_the_request_is_made_again(tmp_path):

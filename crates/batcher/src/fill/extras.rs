@@ -118,8 +118,8 @@ pub(super) fn derive_from_targets<T: Element>(
         );
     }
     if let Some(labels) = buffers.extras.elements_mut(Extra::Labels) {
-        // `memcpy` is slow on AMD's CPUs for a copy that is off by a few bytes. The hidden zero keeps the compiler
-        // from calling it.
+        // `memcpy` is slow on AMD's CPUs for a copy that is off by a few bytes. The compiler would turn a plain
+        // loop into a call to it, so each target is ORed with a zero whose value the compiler cannot see.
         let (zero, front) = (std::hint::black_box(0), labels.len().min(CACHE_LINE / size_of::<T>()));
         labels[1..front].copy_from_slice(&targets[..front - 1]);
         cpu.run(

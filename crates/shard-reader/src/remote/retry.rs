@@ -22,7 +22,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// A server that has never answered is more likely misspelt than busy.
 const FIRST_RETRY_TIMEOUT: Duration = Duration::from_secs(10);
-/// A request that has failed for this long is worth a warning.
+/// A request that failures hold up for this long is worth a warning.
 const WARN_AFTER: Duration = Duration::from_secs(5);
 
 /// What one source has learnt about a server.
@@ -101,17 +101,16 @@ impl<'a> Retries<'a> {
             )));
         }
         let path = redact_urls(&format!("{address}/{key}"));
-        let asked = info.retry_after.unwrap_or_default();
-        if spent.saturating_add(asked) >= WARN_AFTER && !server.is_reported.swap(true, Relaxed) {
+        let pause = self.pauses.next().unwrap_or_default().max(info.retry_after.unwrap_or_default());
+        // The coming pause counts too, since the attempt after it may be the one that succeeds.
+        if spent.saturating_add(pause) >= WARN_AFTER && !server.is_reported.swap(true, Relaxed) {
             let message = format!("{path}: {cause}; still trying");
             if !client.warnings.give(Kind::ServerFailing, &message) {
                 tracing::info!(target: "tokenfeed::progress", "{message}");
             }
         }
         tracing::debug!(%path, attempts, cause, "retrying a request");
-        let backoff = self.pauses.next().unwrap_or_default();
-        let pause = backoff.max(asked).min(retry_timeout.saturating_sub(spent));
-        tokio::time::sleep(pause).await;
+        tokio::time::sleep(pause.min(retry_timeout.saturating_sub(spent))).await;
         self.count = attempts;
         Ok(())
     }

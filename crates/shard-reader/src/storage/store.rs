@@ -15,8 +15,8 @@ use crate::types::{Error, Io, Redacted, Result, Warnings};
 pub struct StoreOptions {
     /// Whether to map files or read them.
     pub io: Io,
-    /// The most maps and descriptors to keep open. Whatever it is, the maps of the whole process stay within half
-    /// of the system's limit, and descriptors leave half of the process's limit. Default: the system's limit on maps.
+    /// The most maps and descriptors to keep open. Default: the system's limit on maps. Whatever it is, shards are
+    /// closed as needed to keep half of that limit, and half of the limit on descriptors, free for other uses.
     pub max_open_shards: Option<usize>,
     /// The local folder for decoded shards and indexes: by default `tokenfeed` in `$XDG_CACHE_HOME` or
     /// `~/.cache`. A leading `~` means the home folder.
