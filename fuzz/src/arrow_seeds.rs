@@ -67,6 +67,10 @@ pub fn all() -> Vec<Seed> {
     let ones = lists::<f32>().map(|row| row.map(|row| vec![Some(1.0); row.len()]));
     let floats: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(ones));
 
+    let split = |ids: Vec<u16>| Some([Some(1), Some(ids.len() as i32 - 1)]);
+    let lengths: ArrayRef =
+        Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(documents(3).into_iter().map(split)));
+
     let lz4 = Some(CompressionType::LZ4_FRAME);
     let files = [
         padded(4),
@@ -77,6 +81,7 @@ pub fn all() -> Vec<Seed> {
         encode(&rows, false, lz4),
         encode(&others, false, None),
         encode(&[ids(), ("loss_mask", floats)], false, None),
+        encode(&[ids(), ("seq_lengths", lengths)], false, None),
     ];
     let mut all: Vec<Seed> = files.map(|file| named([("s.arrow", file)]).into()).into();
     let state = r#"{"_data_files": [{"filename": "s.arrow"}]}"#;

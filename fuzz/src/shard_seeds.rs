@@ -134,6 +134,7 @@ pub fn text() -> Vec<Seed> {
         written(files::jsonl, 3),
         named([("s.jsonl", lines.into())]),
         named([("s.json", lines.into())]),
+        named([("s.jsonl", r#"{"input_ids": [1, 2, 3], "seq_lengths": [2, 1]}"#.into())]),
         named([("s.json", r#"[{"input_ids": [1], "a": "]\"\ud83d"}, {"input_ids": [2, 3]}]"#.into())]),
         named([(
             "s.json",

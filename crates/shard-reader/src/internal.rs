@@ -58,5 +58,6 @@ pub use crate::storage::{ArrayWriter, CacheKind, CachedArray, EntryName, invento
 pub use crate::text::{HEAD_BYTES, Peeked, json_lines, without_bom};
 pub use crate::types::{
     MANIFEST, PADDING, TokenizerId, Warnings, as_url, doubtful_split, extension_of, has_glob_syntax,
-    hub_pause, is_commit, is_inside_folder, mixed_splits, natural_order, parse_choice, redact_urls,
+    hub_pause, is_commit, is_inside_folder, mixed_splits, natural_order, next_link, parse_choice,
+    redact_urls,
 };

@@ -31,7 +31,7 @@ use url::Url;
 use super::lock;
 use super::repository::Repository;
 use super::response::text;
-use crate::types::is_commit;
+use crate::types::{is_commit, next_link};
 
 /// The address that `object_store` is given. Only the path and the headers of its requests are used.
 pub(super) const STAND_IN_URL: &str = "https://hub.invalid";
@@ -303,12 +303,6 @@ impl PaginatedListStore for HubListings {
         }
         Ok(PaginatedListResult { result, page_token })
     }
-}
-
-/// The address in `<ADDRESS>; rel="next"`, among other links.
-fn next_link(links: &str) -> Option<String> {
-    let mut links = links.split('<').filter_map(|link| link.split_once('>'));
-    links.find(|(_, relation)| relation.contains("next")).map(|(address, _)| address.into())
 }
 
 fn is_web(url: &Url) -> bool {

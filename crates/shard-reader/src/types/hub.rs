@@ -10,6 +10,12 @@ pub fn hub_pause(rate_limit: &str) -> Option<u64> {
     Some(seconds.saturating_add(1))
 }
 
+/// The address in a `Link` header's `<ADDRESS>; rel="next"`, among other links.
+pub fn next_link(links: &str) -> Option<String> {
+    let mut links = links.split('<').filter_map(|link| link.split_once('>'));
+    links.find(|(_, relation)| relation.contains("next")).map(|(address, _)| address.into())
+}
+
 /// Whether `text` is the full hash of a commit.
 pub fn is_commit(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())

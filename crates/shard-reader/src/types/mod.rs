@@ -24,7 +24,7 @@ pub(crate) use file_names::{
 };
 pub use file_names::{MANIFEST, extension_of, has_glob_syntax, is_inside_folder, natural_order};
 pub use format::{Format, Io};
-pub use hub::{hub_pause, is_commit};
+pub use hub::{hub_pause, is_commit, next_link};
 pub(crate) use input::SharedBytes;
 pub use input::{Input, Inputs, Shard, Tokens};
 pub(crate) use numbering::find_gaps;
