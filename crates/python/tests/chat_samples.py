@@ -99,7 +99,7 @@ PARAMETERS = {"type": "object", "properties": {"city": CITY, "days": DAYS}, "req
 FUNCTION = {"name": "get_weather", "description": "The weather.", "parameters": PARAMETERS}
 TOOLS = [{"type": "function", "function": FUNCTION}]
 PARIS = {"city": "OUT5 Paris"}
-ODD = {"z": "OUT5 é\n\"it's\"", "a": [1, 2.5, True, {"b": None}], "x": 1e-07, "y": 0.30000000000000004}
+ODD = {"z": 'OUT5 é\n"it\'s"', "a": [1, 2.5, True, {"b": None}], "x": 1e-07, "y": 0.30000000000000004}
 LATER = [user("IN2 and more?"), answer("OUT2 No.")]
 
 # Each word IN… is an input's, and each word OUT… is the assistant's.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._errors import DataError, OutOfRangeError
 from ._messages import Reporter
-from ._settings import Target, dtype_name, make_config, outline
+from ._settings import Outline, Target, dtype_name, make_config
 
 
 class Sample(NamedTuple):
@@ -43,14 +43,15 @@ class Dataset:
         self._arguments = (target, settings, os.getcwd(), Reporter())
         self._dtype = dtype_name("output_dtype", output_dtype)
         self._as_dict = as_dict
-        stream = self._open()
+        config = make_config(*self._arguments)
+        stream = self._open(config)
         self._stream: _native.Stream | None = stream
         self._stream_id = stream.stream_id
         self._length = stream.epoch_samples if stream.steps is None else stream.steps
         # One entry for each read that is in progress: the id of the process that started it.
         self._reads: list[int] = []
         # The last rows that were read. It is `None` if their order does not matter.
-        self._recent = deque[int](maxlen=16) if outline(target, settings).has_phases else None
+        self._recent = deque[int](maxlen=16) if Outline.of(config).has_phases else None
 
     @property
     def stream_id(self) -> str:
@@ -103,11 +104,11 @@ class Dataset:
                 "shuffled already, so read it in order, or use tokenfeed.hf.Trainer or a Loader"
             )
 
-    def _open(self) -> _native.Stream:
-        return _native.Stream(make_config(*self._arguments).by_sample(), self._dtype, None, False)
+    def _open(self, config: _native.Config) -> _native.Stream:
+        return _native.Stream(config.by_sample(), self._dtype, None, False)
 
     def _open_again(self) -> _native.Stream:
-        stream = self._open()
+        stream = self._open(make_config(*self._arguments))
         if stream.stream_id != self._stream_id:
             raise DataError(
                 f"the data or config file changed after this Dataset was made: its stream_id was "

@@ -133,7 +133,11 @@ class BaseLoader:
 
         It raises `DataError` if a data file was overwritten, so that one of those batches may be wrong.
         """
-        return self._stream.state_dict(self.step)
+        return self._state_at(self.step)
+
+    def _state_at(self, step: int) -> dict[str, Any]:
+        """For the adapters of trainers, which take batches before they train on them."""
+        return self._stream.state_dict(step)
 
     def load_state_dict(self, state_dict: State, *, allow_change: bool = False) -> None:
         """Continues from a saved state. Existing iterators continue from there too.

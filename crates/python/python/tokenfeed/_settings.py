@@ -67,11 +67,15 @@ class Outline:
     has_holdout: bool
     has_phases: bool
 
+    @classmethod
+    def of(cls, config: _native.Config) -> "Outline":
+        return cls(**json.loads(config.outline()))
+
 
 def outline(target: Target | None, settings: Mapping[str, Any]) -> Outline:
     """`settings` may have a loader's other arguments too."""
     keys = {key: value for key, value in settings.items() if key not in ("output_dtype", "pin_memory")}
-    return Outline(**json.loads(make_config(target, keys, os.getcwd(), Reporter()).outline()))
+    return Outline.of(make_config(target, keys, os.getcwd(), Reporter()))
 
 
 def inspect(

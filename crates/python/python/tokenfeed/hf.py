@@ -156,7 +156,7 @@ class Trainer(transformers.Trainer):
             # First, so that a checkpoint which has the trainer's own state has this one too.
             folder = Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}")
             folder.mkdir(parents=True, exist_ok=True)
-            save_state(loader._stream.state_dict(self._progress.step), folder / STATE_FILE)
+            save_state(loader._state_at(self._progress.step), folder / STATE_FILE)
         super()._save_checkpoint(model, trial)
 
     def _last_checkpoint(self) -> Path:

@@ -21,8 +21,9 @@ class DataModule(pl.LightningDataModule):
     """Gives `tokenfeed.torch.Batch`es. It takes ranks and accumulation from the trainer, and validates on the
     holdout.
 
-    The whole stream is one of Lightning's epochs, unless `limit_train_batches` cuts it into several. If
-    neither the data nor that nor `max_steps` gives it an end, it takes `max_epochs` passes over the data.
+    The whole stream is one of Lightning's epochs, unless `limit_train_batches` cuts it into several. As one
+    epoch, it ends at `max_steps`, or where the data's `epochs` or `max_tokens` say, or else after
+    `max_epochs` passes over the data.
 
     Args:
         target: A `.toml` config, or one source, as `tokenfeed.Loader` takes them.
@@ -141,7 +142,7 @@ class _Training:
 
     def state_dict(self) -> dict[str, Any]:
         unfinished = 0 if self.has_ended else (self.next_step - self.first_step) % self.steps_per_update
-        return self.loader._stream.state_dict(self.next_step - unfinished)
+        return self.loader._state_at(self.next_step - unfinished)
 
     def __iter__(self) -> Iterator[Batch]:
         if self.loader.step != self.next_step:
