@@ -59,10 +59,10 @@ fn main() -> Result {
     for (rows, seq_len) in [(1, 32_768), (8, 4096), SHAPE].into_iter().filter(|_| is_chosen("joined")) {
         let whole = plain.clone().batch_size(rows).seq_len(seq_len);
         let joined = whole.clone().sample_len(seq_len / 4);
-        compare_pair([
-            (&format!("[{rows}, {seq_len}]"), whole.build()),
-            ("joined from four samples", joined.build()),
-        ])?;
+        let joined = ("joined from four samples", joined.build());
+        compare_pair([(&format!("[{rows}, {seq_len}]"), whole.build()), joined.clone()])?;
+        let apart = plain.clone().batch_size(4 * rows).seq_len(seq_len / 4);
+        compare_pair([("the same samples, each in a row of its own", apart.build()), joined])?;
     }
     if is_chosen("ramp") {
         let fixed = mixture(path, (1..=100).map(|number| 1.0 / f64::from(number)));

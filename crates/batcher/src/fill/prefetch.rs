@@ -67,6 +67,8 @@ impl<'a> Prefetcher<'a> {
     #[inline(always)]
     pub fn advance<const FLAGS: bool>(&mut self, count: usize, width: usize) {
         if self.tokens >= self.end {
+            // What it moved past the end is made up for. Otherwise it would lose some of its lead at every span.
+            self.owed += (self.tokens - self.end) as isize;
             self.enter_next_read();
         }
         for offset in (0..count * width).step_by(CACHE_LINE) {
@@ -101,6 +103,36 @@ impl<'a> Prefetcher<'a> {
         for hints in mapped {
             (1..=hints.bytes / PAGE).for_each(|page| prefetch(hints.tokens + page * PAGE - 1));
             prefetch(hints.tokens + hints.bytes - 1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::{Span, SpanEnd};
+    use crate::source::Hints;
+
+    #[test]
+    fn the_cursor_keeps_its_lead_over_many_short_spans() {
+        for ids in [16, 100, 256, 1024] {
+            let read = Read {
+                span: Span { start: 0, ids, end: SpanEnd::Continues },
+                slot: 0,
+                source: 0,
+                place: Default::default(),
+                hints: Hints { tokens: PAGE, bytes: 2 * (ids + 1), ..Hints::default() },
+            };
+            let reads = [read; 1000];
+            let mut cursor = Prefetcher::new(&reads, &[], PAGE);
+            let left_at_start = cursor.later[0].len();
+            for _ in 0..900 {
+                cursor.start_part(read.hints.bytes);
+                (0..ids / 16).for_each(|_| cursor.advance::<false>(16, 2));
+                cursor.end_part::<false>(2);
+            }
+            let entered = left_at_start - cursor.later[0].len();
+            assert!(entered.abs_diff(900) <= 1, "it entered {entered} spans of {ids} ids");
         }
     }
 }
