@@ -168,6 +168,8 @@ fn normalized(given: &Value) -> Result<Value, String> {
     let is_share_gpt = get(given, "role").is_none();
     let renamed = |(key, value): (Value, Value)| match (key.as_str(), value.as_str()) {
         (Some("from"), Some(speaker)) if is_share_gpt => ("role".into(), role_of(speaker).into()),
+        // Some templates have a role `observation` of their own, so a tool's role stays as it is given.
+        (Some("role"), Some(role)) if role_of(role) != "tool" => (key, role_of(role).into()),
         (Some("value"), _) if is_share_gpt => ("content".into(), value),
         _ => (key, value),
     };
@@ -195,7 +197,7 @@ fn normalized(given: &Value) -> Result<Value, String> {
     Ok(message)
 }
 
-/// The role of one of ShareGPT's speakers.
+/// The role that templates know a speaker by. A turn under another spelling would not be trained on.
 fn role_of(speaker: &str) -> &str {
     match &*speaker.trim().to_ascii_lowercase() {
         "system" => "system",

@@ -19,7 +19,7 @@ use super::record::{Conversation, has_role, texts_of};
 use super::template::Template;
 use super::values::{get, items};
 use crate::counts::Findings;
-use crate::error::Result;
+use crate::error::{Result, list};
 use crate::tokenizer::Tokenizer;
 
 /// A template, and what was learnt about it.
@@ -53,7 +53,9 @@ impl TurnFinder {
         const NOTHING: &str = "it has no answer of the assistant to train on";
         let Conversation { messages, first_trained, .. } = conversation;
         if !messages.iter().any(|message| has_role(message, "assistant")) {
-            return Err(NOTHING.into());
+            let roles = messages.iter().filter_map(|message| get(message, "role"));
+            let roles: BTreeSet<_> = roles.map(|role| format!("{:?}", role.to_string())).collect();
+            return Err(format!("{NOTHING}, only the roles [{}]", list(roles)));
         }
         let text = self.template.render(conversation, messages, false)?;
         let (markers, is_input) = (Markers::for_text(&text), fences::inputs(conversation));

@@ -81,12 +81,17 @@ fn kinds(summary: Result<Summary>) -> Vec<&'static str> {
 fn every_shape_of_record_gives_its_chat() {
     let model = Model::new(TEMPLATE);
     let said = |from, value| json!({"from": from, "value": value});
+    let spoken = |role, content| json!({"role": role, "content": content});
     let plain = "<|user|>q</s><|assistant|>«a</s>»";
     let cases = [
         (chat(&["q", "a"]), plain.to_owned()),
         (json!({"messages": messages(&["q", "a"]).to_string(), "tools": "", "text": 1}), plain.into()),
         (json!({"conversations": [said("system", "s"), said("human", "q"), said("gpt", "a")]}), format!("<|system|>s</s>{plain}")),
         (json!({"conversations": [said("Human", "q"), said("GPT ", "a")], "system": "s"}), format!("<|system|>s</s>{plain}")),
+        (
+            json!({"messages": [spoken("User", "q"), spoken("Assistant ", "a"), spoken("human", "q"), spoken("assistant", "a")]}),
+            plain.repeat(2),
+        ),
         (json!({"instruction": "q", "input": "", "output": "a"}), plain.into()),
         (json!({"instruction": "q", "input": "i", "output": "a"}), plain.replace('q', "q\n\ni")),
         (json!({"instruction": "q", "input": null, "output": "a", "history": [["q", "a"]]}), plain.repeat(2)),
@@ -182,6 +187,7 @@ fn a_chat_that_would_be_stored_wrong_is_a_bad_record() {
     let changed = |from, to| TEMPLATE.replace(from, to);
     let cases = [
         (TEMPLATE.into(), chat(&["q"]), "no answer"),
+        (TEMPLATE.into(), json!({"messages": [user, {"role": "bot", "content": "a"}]}), r#"["bot", "user"]"#),
         (TEMPLATE.into(), json!({"messages": [answer, user]}), "no answer"),
         (TEMPLATE.into(), json!({"messages": ["q"]}), "role and content"),
         (TEMPLATE.into(), json!({"messages": null, "other": 1}), "\"other\""),
