@@ -244,8 +244,12 @@ fn required_document_ends(
             excluded.name()
         )));
     }
-    let documents =
-        Documents::of(source).ok_or_else(|| no_boundaries(name, &format!("layout = \"{layout}\"")))?;
+    let documents = Documents::of(source).ok_or_else(|| match source.shards() {
+        [first, ..] if source.token_count() == 0 => {
+            Error::of_source(name, "path", format!("{first} has 0 tokens; add data"))
+        }
+        _ => no_boundaries(name, &format!("layout = \"{layout}\"")),
+    })?;
     Ok(documents.ends_in(range)?)
 }
 

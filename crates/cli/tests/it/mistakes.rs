@@ -140,3 +140,16 @@ fn no_output_holds_the_secrets_of_a_url() {
         }
     }
 }
+
+#[test]
+fn an_empty_file_is_said_to_be_empty_under_every_layout() {
+    let sandbox = Sandbox::new();
+    sandbox.write("empty.jsonl", "");
+    for layout in ["packed", "documents", "best-fit"] {
+        sandbox.fails(
+            &format!("dump empty.jsonl --seq-len 4 --layout {layout}"),
+            1,
+            &["empty.jsonl has 0 tokens"],
+        );
+    }
+}
