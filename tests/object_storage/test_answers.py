@@ -63,7 +63,7 @@ def test_an_outage_that_ends_during_a_long_pause_gets_its_warning(tmp_path):
 
     def answer(request):
         requests.append(request.path)
-        # The seventh failure nearly always comes within 5 s, and the pause after it is always longer than that.
+        # The seventh failure nearly always comes within 5 s, and the pause after it is longer than 5 s.
         serve(request) if len(requests) > 7 else request.reply(503, b"")
 
     with mock(tmp_path, answer) as (cli, url):
