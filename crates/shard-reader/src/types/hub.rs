@@ -12,11 +12,17 @@ pub fn hub_pause(rate_limit: &str) -> Option<u64> {
 
 /// The address in a `Link` header's `<ADDRESS>; rel="next"`, among other links.
 pub fn next_link(links: &str) -> Option<String> {
-    let mut links = links.split('<').filter_map(|link| link.split_once('>'));
+    let mut links = links.split('<').skip(1).filter_map(|link| link.split_once('>'));
     links.find(|(_, relation)| relation.contains("next")).map(|(address, _)| address.into())
 }
 
 /// Whether `text` is the full hash of a commit.
 pub fn is_commit(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+#[test]
+fn only_an_address_in_angle_brackets_is_a_link() {
+    assert_eq!(next_link(r#"<a>; rel="prev", <b>; rel="next""#).as_deref(), Some("b"));
+    assert_eq!(next_link(r#"a>; rel="next""#), None);
 }
