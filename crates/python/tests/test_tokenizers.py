@@ -209,6 +209,22 @@ def test_a_constructed_tokenizer_gives_the_ids_of_transformers(style, normalized
     assert_same_ids(tmp_path, theirs, start, end, tmp_path)
 
 
+@pytest.mark.parametrize("normalized", [False, True])
+def test_single_word_tokens_match_where_they_do_in_tokenizers(normalized, tmp_path):
+    tokenizer = qwen()
+    tokenizer.add_special_tokens(["<end>"])
+    flags = {"é": {}, "q": {"lstrip": True}, "中文": {"rstrip": True}}
+    words = [
+        AddedToken(text, single_word=True, normalized=normalized, **flag) for text, flag in flags.items()
+    ]
+    tokenizer.add_tokens([*words, AddedToken("zz", normalized=normalized)])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    choose = random.Random(1).choices
+    texts = ["".join(choose([*flags, "zz", "a", " ", " ", ".", "<end>"], k=9)) for _ in range(500)]
+    ours = built(tmp_path / "out", tokenfeed.build, texts, tokenizer=tmp_path / "tokenizer.json", eos_count=0)
+    assert list(ours) == [tokenizer.encode(text).ids for text in texts]
+
+
 def test_the_older_files_of_settings_add_tokens_as_in_transformers(tmp_path):
     tokenizer = qwen()
     tokenizer.add_special_tokens(["<|endoftext|>"])

@@ -12,16 +12,18 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 use tk_encode::pipeline::{
     Model, PipelineModelScratch, PipelineNormalizer, PipelinePreTokenizer, PipelineTokenizer, PreTokenizer,
-    PreTokenizerScratch, Segment, Span, SpecialSegmentIterator, normalize_all,
+    PreTokenizerScratch, Segment, Span, normalize_all,
 };
 use tk_encode::utils::byte_level::BYTES_CHAR_LOOKUP;
 
 use super::encoder::{Anchor, ESCAPE, Matching};
+use super::single_words::SingleWords;
 use super::word_cache::{self, WordCache};
 use crate::error::Result;
 
 pub(super) struct Engine {
     parts: PipelineTokenizer,
+    single_words: SingleWords,
     pre_tokenizer: PipelinePreTokenizer,
     /// The steps after `ByteLevel`, which split the words further once their bytes are spelt as characters.
     later_steps: Option<PipelinePreTokenizer>,
@@ -99,6 +101,11 @@ impl Engine {
         for key in ["truncation", "padding", "post_processor"] {
             config[key] = Value::Null;
         }
+        let single_words = if as_first_release {
+            SingleWords::default()
+        } else {
+            SingleWords::take(&mut config["added_tokens"])
+        };
         let adds_prefix_space = take_prefix_space(&mut config["pre_tokenizer"]);
         avoid_inexact_grammars(&mut config["pre_tokenizer"]);
         let later_steps = take_later_steps(&mut config["pre_tokenizer"]).map(compile_steps).transpose()?;
@@ -111,6 +118,7 @@ impl Engine {
         let mut engine = Self {
             early_normalizers: parts.get_normalizers().len(),
             parts,
+            single_words,
             pre_tokenizer,
             later_steps,
             adds_prefix_space,
@@ -154,7 +162,7 @@ impl Engine {
         let added = self.parts.get_added_vocabulary();
         let (early, late) = self.parts.get_normalizers().split_at(self.early_normalizers);
         let special_as_text = matching == Matching::NoSpecialTokens;
-        for segment in SpecialSegmentIterator::new(text, added, false, special_as_text) {
+        for segment in self.single_words.matcher(added, text).segments(false, special_as_text) {
             let (plain, start) = match segment {
                 Segment::SpecialToken(id) => {
                     scratch.push_matched(id);
@@ -165,7 +173,7 @@ impl Engine {
             scratch.anchor(start);
             let normalized = normalize_all(early, plain, start)?;
             let mut keeps_offsets = None;
-            for segment in SpecialSegmentIterator::new(&normalized, added, true, special_as_text) {
+            for segment in self.single_words.matcher(added, &normalized).segments(true, special_as_text) {
                 match segment {
                     Segment::SpecialToken(id) => scratch.push_matched(id),
                     Segment::Text { text, input_offset } => {

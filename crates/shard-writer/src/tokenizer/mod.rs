@@ -16,6 +16,8 @@ mod roles;
 #[cfg(feature = "tokenizers")]
 mod settings;
 #[cfg(feature = "tokenizers")]
+mod single_words;
+#[cfg(feature = "tokenizers")]
 mod vocabulary;
 #[cfg(feature = "tokenizers")]
 mod word_cache;
