@@ -62,8 +62,9 @@ pub(super) fn parse(name: &str, files: TokenizerFiles, as_first_release: bool) -
     }
     let engine = Engine::new(config, as_first_release)?;
     let added = vocabulary.added.into_iter().map(|(id, token)| {
-        let is_corrected =
-            corrected.contains(&id) || engine.has_metaspace() && token.normalized == Some(true);
+        let is_corrected = corrected.contains(&id)
+            || token.single_word
+            || engine.has_metaspace() && token.normalized == Some(true);
         (
             id,
             Added {

@@ -76,7 +76,8 @@ struct Added {
     text: String,
     is_special: bool,
     /// Whether the first release gave other ids for a text that holds it. That release read added tokens from the
-    /// `tokenizer.json` alone, and ran `Metaspace` before it matched the normalized ones. The digest shows neither.
+    /// `tokenizer.json` alone, ran `Metaspace` before it matched the normalized ones, and matched `single_word` tokens
+    /// at the end of a word. The digest shows none of this.
     is_corrected: bool,
 }
 

@@ -233,6 +233,23 @@ fn a_build_that_the_first_release_stopped_goes_on_with_the_ids_that_it_began_wit
 }
 
 #[test]
+fn a_build_that_the_first_release_stopped_goes_on_matching_single_words_as_it_did() {
+    let (place, mut options) = (Place::new(), options(|o| o.shard_tokens = Some(50_001)));
+    let mut config = words();
+    config["added_tokens"].as_array_mut().unwrap().push(added(3, "a", false));
+    config["added_tokens"][2]["single_word"] = json!(true);
+    assert_eq!(build(&config, "{}", "b aa", |_| ()).0, [4, 0, 2]);
+
+    let texts = || std::iter::repeat_n("b aa", 40_000);
+    options.tokenizer = Some(load(&place, &config, "{}").unwrap());
+    Builder::new(place.at("out"), &options).try_documents(texts().map(Ok).chain([Err("stop")])).unwrap_err();
+    as_first_release(&place, "whole");
+    let report = report(&place, &options, |builder| builder.documents(texts()));
+    report.assert_warns("tokenizer-changed", &["\"a\""]);
+    assert!(place.read("out").tokens.ends_with(&[4, 3, 3, 2]));
+}
+
+#[test]
 fn shards_with_another_end_token_are_neither_continued_nor_appended_to() {
     let (place, mut options) =
         (Place::new(), options(|o| (o.shard_tokens, o.existing) = (Some(2), Existing::Append)));
