@@ -66,6 +66,8 @@ pub(crate) struct Findings {
     pub has_ignored_mask: bool,
     /// Whether a chat template printed a list of text parts as Python would, brackets and all.
     pub has_printed_parts: bool,
+    /// Whether a message of a chat has a role that is not known, and so is not trained on.
+    pub has_unknown_role: bool,
 }
 
 impl Findings {
@@ -78,6 +80,7 @@ impl Findings {
             has_end: self.has_end | other.has_end,
             has_ignored_mask: self.has_ignored_mask | other.has_ignored_mask,
             has_printed_parts: self.has_printed_parts | other.has_printed_parts,
+            has_unknown_role: self.has_unknown_role | other.has_unknown_role,
         }
     }
 }

@@ -107,6 +107,13 @@ pub(crate) fn findings(
                 .to_owned()
         })?;
     }
+    if findings.has_unknown_role {
+        events.warn("unknown-role", || {
+            "some messages have a role other than system, user, assistant or tool, and are not trained on; if they \
+             are answers, give them the role \"assistant\""
+                .to_owned()
+        })?;
+    }
     if findings.has_ignored_mask { ignored_masks(recipe.default_masks, events) } else { Ok(()) }
 }
 

@@ -119,6 +119,7 @@ impl Chat {
             self.tool_use.as_ref().filter(|_| !conversation.tools.is_none()).unwrap_or(&self.default);
         let mut rendered = finder.render(&conversation, self.train_on == TrainOn::Last)?;
         rendered.findings.special_tokens = special_tokens;
+        rendered.findings.has_unknown_role = conversation.has_unknown_role();
         Ok(rendered)
     }
 }

@@ -22,6 +22,22 @@ pub const RECORD_KEYS: [&str; 11] = [
     "documents",
 ];
 
+/// The usual roles, and the names that some templates give to a system message or a tool's result.
+const KNOWN_ROLES: [&str; 12] = [
+    "user",
+    "assistant",
+    "system",
+    "tool",
+    "developer",
+    "environment",
+    "function",
+    "function_response",
+    "ipython",
+    "observation",
+    "tool_response",
+    "tool_results",
+];
+
 /// Whether a record that `has` some keys is in the shape of a chat.
 pub(crate) fn has_chat_keys(has: impl Fn(&str) -> bool) -> bool {
     has("messages")
@@ -80,6 +96,14 @@ impl Conversation {
             documents: optional_list("documents")?,
             first_trained,
             bytes: line.len(),
+        })
+    }
+
+    /// Whether some message has a role that may be a misspelling of `assistant`, since templates do not use it.
+    pub fn has_unknown_role(&self) -> bool {
+        !self.messages.iter().all(|message| {
+            get(message, "role")
+                .is_some_and(|role| role.as_str().is_some_and(|role| KNOWN_ROLES.contains(&role)))
         })
     }
 }
@@ -168,8 +192,11 @@ fn normalized(given: &Value) -> Result<Value, String> {
     let is_share_gpt = get(given, "role").is_none();
     let renamed = |(key, value): (Value, Value)| match (key.as_str(), value.as_str()) {
         (Some("from"), Some(speaker)) if is_share_gpt => ("role".into(), role_of(speaker).into()),
-        // Some templates have a role `observation` of their own, so a tool's role stays as it is given.
-        (Some("role"), Some(role)) if role_of(role) != "tool" => (key, role_of(role).into()),
+        // Some templates have a role `observation` of their own, so a tool's role keeps its name.
+        (Some("role"), Some(role)) if role_of(role) == "tool" => {
+            (key, role.trim().to_ascii_lowercase().into())
+        }
+        (Some("role"), Some(role)) => (key, role_of(role).into()),
         (Some("value"), _) if is_share_gpt => ("content".into(), value),
         _ => (key, value),
     };

@@ -120,6 +120,22 @@ fn every_shape_of_record_gives_its_chat() {
 }
 
 #[test]
+fn a_role_that_is_not_known_is_not_trained_on_and_gets_a_warning() {
+    let model = Model::new(TEMPLATE);
+    for (role, printed, warnings) in
+        [("asistant", "asistant", &["unknown-role"][..]), ("Tool", "tool", &[]), ("ipython", "ipython", &[])]
+    {
+        let mut record = chat(&["q", "a", "r", "b"]);
+        record["messages"][2]["role"] = json!(role);
+        assert_eq!(kinds(model.build("in.jsonl", record.to_string())), warnings);
+        assert_eq!(
+            model.shown(),
+            format!("<|user|>q</s><|assistant|>«a</s>»<|{printed}|>r</s><|assistant|>«b</s>»")
+        );
+    }
+}
+
+#[test]
 fn train_on_chooses_the_turns_with_generation_tags_and_without() {
     let tagged = "{% for m in messages %}<|{{ m.role }}|>{% if m.role == 'user' %}{{ m.content }}</s>{% else %}\n  \
                   {% generation %}\n{{ m.content }}{%- endgeneration -%} </s>{% endif %}{% endfor %}";
