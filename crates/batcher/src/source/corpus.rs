@@ -244,12 +244,8 @@ fn required_document_ends(
             excluded.name()
         )));
     }
-    let documents = Documents::of(source).ok_or_else(|| match source.shards() {
-        [first, ..] if source.token_count() == 0 => {
-            Error::of_source(name, "path", format!("{first} has 0 tokens; add data"))
-        }
-        _ => no_boundaries(name, &format!("layout = \"{layout}\"")),
-    })?;
+    let documents = Documents::of(source)
+        .ok_or_else(|| no_boundaries(name, source, &format!("layout = \"{layout}\"")))?;
     Ok(documents.ends_in(range)?)
 }
 
@@ -262,13 +258,16 @@ fn check_can_ban(settings: &ResolvedSource, source: &Source) -> Result<()> {
         );
         return Err(Error::of_source(&settings.name, "exclude_documents", problem));
     }
-    Documents::of(source).map(drop).ok_or_else(|| no_boundaries(&settings.name, "exclude_documents"))
+    Documents::of(source).map(drop).ok_or_else(|| no_boundaries(&settings.name, source, "exclude_documents"))
 }
 
 /// The error for a `setting` that needs document boundaries in a `source` that has none.
-pub(super) fn no_boundaries(source: &str, setting: &str) -> Error {
+pub(super) fn no_boundaries(name: &str, source: &Source, setting: &str) -> Error {
+    if let Some(first) = source.shards().first().filter(|_| source.token_count() == 0) {
+        return Error::of_source(name, "path", format!("{first} has 0 tokens; add data"));
+    }
     let problem = format!(
-        "needs document boundaries, but the files of source {source:?} store none; set its eos_id or bos_id"
+        "needs document boundaries, but the files of source {name:?} store none; set its eos_id or bos_id"
     );
     Error::setting(setting, problem)
 }

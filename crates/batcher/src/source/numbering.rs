@@ -81,7 +81,7 @@ pub(crate) fn document_tokens(name: &str, source: &Source, number: u64) -> Resul
         let problem = format!("cannot be counted while {} is excluded; restore that shard", excluded.name());
         return Err(Error::setting("document", problem));
     }
-    let numbering = Numbering::of(source)?.ok_or_else(|| no_boundaries(name, "document"))?;
+    let numbering = Numbering::of(source)?.ok_or_else(|| no_boundaries(name, source, "document"))?;
     if number >= numbering.count() {
         let count = numbering.count();
         let problem =

@@ -272,7 +272,7 @@ fn inner_boundaries(
     } else {
         return Ok(boundaries.filter(|_| past.has_masked_across_documents));
     };
-    boundaries.map(Some).ok_or_else(|| no_boundaries(&corpus.name, &needed_by))
+    boundaries.map(Some).ok_or_else(|| no_boundaries(&corpus.name, &corpus.source, &needed_by))
 }
 
 /// The evidence that this run, or the comparison with its checkpoint, calls for.

@@ -152,4 +152,5 @@ fn an_empty_file_is_said_to_be_empty_under_every_layout() {
             &["empty.jsonl has 0 tokens"],
         );
     }
+    sandbox.fails("dump empty.jsonl --seq-len 4 --exclude-documents 0", 1, &["empty.jsonl has 0 tokens"]);
 }
