@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-/// The spare items of one filling thread. It takes the newest first, which is the likeliest to be in its CPU cache.
+/// The spare items of one filling thread.
 pub(super) struct SpareStack<I> {
     items: Mutex<Vec<Box<I>>>,
     capacity: AtomicUsize,
@@ -19,8 +19,10 @@ impl<I> SpareStack<I> {
         });
     }
 
+    /// Takes the second newest, since recent items are the likeliest to be in a CPU cache. The very newest may still be
+    /// in the cache of the consumer's own core, where another core is slow to overwrite it.
     fn pop(&self) -> Option<Box<I>> {
-        self.with_items(Vec::pop)?
+        self.with_items(|items| (!items.is_empty()).then(|| items.remove(items.len().saturating_sub(2))))?
     }
 
     /// It gives up rather than block, because a forked child that drops an item may have inherited the lock held.
