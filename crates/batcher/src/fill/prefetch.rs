@@ -67,7 +67,7 @@ impl<'a> Prefetcher<'a> {
     #[inline(always)]
     pub fn advance<const FLAGS: bool>(&mut self, count: usize, width: usize) {
         if self.tokens >= self.end {
-            // What it moved past the end is made up for. Otherwise it would lose some of its lead at every span.
+            // Bytes past the end of a read do not count as progress, or the cursor would lose some lead at each read.
             self.owed += (self.tokens - self.end) as isize;
             self.enter_next_read();
         }

@@ -15,8 +15,9 @@ use crate::types::{Error, Io, Redacted, Result, Warnings};
 pub struct StoreOptions {
     /// Whether to map files or read them.
     pub io: Io,
-    /// The most maps and descriptors to keep open. Default: the system's limit on maps. Whatever it is, shards are
-    /// closed as needed to keep half of that limit, and half of the limit on descriptors, free for other uses.
+    /// The most maps and descriptors to keep open. Default: the system's limit on maps. Whatever it is, half of that
+    /// limit, and half of the limit on descriptors, stay free for other uses. Past the bound, the shards that are
+    /// mapped stay so, and the others are read with system calls.
     pub max_open_shards: Option<usize>,
     /// The local folder for decoded shards and indexes: by default `tokenfeed` in `$XDG_CACHE_HOME` or
     /// `~/.cache`. A leading `~` means the home folder.
