@@ -6,6 +6,7 @@
 
 use std::array::from_fn;
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 use shard_reader::Dtype;
@@ -223,23 +224,27 @@ fn copy_parts<S: Stored<WIDTH>, T: Element, const WIDTH: usize, const FLAGS: boo
         };
         prefetcher.start_part(part.tokens.len());
         if count < GROUP {
-            for at in 0..count {
-                largest = largest.max(slots.copy::<1>(at)[0]);
-            }
+            slots.copy(
+                0..count,
+                #[inline(always)]
+                |[token]| largest = largest.max(token),
+            );
         } else {
             // Groups start where the output reaches a cache line, so that no store straddles two. The first and the
             // last group overlap their neighbours, which is quicker than copying one slot at a time.
-            let aligned = part.slot.wrapping_neg() % (CACHE_LINE / size_of::<T>());
-            let (mut at, last) = (0, count - GROUP);
-            let mut next = if aligned == 0 { GROUP } else { aligned };
-            loop {
-                prefetcher.advance::<FLAGS>(GROUP, WIDTH);
-                let group = slots.copy::<GROUP>(at);
-                largest_in_lane = from_fn(|lane| largest_in_lane[lane].max(group[lane]));
-                if at == last {
-                    break;
-                }
-                (at, next) = (next.min(last), next + GROUP);
+            let start = part.slot.wrapping_neg() % (CACHE_LINE / size_of::<T>());
+            let end = count - (count - start) % GROUP;
+            let first = 0..if start == 0 { 0 } else { GROUP };
+            let last = if end == count { count } else { count - GROUP }..count;
+            for range in [first, start..end, last] {
+                slots.copy(
+                    range,
+                    #[inline(always)]
+                    |group: [S; GROUP]| {
+                        prefetcher.advance::<FLAGS>(GROUP, WIDTH);
+                        largest_in_lane = from_fn(|lane| largest_in_lane[lane].max(group[lane]));
+                    },
+                );
             }
         }
         prefetcher.end_part::<FLAGS>(WIDTH);
@@ -273,30 +278,37 @@ struct Slots<'a, S, T, const WIDTH: usize, const FLAGS: bool, const PADDED: bool
 impl<S: Stored<WIDTH>, T: Element, const WIDTH: usize, const FLAGS: bool, const PADDED: bool>
     Slots<'_, S, T, WIDTH, FLAGS, PADDED>
 {
-    /// Fills `COUNT` slots from `start` on. Returns their tokens, with 0 for padding.
+    /// Fills `slots` in groups of `COUNT`. After each group it calls `on_group` with its tokens, and 0 for padding.
     ///
     /// Each array is computed whole before it is stored. Otherwise the compiler must assume that a store may change
     /// a token that is still to be loaded, and cannot vectorise.
     #[inline(always)]
-    fn copy<const COUNT: usize>(&mut self, start: usize) -> [S; COUNT] {
-        let (tokens, next_tokens) = (&self.tokens[start..][..COUNT], &self.next_tokens[start..][..COUNT]);
-        let flags = if FLAGS { &self.flags[start..][..COUNT] } else { &[1; COUNT] };
-        let (ids_out, targets_out) = (&mut self.ids[start..][..COUNT], &mut self.targets[start..][..COUNT]);
+    fn copy<const COUNT: usize>(&mut self, slots: Range<usize>, mut on_group: impl FnMut([S; COUNT])) {
+        // The slices all have one length, so the loop needs no bounds checks.
+        let tokens = self.tokens[slots.clone()].as_chunks::<COUNT>().0;
+        let next_tokens = self.next_tokens[slots.clone()].as_chunks::<COUNT>().0;
+        let flags = if FLAGS { self.flags[slots.clone()].as_chunks::<COUNT>().0 } else { &[] };
+        let ids_out = self.ids[slots.clone()].as_chunks_mut::<COUNT>().0;
+        let targets_out = self.targets[slots].as_chunks_mut::<COUNT>().0;
+        let Fill { pad_id, ignore_index } = self.fill;
         let is_padding = |token: S| PADDED & (token == S::truncate(PADDING));
 
-        let (mut ids, mut targets) = ([T::default(); COUNT], [T::default(); COUNT]);
-        let mut checked = [S::default(); COUNT];
-        for i in 0..COUNT {
-            let (token, next) = (S::load(tokens[i]), S::load(next_tokens[i]));
-            let is_ignored = (flags[i] == 0) | is_padding(token) | is_padding(next);
-            // With `if`, the compiler may join the three tests into one branch, which it cannot vectorise.
-            ids[i] = select_unpredictable(is_padding(token), self.fill.pad_id, T::wrap(token.into()));
-            targets[i] = select_unpredictable(is_ignored, self.fill.ignore_index, T::wrap(next.into()));
-            checked[i] = select_unpredictable(is_padding(token), S::default(), token);
+        for group in 0..tokens.len() {
+            let (tokens, next_tokens) = (&tokens[group], &next_tokens[group]);
+            let flags = if FLAGS { &flags[group] } else { &[1; COUNT] };
+            let (mut ids, mut targets) = ([T::default(); COUNT], [T::default(); COUNT]);
+            let mut checked = [S::default(); COUNT];
+            for i in 0..COUNT {
+                let (token, next) = (S::load(tokens[i]), S::load(next_tokens[i]));
+                let is_ignored = (flags[i] == 0) | is_padding(token) | is_padding(next);
+                // With `if`, the compiler may join the three tests into one branch, which it cannot vectorise.
+                ids[i] = select_unpredictable(is_padding(token), pad_id, T::wrap(token.into()));
+                targets[i] = select_unpredictable(is_ignored, ignore_index, T::wrap(next.into()));
+                checked[i] = select_unpredictable(is_padding(token), S::default(), token);
+            }
+            (ids_out[group], targets_out[group]) = (ids, targets);
+            on_group(checked);
         }
-        ids_out.copy_from_slice(&ids);
-        targets_out.copy_from_slice(&targets);
-        checked
     }
 }
 
