@@ -34,6 +34,9 @@ struct Alone<T>(T);
 struct WorkerSlot<P: Producer> {
     /// The item that it fills next. It is written only with `state` locked.
     next: AtomicU64,
+    /// The scheduler's `limit` when it was last read, which is only when this was too low. The consumer raises the limit
+    /// at every item, and would have to wait for its cache line if other cores read it as often.
+    known_limit: AtomicU64,
     /// Made by the first fill, so that a panic in `new_state` is caught like any other.
     state: Mutex<Option<P::State>>,
     out: Sender<Filled<P>>,
@@ -69,8 +72,9 @@ impl<P: Producer> Scheduler<P> {
         times_fills: bool,
     ) -> Self {
         let count = outs.len();
-        let slot =
-            |(first, out): (u64, _)| Alone(WorkerSlot { next: first.into(), state: Mutex::new(None), out });
+        let slot = |(first, out): (u64, _)| {
+            Alone(WorkerSlot { next: first.into(), known_limit: 0.into(), state: Mutex::new(None), out })
+        };
         Self {
             producer,
             worker: Worker { stride: count as u64, stop: Arc::default(), has_delivered: Arc::default() },
@@ -140,7 +144,15 @@ impl<P: Producer> Scheduler<P> {
     }
 
     fn has_room(&self, slot: &WorkerSlot<P>) -> bool {
-        slot.next.load(SeqCst) < self.limit.0.load(SeqCst)
+        let next = slot.next.load(SeqCst);
+        if next < slot.known_limit.load(Relaxed) {
+            return true;
+        }
+        let limit = self.limit.0.load(SeqCst);
+        if next < limit {
+            slot.known_limit.store(limit, Relaxed);
+        }
+        next < limit
     }
 
     /// Of the workers that nobody is running, the one with the earliest item that may be filled.
