@@ -34,8 +34,8 @@ struct Alone<T>(T);
 struct WorkerSlot<P: Producer> {
     /// The item that it fills next. It is written only with `state` locked.
     next: AtomicU64,
-    /// The scheduler's `limit` when it was last read, which is only when this was too low. The consumer raises the limit
-    /// at every item, and would have to wait for its cache line if other cores read it as often.
+    /// A cached copy of the scheduler's `limit`, refreshed when `next` reaches it. The consumer raises the limit at every
+    /// item, and would have to wait for its cache line if other cores read it as often.
     known_limit: AtomicU64,
     /// Made by the first fill, so that a panic in `new_state` is caught like any other.
     state: Mutex<Option<P::State>>,

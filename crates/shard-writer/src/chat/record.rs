@@ -22,21 +22,9 @@ pub const RECORD_KEYS: [&str; 11] = [
     "documents",
 ];
 
-/// The usual roles, and the names that some templates give to a system message or a tool's result.
-const KNOWN_ROLES: [&str; 12] = [
-    "user",
-    "assistant",
-    "system",
-    "tool",
-    "developer",
-    "environment",
-    "function",
-    "function_response",
-    "ipython",
-    "observation",
-    "tool_response",
-    "tool_results",
-];
+/// Roles that some templates have beside the usual four, for a system message or a tool's result.
+const OTHER_ROLES: [&str; 6] =
+    ["developer", "environment", "function", "ipython", "tool_response", "tool_results"];
 
 /// Whether a record that `has` some keys is in the shape of a chat.
 pub(crate) fn has_chat_keys(has: impl Fn(&str) -> bool) -> bool {
@@ -99,12 +87,13 @@ impl Conversation {
         })
     }
 
-    /// Whether some message has a role that may be a misspelling of `assistant`, since templates do not use it.
+    /// Whether some message has a role that no known template uses, such as a misspelling of `assistant`.
     pub fn has_unknown_role(&self) -> bool {
-        !self.messages.iter().all(|message| {
-            get(message, "role")
-                .is_some_and(|role| role.as_str().is_some_and(|role| KNOWN_ROLES.contains(&role)))
-        })
+        let is_known = |role: &str| usual_role(role).is_some() || OTHER_ROLES.contains(&role);
+        !self
+            .messages
+            .iter()
+            .all(|message| get(message, "role").is_some_and(|role| role.as_str().is_some_and(is_known)))
     }
 }
 
@@ -226,12 +215,17 @@ fn normalized(given: &Value) -> Result<Value, String> {
 
 /// The role that templates know a speaker by. A turn under another spelling would not be trained on.
 fn role_of(speaker: &str) -> &str {
+    usual_role(speaker).unwrap_or(speaker)
+}
+
+/// Which of the four usual roles `speaker` is a name for.
+fn usual_role(speaker: &str) -> Option<&'static str> {
     match &*speaker.trim().to_ascii_lowercase() {
-        "system" => "system",
-        "human" | "user" => "user",
-        "gpt" | "chatgpt" | "bing" | "bard" | "model" | "assistant" => "assistant",
-        "observation" | "function_response" | "tool" => "tool",
-        _ => speaker,
+        "system" => Some("system"),
+        "human" | "user" => Some("user"),
+        "gpt" | "chatgpt" | "bing" | "bard" | "model" | "assistant" => Some("assistant"),
+        "observation" | "function_response" | "tool" => Some("tool"),
+        _ => None,
     }
 }
 

@@ -278,7 +278,8 @@ struct Slots<'a, S, T, const WIDTH: usize, const FLAGS: bool, const PADDED: bool
 impl<S: Stored<WIDTH>, T: Element, const WIDTH: usize, const FLAGS: bool, const PADDED: bool>
     Slots<'_, S, T, WIDTH, FLAGS, PADDED>
 {
-    /// Fills `slots` in groups of `COUNT`. After each group it calls `on_group` with its tokens, and 0 for padding.
+    /// Fills `slots` in groups of `COUNT`. After each group it calls `on_group` with the group's tokens, in which any
+    /// padding is replaced by 0.
     ///
     /// Each array is computed whole before it is stored. Otherwise the compiler must assume that a store may change
     /// a token that is still to be loaded, and cannot vectorise.
