@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use shard_writer::{BuildOptions, Builder};
@@ -79,6 +80,26 @@ fn stalling_case(name: &str, config: &Config) -> Result<Case<'static>> {
     Ok((name.to_owned(), Box::new(move || speed(&mut loader, TURN))))
 }
 
+/// The time that a write on one thread takes to reach another. A consumer that reads its batches depends on it.
+fn core_latency() -> Duration {
+    const PASSES: u32 = 20_000;
+    let counter = AtomicU32::new(0);
+    // One thread raises the counter when it is even, and the other when it is odd.
+    let take_turns = |first: u32| {
+        for turn in (first..PASSES).step_by(2) {
+            while counter.load(Relaxed) != turn {}
+            counter.store(turn + 1, Relaxed);
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| take_turns(0));
+        while counter.load(Relaxed) == 0 {}
+        let started = Instant::now();
+        take_turns(1);
+        started.elapsed() / PASSES
+    })
+}
+
 fn main() -> Result {
     let (temporary, documents) = (folder()?, documents());
     let (folder, tokens) = (temporary.path(), documents.concat());
@@ -97,10 +118,16 @@ fn main() -> Result {
         let cases = vec![
             loader_case("plain", &two)?,
             summing_case("a consumer that sums each batch", &two)?,
+            summing_case("the same, with workers = 0", &plain.clone().workers(0).build())?,
             loader_case("16 workers", &sixteen)?,
             stalling_case("16 workers, and 1 fill in 20 stalls", &sixteen)?,
+            loader_case("batches of [8, 128]", &plain.clone().batch_size(8).seq_len(128).build())?,
         ];
         compare(ROUNDS, cases)?;
+        // On one core, the two threads would wait a time slice for each other at every pass.
+        if std::thread::available_parallelism()?.get() > 1 {
+            println!("a cache line passes between two cores in {:?}", core_latency());
+        }
     }
     if is_chosen("documents") {
         let flags = documents.iter().flat_map(|ids| (0..ids.len()).map(|at| u8::from(2 * at >= ids.len())));
