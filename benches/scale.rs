@@ -92,26 +92,28 @@ fn start_cost(config: &Config) -> Result<[f64; 2]> {
 fn packing(folder: &Path) -> Result {
     println!("best-fit of documents of 1 to 8,192 tokens at seq_len 2048, from opening to the first batch");
     println!("  documents   first start, s   its peak, MiB   later starts, ms   (peaks include maps)");
-    let show = |power: u32, [first, peak, later]: [f64; 3], note: &str| {
-        println!("  10^{power:<6} {:>16.2} {peak:>15.1} {later:>18.1}   {note}", first / 1e3);
+    let show = |documents: f64, [first, peak, later]: [f64; 3], note: &str| {
+        println!("  {documents:<9e} {:>16.2} {peak:>15.1} {later:>18.1}   {note}", first / 1e3);
     };
+    // A smaller corpus does not fill the buffers of fixed size, whose growth would be taken for that of the index.
+    let [small, middle, large] = [1e7, 3e7, 1e8];
     let mut rows = Vec::new();
-    for power in [6, 7, 8] {
-        let path = folder.join(format!("{power}.ds"));
-        write_documents(&path, 10u64.pow(power))?;
+    for documents in [small, middle, large] {
+        let path = folder.join(format!("{documents}.ds"));
+        write_documents(&path, documents as u64)?;
         let config = usual().path(path).seq_len(2048).layout(Layout::BestFit).cache_dir(folder.join("cache"));
         let [first, peak] = start_cost(&config.clone().build())?;
         let later = (1..=9).map(|seed| Ok(start_cost(&config.clone().seed(seed).build())?[0]));
         rows.push([first, peak, median(later.collect::<Result<Vec<_>>>()?)]);
-        show(power, rows[rows.len() - 1], "");
+        show(documents, rows[rows.len() - 1], "");
     }
     // The line through the smallest size and the largest. The middle size shows how straight it is.
     let on_line = |documents: f64| {
-        let beyond = (documents - 1e6) / (1e8 - 1e6);
+        let beyond = (documents - small) / (large - small);
         [0, 1, 2].map(|figure| rows[0][figure] + (rows[2][figure] - rows[0][figure]).max(0.0) * beyond)
     };
-    show(7, on_line(1e7), "on the line through 10^6 and 10^8");
-    show(10, on_line(1e10), "on that line");
+    show(middle, on_line(middle), "on the line through the smallest size and the largest");
+    show(1e10, on_line(1e10), "on that line");
     Ok(())
 }
 
