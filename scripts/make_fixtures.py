@@ -4,7 +4,7 @@
     scripts/make_fixtures.py path/to/that/release/tokenfeed tests/fixtures/NAME
 
 Beside each stored thing goes a transcript: the commands that continue it, and what this release printed for
-them. `crates/cli/tests/fixtures.rs` runs those commands again. See tests/fixtures/README.md.
+them. `crates/cli/tests/transcripts` runs those commands again. See tests/fixtures/README.md.
 """
 
 import argparse
@@ -74,6 +74,49 @@ weights = { web = 0, chat = 1, rows = 2 }
 """
 
 
+# After twelve steps the run is inside the ramp and inside an update, and has made one of its skips.
+STEERED = """\
+seq_len = 4
+batch_size = 1
+world_size = 2
+global_batch_size = 10
+seed = 7
+holdout = "10%"
+extras = ["position_ids", "source_ids"]
+skip = [{ at_update = 1, updates = 2 }, { at_update = 4, updates = 1 }]
+
+[[source]]
+name = "web"
+path = "../data/raw"
+dtype = "u16"
+eos_id = 1
+sample_len = 12
+weight = 3
+
+[[source]]
+name = "books"
+path = "../data/documents"
+exclude_documents = [2, 3, 5, 7, 11, 13, 17, 19, 23]
+max_epochs = 0.25
+weight = 1
+
+[[phase]]
+from_token = 40
+ramp_tokens = 200
+weights = { web = 1, books = 2 }
+"""
+CHAT_TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}: {{ m.content | trim }}<|endoftext|>{% endfor %}"
+    "{% if add_generation_prompt %}assistant: {% endif %}"
+)
+CHAT_FLAGS = "--chat --chat-template datasets/chat.jinja --tokenizer datasets/tokenizer.json --keep id"
+
+
+def without_prose(fields: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the text for people, which a later release may reword or add to."""
+    return {key: value for key, value in fields.items() if key not in ("description", "warnings")}
+
+
 class Fixtures:
     """The folder being made, and a shell in which `tokenfeed` is the release's binary."""
 
@@ -106,7 +149,8 @@ class Fixtures:
                 entries.append({"command": command, "text": text})
             else:
                 values = text.splitlines() if command.startswith("tokenfeed dump") else [text]
-                entries.append({"command": command, "json": [json.loads(value) for value in values]})
+                parsed = [json.loads(value, object_hook=without_prose) for value in values]
+                entries.append({"command": command, "json": parsed})
         shutil.rmtree(copy)
         lines = (json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries)
         self.write(f"{name}.transcript", "".join(lines))
@@ -210,6 +254,22 @@ def make_histories(fixtures: Fixtures) -> None:
     record_history(fixtures, "extended", [f"{padded} --max-tokens 60", f"{padded} --max-tokens 600"])
 
 
+def make_steered_runs(fixtures: Fixtures) -> None:
+    fixtures.write("checkpoints/steered.toml", STEERED)
+    record_history(fixtures, "steered", ["checkpoints/steered.toml"] * 3, ranks=2, steps=40)
+
+    web, books = "data/raw --dtype u16 --eos-id 1 --extras position_ids", "data/documents --batch-size 2"
+    lengths = ["--seq-len 5", "--seq-len 3 --global-batch-size 2", "--seq-len 11 --mask-across-documents"]
+    record_history(fixtures, "new-length", [f"{web} {length}" for length in lengths])
+    bans = [",".join(map(str, range(first, 50, 3))) for first in (0, 1)]
+    packed = f"{books} --layout best-fit --seq-len 12"
+    record_history(fixtures, "new-bans", [packed, *(f"{packed} --exclude-documents {ban}" for ban in bans)])
+    fixed = f"{packed} --max-documents 2 --document-alignment 4 --extras cu_seqlens,position_ids"
+    record_history(fixtures, "fixed-shapes", [fixed, f"{fixed} --seq-len 24"])
+    validation = f"{books} --seq-len 6 --holdout 30% --split validation"
+    record_history(fixtures, "validation", [validation], steps=20)
+
+
 def dataset_checks(folder: str) -> list[str]:
     """Commands that verify a dataset, and print its manifest and a checksum of each of its files."""
     kinds = r"\.(npy|bin|idx|ends|mask)$"
@@ -218,6 +278,14 @@ def dataset_checks(folder: str) -> list[str]:
         f"cat {folder}/tokenfeed.json",
         f"cd {folder}; find . -type f | grep -E '{kinds}' | sort | xargs cksum",
     ]
+
+
+def chat_lines(answers: list[str]) -> str:
+    def line(number: int, answer: str) -> str:
+        messages = [{"role": "user", "content": f"Text {number}"}, {"role": "assistant", "content": answer}]
+        return json.dumps({"id": f"chat-{number}", "messages": messages}) + "\n"
+
+    return "".join(itertools.starmap(line, enumerate(answers)))
 
 
 def make_datasets(fixtures: Fixtures) -> None:
@@ -229,10 +297,15 @@ def make_datasets(fixtures: Fixtures) -> None:
     words = ["<unk>", "<|endoftext|>", "Text", ":", "caf\u00e9", *map(str, range(8))]
     model = {"type": "WordLevel", "unk_token": "<unk>", "vocab": {word: i for i, word in enumerate(words)}}
     splitter = {"type": "Whitespace"}
-    tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": splitter, "model": model}
+    end = {"id": 1, "content": words[1], "special": True}
+    end |= dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    tokenizer = {"version": "1.0", "added_tokens": [end], "pre_tokenizer": splitter, "model": model}
     fixtures.write("datasets/tokenizer.json", json.dumps(tokenizer))
+    fixtures.write("datasets/chats.jsonl", chat_lines(texts))
+    fixtures.write("datasets/chat.jinja", CHAT_TEMPLATE)
     cases = {
         "npy": "text.jsonl",
+        "npy-chats": f"chats.jsonl {CHAT_FLAGS}",
         "npy-tokenizer": "text.jsonl --tokenizer datasets/tokenizer.json",
         "npy-flat": "flat.txt --format text",
         "npy-masked": "masked.jsonl",
@@ -252,7 +325,10 @@ def make_datasets(fixtures: Fixtures) -> None:
         tokens = f"tokenfeed cat {out} | xargs"
         batches = f"tokenfeed dump {out} {layout} --order sequential --epochs 1 --tail pad --batch-size 4"
         before = [tokens, batches, f"tokenfeed inspect {out} --json", f"tokenfeed verify {out} > /dev/null"]
-        outputs = fixtures.record(out, [*before, f"{build} --append --json", tokens, *dataset_checks(out)])
+        # This shows each document's origin, and its text by the dataset's copy of the tokenizer.
+        origins = f"tokenfeed explain {out} {layout} --order sequential --batch-size 4 --step 0 --json"
+        after = [f"{build} --append --json", tokens, origins, *dataset_checks(out)]
+        outputs = fixtures.record(out, [*before, *after])
         assert outputs[5].split() == outputs[0].split() * 2
 
 
@@ -264,6 +340,7 @@ def long_inputs() -> dict[str, str]:
     texts = [f"record {number}{' ' * (20_000 + 137 * number)}" for number in range(60)]
     return {
         "jsonl": "".join(json.dumps({"text": text}) + "\n" for text in texts),
+        "chats.jsonl": chat_lines(texts),
         "txt": "".join(f"{text}\n" for text in texts),
         "csv": "id,text\n" + "".join(f'{number},"{text}"\n' for number, text in enumerate(texts)),
     }
@@ -301,6 +378,7 @@ def make_stopped_builds(fixtures: Fixtures) -> None:
         "jsonl": ("builds/input.jsonl.gz", flags),
         "text": ("builds/input.txt.gz", f"--split line --out-format megatron {flags}"),
         "csv": ("builds/input.csv.gz", flags),
+        "chats": ("builds/input.chats.jsonl.gz", f"{CHAT_FLAGS} --shard-tokens 60 --json"),
         "tokens": ("data/raw/*.bin", f"--dtype u16 --eos-id {EOS} --shard-tokens 130 --json"),
     }
     for name, (files, options) in builds.items():
@@ -355,6 +433,7 @@ def main() -> None:
         make_data(fixtures)
         make_each_order_and_layout(fixtures)
         make_histories(fixtures)
+        make_steered_runs(fixtures)
         make_datasets(fixtures)
         make_stopped_builds(fixtures)
 
