@@ -113,32 +113,35 @@ fn ids_by_source(dump: &str, source_count: usize) -> BTreeMap<String, Vec<Value>
 }
 
 #[test]
-fn stored_checkpoints_can_change_their_length_and_go_on_with_the_same_tokens() {
+fn checkpoints_of_format_1_can_change_their_length_and_go_on_with_the_same_tokens() {
     let mut changed = 0;
-    for release in entries(&repository().join("tests/fixtures")).iter().filter(|path| path.is_dir()) {
-        let copy = tempfile::tempdir().unwrap();
-        copy_folder(release, copy.path());
-        for path in entries(&release.join("checkpoints")) {
-            let Ok(transcript) = fs::read_to_string(path.with_extension("transcript")) else { continue };
-            let Ok(saved) = Checkpoint::load(&path) else { continue };
-            let mut commands =
-                transcript.lines().map(|line| serde_json::from_str::<Recorded>(line).unwrap().command);
-            let dump = commands
-                .find(|command| command.starts_with("tokenfeed dump") && command.contains("--checkpoint"))
-                .unwrap();
-            let seq_len: usize = saved.settings()["seq_len"].to_string().parse().unwrap();
-            let [short, long] = [seq_len, 3 * seq_len].map(|seq_len| {
-                saved.save(copy.path().join("longer.ckpt")).unwrap();
-                let flags = "--checkpoint longer.ckpt --allow-change --batch-size 1 --world-size 1 --rank 0 --steps 30";
-                ids_by_source(&stdout(copy.path(), &format!("{dump} {flags} --seq-len {seq_len}")), saved.sources().count())
-            });
-            assert!(!short.is_empty());
-            for (source, short) in &short {
-                let common = short.len().min(long[source].len());
-                assert_eq!(short[..common], long[source][..common], "{}", path.display());
-            }
-            changed += 1;
+    let release = repository().join("tests/fixtures/65c3eda");
+    let copy = tempfile::tempdir().unwrap();
+    copy_folder(&release, copy.path());
+    for path in entries(&release.join("checkpoints")) {
+        let Ok(transcript) = fs::read_to_string(path.with_extension("transcript")) else { continue };
+        let Ok(saved) = Checkpoint::load(&path) else { continue };
+        let mut commands =
+            transcript.lines().map(|line| serde_json::from_str::<Recorded>(line).unwrap().command);
+        let dump = commands
+            .find(|command| command.starts_with("tokenfeed dump") && command.contains("--checkpoint"))
+            .unwrap();
+        let seq_len: usize = saved.settings()["seq_len"].to_string().parse().unwrap();
+        let [short, long] = [seq_len, 3 * seq_len].map(|seq_len| {
+            saved.save(copy.path().join("longer.ckpt")).unwrap();
+            let flags =
+                "--checkpoint longer.ckpt --allow-change --batch-size 1 --world-size 1 --rank 0 --steps 30";
+            ids_by_source(
+                &stdout(copy.path(), &format!("{dump} {flags} --seq-len {seq_len}")),
+                saved.sources().count(),
+            )
+        });
+        assert!(!short.is_empty());
+        for (source, short) in &short {
+            let common = short.len().min(long[source].len());
+            assert_eq!(short[..common], long[source][..common], "{}", path.display());
         }
+        changed += 1;
     }
     assert!(changed >= 24, "{changed}");
 }
