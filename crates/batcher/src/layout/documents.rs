@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use shard_reader::internal::DocumentEnds;
+use shard_reader::internal::{DocumentEnds, prefetch};
 
 use crate::layout::{Span, SpanEnd};
 use crate::settings::{DocumentRules, LongDocuments};
@@ -55,6 +55,13 @@ impl Documents {
         let ends = &*self.ends;
         let start = document.checked_sub(1).map_or(0, |previous| ends[previous] - self.base);
         start..ends[document] - self.base
+    }
+
+    /// Asks the CPU for the two ends that [`tokens`](Self::tokens) will read.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, document: usize) {
+        let end = self.ends.as_ptr().wrapping_add(document);
+        [end.wrapping_sub(1), end].into_iter().for_each(|end| prefetch(end.addr()));
     }
 
     /// All the ends that the tokens of `documents` follow from.

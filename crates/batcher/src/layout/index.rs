@@ -39,6 +39,8 @@ use crate::layout::{Span, Usage, index_builder};
 const MIN_CACHED_DOCUMENTS: usize = 1 << 16;
 /// How many searches take their steps in turn.
 pub(super) const TOGETHER: usize = 32;
+/// How many documents of each sample are prefetched. Five are no faster.
+const PREFETCHED_DOCUMENTS: usize = 3;
 
 /// A sample's number in its source, and the document in which it starts once that has been found.
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +74,25 @@ pub(super) fn find_together(layouts: &[Option<&DocumentSamples>], samples: &mut 
     for (at, sample) in samples.iter_mut().enumerate() {
         sample.document = first_documents[at] + in_windows[at];
     }
+    prefetch_documents(layouts, samples);
     Ok(())
+}
+
+/// Prefetches the entries and the ends of the first few documents of each sample.
+///
+/// Each entry leads to the next, so reading one sample's spans waits for memory at every document. Here all the samples
+/// take each step together, and their cache misses overlap.
+#[inline(always)]
+fn prefetch_documents(layouts: &[Option<&DocumentSamples>], samples: &[Sample]) {
+    let mut documents = [0; TOGETHER];
+    documents.iter_mut().zip(samples).for_each(|(document, sample)| *document = sample.document);
+    for _ in 0..PREFETCHED_DOCUMENTS {
+        for (layout, document) in layouts.iter().zip(&mut documents) {
+            let Some(layout) = layout else { continue };
+            layout.documents.prefetch(*document);
+            *document += distance(layout.index[*document]);
+        }
+    }
 }
 
 /// For each sample, the last of its own `entries` that has no more samples before it than its number.
