@@ -22,7 +22,8 @@ pub(crate) struct SourceRecord {
     /// Present under the layouts `documents` and `best-fit`.
     pub documents: Option<DocumentsFingerprint>,
     /// The shards that have tokens inside the range. Within this crate, a shard's number is its index here.
-    pub shards: Arc<[ShardRecord]>,
+    /// It stays a `Vec`, because making an `Arc<[_]>` of one would hold the records twice.
+    pub shards: Arc<Vec<ShardRecord>>,
     /// The name and the token count of each other shard that has tokens.
     pub shards_outside: Vec<(String, u64)>,
     /// Whether it joined the run in the first release, which applied no default mask but `labels`, and no `seq_lengths`.

@@ -1,7 +1,9 @@
 //! Makes a [`SampledSource`], from an open corpus or from the record in a checkpoint.
 
-use shard_reader::Store;
+use std::ops::Range;
+
 use shard_reader::internal::{self, Boundaries, Identity, Wanted};
+use shard_reader::{ShardInfo, Store};
 
 use crate::error::{Error, Result};
 use crate::layout::{DocumentSamples, Documents, ResolvedLayout, StridedSamples};
@@ -30,9 +32,8 @@ impl SampledSource {
         let layout = cut_into_samples(&corpus, layout_settings, sample_len, &settings.stream, store)?;
         let inner_boundaries = inner_boundaries(&corpus, settings, past)?;
         let banned = banned_tokens(&corpus)?;
-        let identity = internal::identify(&corpus.source, corpus.tokens(), wanted(&corpus, saved))?;
-        let (shards, excluded) = record_shards(&corpus, &layout, &identity);
-        let shards_outside = shards_outside(&corpus, &identity);
+        let identity = record_shards(&corpus, &layout, wanted(&corpus, saved))?;
+        let (excluded, shards_outside) = (excluded_shards(&corpus), shards_outside(&corpus));
         let Corpus { name, source: reader, tokens, document_ends, max_epochs, banned_documents, .. } = corpus;
         let id = settings.sample_lens.keys().take_while(|&other| *other < name).count() as i32;
 
@@ -58,7 +59,7 @@ impl SampledSource {
                 ResolvedLayout::Documents(samples) => Some(samples.documents.fingerprint()),
                 ResolvedLayout::Strided(_) => None,
             },
-            shards: shards.into(),
+            shards: identity.shards.into(),
             shards_outside,
             applies_only_labels: saved.is_some_and(|saved| saved.applies_only_labels),
             reads_mask: has_mask,
@@ -243,12 +244,18 @@ fn cut_into_samples(
     Err(Error::setting(format!("source {:?}", corpus.name), problem))
 }
 
+/// Each shard, with those of its tokens that lie inside the range.
+fn shard_parts(corpus: &Corpus) -> impl Iterator<Item = (&ShardInfo, Range<u64>)> {
+    let range = corpus.tokens();
+    corpus.source.shards().iter().map(move |shard| {
+        (shard, shard.start().max(range.start)..range.end.min(shard.start() + shard.token_count()))
+    })
+}
+
 /// Where each shard with tokens inside the range ends, counted from the start of the range.
 fn shard_ends(corpus: &Corpus) -> Vec<u64> {
-    let (range, shards) = (corpus.tokens(), corpus.source.shards().iter());
-    let inside = shards
-        .map(|shard| shard.start().max(range.start)..range.end.min(shard.start() + shard.token_count()));
-    inside.filter(|part| !part.is_empty()).map(|part| part.end - range.start).collect()
+    let inside = shard_parts(corpus).filter(|(_, part)| !part.is_empty());
+    inside.map(|(_, part)| part.end - corpus.tokens.start).collect()
 }
 
 /// See [`SourceData::inner_boundaries`]. Fails if a setting needs boundaries and the source has none.
@@ -291,40 +298,37 @@ fn wanted(corpus: &Corpus, saved: Option<&SourceRecord>) -> Wanted {
 }
 
 /// See [`SourceRecord::shards_outside`].
-fn shards_outside(corpus: &Corpus, identity: &Identity) -> Vec<(String, u64)> {
-    let is_inside = |number| identity.shards.binary_search_by_key(&number, |(part, _)| part.shard).is_ok();
-    let shards = corpus.source.shards().iter().enumerate();
-    let outside = shards.filter(|&(number, shard)| shard.token_count() > 0 && !is_inside(number));
-    outside.map(|(_, shard)| (shard.name().to_owned(), shard.token_count())).collect()
+fn shards_outside(corpus: &Corpus) -> Vec<(String, u64)> {
+    let outside = shard_parts(corpus).filter(|(shard, part)| shard.token_count() > 0 && part.is_empty());
+    outside.map(|(shard, _)| (shard.name().to_owned(), shard.token_count())).collect()
 }
 
-/// A record of each shard with tokens inside the range, and the numbers of the excluded ones among them.
-fn record_shards(
-    corpus: &Corpus,
-    layout: &ResolvedLayout,
-    identity: &Identity,
-) -> (Vec<ShardRecord>, Vec<u64>) {
-    let (mut records, mut excluded) = (Vec::with_capacity(identity.shards.len()), Vec::new());
-    let (mut tokens_before, mut samples_before) = (0, 0);
-    for &(part, evidence) in &identity.shards {
+/// The numbers of the excluded shards, among those with tokens inside the range.
+fn excluded_shards(corpus: &Corpus) -> Vec<u64> {
+    let inside = shard_parts(corpus).filter(|(_, part)| !part.is_empty());
+    (0..).zip(inside).filter(|(_, (shard, _))| shard.is_excluded()).map(|(number, _)| number).collect()
+}
+
+/// A record of each shard with tokens inside the range.
+fn record_shards(corpus: &Corpus, layout: &ResolvedLayout, wanted: Wanted) -> Result<Identity<ShardRecord>> {
+    let mut identity = internal::identify(&corpus.source, corpus.tokens(), wanted, |part, evidence| {
         let shard = &corpus.source.shards()[part.shard];
-        if shard.is_excluded() {
-            excluded.push(records.len() as u64);
-        }
-        let samples =
-            layout.samples_through_shard(records.len(), tokens_before + part.tokens) - samples_before;
-        records.push(ShardRecord {
+        ShardRecord {
             name: shard.name().to_owned(),
             tokens: shard.token_count(),
             offset: part.offset,
             used_tokens: part.tokens,
-            samples,
+            samples: 0,
             fingerprint: part.hash,
             mask_fingerprint: part.mask_hash,
             evidence,
-        });
-        tokens_before += part.tokens;
-        samples_before += samples;
+        }
+    })?;
+    let (mut end, mut samples_before) = (0, 0);
+    for (number, record) in identity.shards.iter_mut().enumerate() {
+        end += record.used_tokens;
+        record.samples = layout.samples_through_shard(number, end) - samples_before;
+        samples_before += record.samples;
     }
-    (records, excluded)
+    Ok(identity)
 }

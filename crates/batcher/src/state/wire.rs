@@ -290,7 +290,7 @@ fn read_source(source: stored::SourceState, seq_len: usize) -> Result<(SourceRec
         samples,
         settings: settings.to_source(seq_len).ok_or_else(|| not_understood(&settings))?,
         documents: documents.map(|stored::Documents { count, hash }| DocumentsFingerprint { count, hash }),
-        shards: shards.iter().cloned().map(read_shard).collect(),
+        shards: Vec::from_iter(shards.iter().cloned().map(read_shard)).into(),
         shards_outside,
         applies_only_labels,
         reads_mask,

@@ -51,14 +51,16 @@ pub(super) fn catalog(
     let index_folder = folder.join(INDEX_FOLDER).as_folder();
     let dataset =
         Arc::new(Dataset { folder: folder.clone(), index_folder, format: shard_format, dtype, row_len });
-    let candidate = |shard: ShardEntry| {
-        let (dataset, location) = (Arc::clone(&dataset), folder.join(&shard.file));
+    // The locations outlive the openers. If they were allocated between them, the openers' memory could not be reused.
+    let locations = Vec::from_iter(shards.iter().map(|shard| folder.join(&shard.file)));
+    let candidate = |(shard, location): (ShardEntry, Location)| {
+        let dataset = Arc::clone(&dataset);
         let opener =
             Opener::Listed(Box::new(move |location, context| dataset.describe(&shard, location, context)));
         Candidate { location, opener }
     };
     Ok(Some(Catalog {
-        shards: shards.into_iter().map(candidate).collect(),
+        shards: shards.into_iter().zip(locations).map(candidate).collect(),
         info: DatasetInfo {
             tokenizer,
             built_in: vec![folder.clone()],

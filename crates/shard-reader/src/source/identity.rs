@@ -1,6 +1,7 @@
 //! What a checkpoint records about a source, to know it again at a resume.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Documents, Source};
 use crate::os;
@@ -56,27 +57,33 @@ pub struct Wanted {
 
 /// All that a checkpoint records of a source's content.
 #[derive(Clone, Debug)]
-pub struct Identity {
+pub struct Identity<R> {
     /// For each shard with tokens inside the range.
-    pub shards: Vec<(ShardFingerprint, Evidence)>,
+    pub shards: Vec<R>,
     /// Whether the source has a mask that counts.
     pub has_mask: bool,
 }
 
-/// The [`fingerprints`] of `tokens`, each with further evidence.
+/// The [`fingerprints`] of `tokens`, each with further evidence. `record` turns the two into what the caller keeps, so
+/// that a source of many shards has only one such list in memory.
 ///
 /// An [optional](crate::shard::DefaultMasks::are_optional) mask whose sampled flags are all ones counts as none.
 /// Only a local shard is scanned to see whether all its flags are, and the identity must not depend on that.
-pub fn identify(source: &Source, tokens: Range<u64>, wanted: Wanted) -> Result<Identity> {
+pub fn identify<R: Send>(
+    source: &Source,
+    tokens: Range<u64>,
+    wanted: Wanted,
+    record: impl Fn(ShardFingerprint, Evidence) -> R + Sync,
+) -> Result<Identity<R>> {
     let parts: Vec<_> = source.parts(tokens).collect();
     let spacing = parts.len().div_ceil(COSTLY_BOUNDARY_SAMPLES);
-    let mut shards = Vec::with_capacity(parts.len());
+    let (mut shards, has_mask_hash) = (Vec::with_capacity(parts.len()), AtomicBool::new(false));
     os::try_parallel_extend(&mut shards, parts, source.store.threads(), |number, (shard, part)| {
         let spec = &source.specs[shard];
         let is_whole = part == (0..spec.count);
         let mut fingerprint = shard_fingerprint(source, shard, part.clone(), is_whole)?;
         if spec.is_hole() {
-            return Ok((fingerprint, Evidence::default()));
+            return Ok(record(fingerprint, Evidence::default()));
         }
         let mut evidence = content_evidence(source, shard, part.clone(), wanted.unstated_samples)?;
         if !wanted.boundaries {
@@ -87,9 +94,10 @@ pub fn identify(source: &Source, tokens: Range<u64>, wanted: Wanted) -> Result<I
         if spec.default_masks.are_optional() && evidence.mask.sample == MASKS_NOTHING {
             fingerprint.mask_hash = None;
         }
-        Ok((fingerprint, evidence))
+        has_mask_hash.fetch_or(fingerprint.mask_hash.is_some(), Relaxed);
+        Ok(record(fingerprint, evidence))
     })?;
-    let has_mask = shards.iter().any(|(fingerprint, _)| fingerprint.mask_hash.is_some())
+    let has_mask = has_mask_hash.into_inner()
         || (source.has_mask
             && source.specs.iter().any(|spec| spec.mask.is_some() && !spec.default_masks.are_optional()));
     Ok(Identity { shards, has_mask })

@@ -82,7 +82,10 @@ fn a_later_start_decodes_only_the_shard_that_it_reads() {
         let start = |site: &Site| {
             let source = site.open();
             let wanted = Wanted { boundaries: true, ..Wanted::default() };
-            (identify(&source, source.range(), wanted).unwrap().shards, source)
+            (
+                identify(&source, source.range(), wanted, |part, evidence| (part, evidence)).unwrap().shards,
+                source,
+            )
         };
         let (identity, _) = start(&site);
         assert_eq!(decoded(&site).len(), 3, "{number}");
